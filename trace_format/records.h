@@ -6,6 +6,7 @@
 #include "trace_format/records/folded.h"
 #include "trace_format/records/heap.h"
 #include "trace_format/records/host.h"
+#include "trace_format/records/marks.h"
 #include "trace_format/records/monitor.h"
 #include "trace_format/records/nccl.h"
 #include "trace_format/records/processes.h"
@@ -19,6 +20,7 @@ using AllRecords = decltype(std::tuple_cat(  //
     ResourceRecords(),                       //
     NcclRecords(),                           //
     HeapRecords(),                           //
+    MarkRecords(),                           //
     ProcessRecords(),                        //
     AttachmentRecords(),                     //
     SurroundingRecords(),                    //

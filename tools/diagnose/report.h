@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "tools/diagnose/host_report.h"
+#include "tools/diagnose/phase.h"
 #include "tools/diagnose/suppression_rule.h"
 #include "tools/ledger/ledger.h"
 #include "tools/ledger/stack_source.h"
@@ -95,10 +96,11 @@ struct Forecast {
   std::string resource;
   bool in_bytes = false;  // Otherwise the figures are counts.
   double per_second = 0;
-  uint64_t level = 0;      // Of all that counts against the limit, whoever holds it.
-  uint64_t limit = 0;      // 0 if there is none, or it is not known.
-  std::string limit_name;  // "the fd limit"
-  Time measured_over = 0;  // How much of the run the rate comes from; 0 if that is not known.
+  uint64_t level = 0;       // Of all that counts against the limit, whoever holds it.
+  uint64_t limit = 0;       // 0 if there is none, or it is not known.
+  std::string limit_name;   // "the fd limit"
+  Time measured_over = 0;   // How much of the run the rate comes from; 0 if that is not known.
+  Time measured_until = 0;  // Of host memory: when that stretch ended.
 };
 
 struct NcclTable;
@@ -120,6 +122,8 @@ struct Finding {
   HostParts split;                   // Of all that the process grew by meanwhile.
   std::shared_ptr<Parting> parting;  // If it tells of ranks that were out of step.
   std::optional<Forecast> forecast;
+  std::optional<Phase> phase;  // The evidence tells of these two as well.
+  std::vector<GrowthPerMark> growth_per;
 
   Time time = 0;
   std::string story;  // Findings of one kind and cause with the same story fold into one.

@@ -54,6 +54,7 @@ class ProcessLives {
   // All that these tell is in the summary, or in the plan for a failure.
   template <AnyOf<format::Recover, format::Passed, format::Usage> Record>
   static void Take(const Position&, const Record&) {}
+  static void Take(const Position&, const format::MarkRecord auto&) {}
 
   void Reconcile(const Position& at, const format::FdListing& listing) { fds_.Take(at, listing); }
   void Reach(uint64_t own_moment) { inheritable_.own_moment = own_moment; }

@@ -16,6 +16,7 @@
 #include "tools/ledger/holding.h"
 #include "tools/ledger/host_memory.h"
 #include "tools/ledger/locks.h"
+#include "tools/ledger/marks.h"
 #include "tools/ledger/misuse.h"
 #include "tools/ledger/stack_table.h"
 #include "tools/ledger/stretch.h"
@@ -71,6 +72,7 @@ struct Failure {
   int error = 0;
   uint64_t size = 0;
   std::string name;
+  uint64_t thread = 0;
   Time time = 0;
   Time last_time = 0;
   uint64_t repeats = 1;
@@ -179,6 +181,7 @@ struct Process {
   std::vector<CardUse> cards;
   uint64_t visible_devices = 0;
   ProcessMemory memory;
+  std::vector<MarkSeries> marks;
   std::vector<Item> items_at_end;  // Only if asked for.
 };
 
