@@ -55,7 +55,7 @@ def test_help_and_version(tracer):
 @pytest.mark.parametrize("command", ["run", *REPORTS, "dump", "watch", "diff", "pack", "lib"])
 def test_every_option_is_documented(tracer, command):
     page = (ROOT / "docs/commands.md").read_text()
-    options = re.findall(r"--[a-z][\w-]+", tracer.gputrace(command, "--help").stdout)
+    options = re.findall(r"^  (?:-\w, )?(--[\w-]+)", tracer.gputrace(command, "-h").stdout, re.M)
     assert options and [option for option in options if f"`{option}" not in page] == []
     assert f"`gputrace {command}" in page
 

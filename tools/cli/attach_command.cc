@@ -1,5 +1,3 @@
-#include "tools/cli/attach_command.h"
-
 #include <sys/resource.h>
 #include <sys/time.h>
 #include <unistd.h>
@@ -7,13 +5,22 @@
 #include <atomic>
 #include <csignal>
 
+#include "absl/strings/numbers.h"
 #include "tools/attach/attachment.h"
 #include "tools/attach/container.h"
 #include "tools/attach/target.h"
+#include "tools/cli/commands.h"
 #include "tools/monitor/proc.h"
 
 namespace gputrace {
 namespace {
+
+struct AttachOptions {
+  pid_t pid = 0;
+  std::string folder;
+  std::optional<double> duration;  // In seconds.
+  bool children = false;
+};
 
 constexpr std::array kEndings = {SIGINT, SIGTERM, SIGHUP, SIGALRM};
 
@@ -61,9 +68,7 @@ void RaiseFdLimit() {
   setrlimit(RLIMIT_NOFILE, &fds);
 }
 
-}  // namespace
-
-int AttachCommand(const AttachOptions& attach, const ReportOptions& options) {
+int AttachTo(const AttachOptions& attach, const ReportOptions& options) {
   const auto library = LibraryPath();
   if (!library.ok()) return Fail(library.status());
   if (const absl::Status fit = CheckTarget(attach.pid); !fit.ok()) return Fail(fit);
@@ -100,5 +105,27 @@ int AttachCommand(const AttachOptions& attach, const ReportOptions& options) {
   return Fail(fmt::format(
       "nothing was recorded: pid {} made no hooked call, and it takes one to arm it.", *pid));
 }
+
+int Attach(CommandLine& line) {
+  AttachOptions attach;
+  ReportOptions options;
+  std::vector<std::string> pids;
+  line.Operands("PID", pids, "The process");
+  AddRunsFolder(line, attach.folder);
+  line.Seconds("--duration", 0, attach.duration, "Seconds to record (default: until Ctrl-C)");
+  line.Flag("--children", attach.children, "Also the descendants that it has now");
+  AddFindingOptions(line, options);
+  if (const auto status = line.Parse()) return *status;
+  if (pids.size() != 1 || !absl::SimpleAtoi(pids[0], &attach.pid))
+    return Fail("attach needs the id of one process, as in `gputrace attach 4211`.");
+  return AttachTo(attach, options);
+}
+
+}  // namespace
+
+const Command kAttachCommand = {"attach", "Trace a process that is already running", "PID",
+                                "gputrace attach 4211\n"
+                                "gputrace attach 4211 --children --duration 60",
+                                Attach};
 
 }  // namespace gputrace

@@ -1,11 +1,14 @@
+#include <unistd.h>
+
 #include <algorithm>
 #include <iostream>
 #include <nlohmann/json.hpp>
 
 #include "spdlog/fmt/fmt.h"
 #include "tools/cli/commands.h"
+#include "tools/cli/output.h"
 #include "tools/doctor/doctor.h"
-#include "tools/render/render.h"
+#include "tools/render/page.h"
 
 namespace gputrace {
 namespace {
@@ -18,12 +21,13 @@ constexpr int kCheckFailed = 1;
 struct Label {
   const char* text;
   const char* json;
+  Ink ink;
 };
 
 Label LabelOf(Outcome outcome) {
-  if (outcome == Outcome::kOk) return {"ok", "ok"};
-  if (outcome == Outcome::kFailed) return {"FAILED", "failed"};
-  return {"not checked", "not-checked"};
+  if (outcome == Outcome::kOk) return {"ok", "ok", Ink::kPlain};
+  if (outcome == Outcome::kFailed) return {"FAILED", "failed", Ink::kRed};
+  return {"not checked", "not-checked", Ink::kDim};
 }
 
 void PrintJson(const std::vector<Check>& checks, bool ok) {
@@ -36,25 +40,39 @@ void PrintJson(const std::vector<Check>& checks, bool ok) {
   std::cout << json.dump(2, ' ', true, Json::error_handler_t::replace) << '\n';
 }
 
-void PrintText(const std::vector<Check>& checks) {
+void PrintText(const std::vector<Check>& checks, const TextStyle& style) {
+  Page page(std::cout, style);
   for (const Check& check : checks) {
-    std::cout << fmt::format("{:<13}{:<16}{}\n", LabelOf(check.outcome).text, check.name,
-                             Printable(check.detail));
+    const Label label = LabelOf(check.outcome);
+    page.Paragraph(fmt::format("{:<13}{:<16}", label.text, check.name), check.detail, label.ink);
   }
 }
 
-}  // namespace
-
-int DoctorCommand(const std::optional<std::string>& python, const std::string& format) {
+int Doctor(CommandLine& line) {
+  ReportOptions options;
+  std::string named;
+  line.Text("--python", "PYTHON", named, "The interpreter to check (default: python3)");
+  AddFormat(line, options);
+  AddColour(line, options);
+  if (const auto status = line.Parse()) return *status;
+  const auto python = named.empty() ? std::nullopt : std::optional(named);
   const auto library = LibraryPath();
   const std::vector<Check> checks =
       library.ok() ? doctor::Examine({*library, WithPreload(*library), RunsFolder(), python})
                    : std::vector<Check>{
                          {"library", Outcome::kFailed, std::string(library.status().message())}};
   const bool ok = std::ranges::count(checks, Outcome::kFailed, &Check::outcome) == 0;
-  format == "json" ? PrintJson(checks, ok) : PrintText(checks);
+  options.format == "json" ? PrintJson(checks, ok)
+                           : PrintText(checks, StyleFor(options, STDOUT_FILENO));
   if (!std::cout.flush()) return Fail("cannot write the checks.");
   return ok ? 0 : kCheckFailed;
 }
+
+}  // namespace
+
+const Command kDoctorCommand = {"doctor", "Check what can be traced on this machine", "",
+                                "gputrace doctor\n"
+                                "gputrace doctor --python .venv/bin/python",
+                                Doctor};
 
 }  // namespace gputrace

@@ -35,9 +35,7 @@ bool WasQuiet(const fs::path& run, const std::string& place) {
   return latest + kQuietSeconds < time(nullptr);
 }
 
-}  // namespace
-
-int FoldCommand(const std::vector<std::string>& traces, std::optional<double> until, bool ended) {
+int FoldRuns(const std::vector<std::string>& traces, std::optional<double> until, bool ended) {
   const auto trace = OpenTrace(traces.empty() ? std::vector{RunsFolder()} : traces);
   if (!trace.ok()) return Fail(std::string(trace.status().message()));
   for (const std::string& name : trace->names) {
@@ -87,5 +85,23 @@ int FoldCommand(const std::vector<std::string>& traces, std::optional<double> un
   }
   return 0;
 }
+
+int FoldCommand(CommandLine& line) {
+  std::vector<std::string> traces;
+  std::optional<double> until;
+  bool ended = false;
+  line.Operands("TRACE", traces, "A run, or a folder of runs, whose newest is taken");
+  line.Seconds("--until", 0, until, "Keep every record after so many seconds");
+  line.Flag("--ended", ended, "The job ran elsewhere, and is over");
+  if (const auto status = line.Parse()) return *status;
+  return FoldRuns(traces, until, ended);
+}
+
+}  // namespace
+
+const Command kFoldCommand = {"fold", "Shrink a run to what its reports need", "[TRACE...]",
+                              "gputrace fold\n"
+                              "gputrace fold --until 3600 gputrace.out/monday",
+                              FoldCommand};
 
 }  // namespace gputrace

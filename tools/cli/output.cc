@@ -2,11 +2,15 @@
 
 #include <unistd.h>
 
+#include <algorithm>
 #include <cstring>
 #include <fstream>
 #include <iostream>
 
 #include "spdlog/fmt/fmt.h"
+#include "spdlog/sinks/stdout_sinks.h"
+#include "spdlog/spdlog.h"
+#include "tools/cli/terminal.h"
 #include "tools/read/setting.h"
 
 namespace gputrace {
@@ -23,8 +27,29 @@ int WriteTo(const ReportOptions& options, int fallback,
                           std::strerror(errno)));
 }
 
-bool WantsColour(const ReportOptions& options, int fallback) {
-  return options.output.empty() && isatty(fallback) != 0 && Setting("NO_COLOR").empty();
+TextStyle StyleFor(const ReportOptions& options, int fallback) {
+  TextStyle style = {.stacks = options.stacks, .all = options.all};
+  const Terminal terminal(options.output.empty() ? fallback : -1);
+  style.colour = options.colour == "always" ||
+                 (options.colour == "auto" && terminal.Capable() && Setting("NO_COLOR").empty());
+  style.width = std::min(style.width, terminal.Columns().value_or(style.width));
+  return style;
 }
+
+void Say(std::string_view message) {
+  static spdlog::logger diagnostics = [] {
+    spdlog::logger logger("gputrace", std::make_shared<spdlog::sinks::stderr_sink_st>());
+    logger.set_pattern("%n: %v");
+    return logger;
+  }();
+  diagnostics.error("{}", Printable(message));
+}
+
+int Fail(std::string_view message) {
+  Say(message);
+  return kBadUsage;
+}
+
+int Fail(const absl::Status& problem) { return Fail(std::string(problem.message())); }
 
 }  // namespace gputrace

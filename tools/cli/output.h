@@ -5,6 +5,7 @@
 #include <ostream>
 
 #include "tools/cli/commands.h"
+#include "tools/render/render.h"
 
 namespace gputrace {
 
@@ -12,6 +13,7 @@ namespace gputrace {
 int WriteTo(const ReportOptions& options, int fallback,
             const std::function<void(std::ostream&)>& write);
 
-bool WantsColour(const ReportOptions& options, int fallback);
+// How text should look there.
+TextStyle StyleFor(const ReportOptions& options, int fallback);
 
 }  // namespace gputrace

@@ -1,5 +1,3 @@
-#include "tools/cli/pack_command.h"
-
 #include <sys/file.h>
 
 #include <csignal>
@@ -127,14 +125,18 @@ int Write(const fs::path& path, const Trace& trace, bool one_of_many, std::vecto
   return 0;
 }
 
-}  // namespace
-
-int PackCommand(const std::vector<std::string>& traces, const PackOptions& options) {
+int Pack(CommandLine& line) {
+  ReportOptions options;
+  bool this_host = false;
+  AddTraces(line, options);
+  line.Text("-o,--output", "FILE|DIR", options.output, "A file, or a folder (default: this one)");
+  line.Flag("--this-host", this_host, "Only what this host wrote, as under a launcher");
+  if (const auto status = line.Parse()) return *status;
   std::signal(SIGXFSZ, SIG_IGN);
   const bool one_of_many = IsOneOfMany();
-  const bool own_part = one_of_many || options.this_host;
+  const bool own_part = one_of_many || this_host;
   const std::string host = own_part ? OwnHost() : "";
-  auto trace = Open({.traces = traces, .host = host});
+  auto trace = Open({.traces = options.traces, .host = host});
   std::vector<File> locks = trace.ok() ? PauseFolding(*trace) : std::vector<File>();
   if (!locks.empty()) trace = OpenTrace(trace->names, host);
   // A launcher would kill the other hosts' tasks if this one failed.
@@ -152,5 +154,13 @@ int PackCommand(const std::vector<std::string>& traces, const PackOptions& optio
   }
   return status;
 }
+
+}  // namespace
+
+const Command kPackCommand = {"pack", "One small file for each host, which opens anywhere",
+                              "[TRACE...]",
+                              "gputrace pack -o bug.gtpack\n"
+                              "srun --ntasks-per-node 1 gputrace pack -o /shared/packs",
+                              Pack};
 
 }  // namespace gputrace

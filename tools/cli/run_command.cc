@@ -28,36 +28,18 @@ void ReserveStandardFds() {
   }
 }
 
-}  // namespace
+int Run(CommandLine& line) {
+  std::vector<std::string> command;
+  std::string folder;
+  uint64_t repeats = 0;
+  ReportOptions options;
+  line.Job("COMMAND", command, "The job's command and its arguments");
+  AddRunsFolder(line, folder);
+  line.Count("--repeat", repeats, "Run up to N times, until there is a finding");
+  AddFindingOptions(line, options);
+  if (const auto status = line.Parse()) return *status;
+  if (command.empty()) return Fail("run needs a command, as in `gputrace run -- python train.py`.");
 
-absl::StatusOr<std::string> LibraryPath() {
-  std::error_code error;
-  const fs::path folder = fs::read_symlink("/proc/self/exe", error).parent_path();
-  const fs::path usual = (folder / GPUTRACE_LIB_FROM_BIN / "libgputrace.so").lexically_normal();
-  for (const fs::path& path : {usual, folder / "libgputrace.so"}) {
-    if (fs::is_regular_file(path, error)) return path.string();
-  }
-  return absl::NotFoundError(
-      fmt::format("the library is missing: it should be at {}.", usual.string()));
-}
-
-// Ours goes first, so that it sees calls before other libraries replace them. AddressSanitizer's
-// runtime refuses to start unless it is first itself.
-std::string WithPreload(const std::string& library) {
-  std::string given = Setting("LD_PRELOAD");
-  if (given.empty()) return library;
-  if (given.find("libgputrace.so") != std::string::npos) return given;
-  return given.find("libasan.so") != std::string::npos ? given + ":" + library
-                                                       : library + ":" + given;
-}
-
-std::string RunsFolder() {
-  return Setting(format::kDirVariable).empty() ? format::kDefaultDir
-                                               : Setting(format::kDirVariable);
-}
-
-int RunCommand(const std::vector<std::string>& command, const std::string& folder, uint64_t repeats,
-               ReportOptions options) {
   ReserveStandardFds();
   const auto library = LibraryPath();
   if (!library.ok()) return Fail(library.status());
@@ -78,5 +60,19 @@ int RunCommand(const std::vector<std::string>& command, const std::string& folde
   if (outcome.wait_status == 0 && !options.fail_on.empty()) return verdict;
   Job::EndLike(outcome.wait_status);
 }
+
+}  // namespace
+
+std::string RunsFolder() {
+  return Setting(format::kDirVariable).empty() ? format::kDefaultDir
+                                               : Setting(format::kDirVariable);
+}
+
+const Command kRunCommand = {
+    "run", "Trace a command, then print the report on stderr", "-- COMMAND...",
+    "gputrace run -- python train.py\n"
+    "gputrace run -o /scratch/traces -- torchrun --nproc-per-node 8 train.py\n"
+    "gputrace run --repeat 20 -- python flaky.py",
+    Run};
 
 }  // namespace gputrace

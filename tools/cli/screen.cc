@@ -1,6 +1,5 @@
 #include "tools/cli/screen.h"
 
-#include <sys/ioctl.h>
 #include <unistd.h>
 
 #include <array>
@@ -8,7 +7,7 @@
 #include <csignal>
 #include <string>
 
-#include "tools/read/setting.h"
+#include "tools/cli/terminal.h"
 
 namespace gputrace {
 namespace {
@@ -50,9 +49,7 @@ void Handle(void (*handler)(int)) {
 
 }  // namespace
 
-bool Screen::Available() {
-  return isatty(STDOUT_FILENO) != 0 && !Setting("TERM").empty() && Setting("TERM") != "dumb";
-}
+bool Screen::Available() { return Terminal(STDOUT_FILENO).Capable(); }
 
 Screen::Screen() {
   Handle(LeaveBy);
@@ -64,11 +61,7 @@ Screen::~Screen() {
   Handle(SIG_DFL);
 }
 
-size_t Screen::Lines() {
-  winsize size = {};
-  return ioctl(STDOUT_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_row != 0 ? size.ws_row
-                                                                          : kUsualLines;
-}
+size_t Screen::Lines() { return Terminal(STDOUT_FILENO).Lines().value_or(kUsualLines); }
 
 // Each line is cleared just before it is written, so that the screen does not flicker.
 void Screen::Draw(std::string_view frame) {

@@ -18,15 +18,14 @@ namespace {
 
 // Each frame replays the trace. The job needs the cores more, so that gets at most a fifth of one.
 constexpr int kRestPerFrame = 4;
+constexpr double kUsualInterval = 2;
+constexpr double kLeastInterval = 0.01;
 constexpr size_t kLinesWithoutScreen = 40;
 
 double CpuSeconds() { return static_cast<double>(std::clock()) / CLOCKS_PER_SEC; }
 
-}  // namespace
-
-int WatchCommand(ReportOptions options, double interval, bool once) {
+int Follow(ReportOptions options, double interval, bool once) {
   const bool json = options.format == "json";
-  const TextStyle style = {.colour = WantsColour(options, STDOUT_FILENO), .all = options.all};
   std::optional<Screen> screen;
   for (bool first = true, ended = false;;) {
     const double cpu_before = CpuSeconds();
@@ -44,6 +43,7 @@ int WatchCommand(ReportOptions options, double interval, bool once) {
     if (last) screen.reset();
     if (first && !last && !json && Screen::Available()) screen.emplace();
 
+    const TextStyle style = StyleFor(options, STDOUT_FILENO);  // The window may have changed.
     std::ostringstream frame;
     if (json) {
       RenderJson(view, report, frame);
@@ -66,5 +66,26 @@ int WatchCommand(ReportOptions options, double interval, bool once) {
     std::this_thread::sleep_for(std::chrono::duration<double>(rest));
   }
 }
+
+int Watch(CommandLine& line) {
+  ReportOptions options;
+  std::optional<double> interval;
+  bool once = false;
+  AddTraces(line, options);
+  AddFormat(line, options);
+  AddColour(line, options);
+  line.Seconds("--interval", kLeastInterval, interval, "Seconds between frames (default: 2)");
+  line.Flag("--once", once, "Print one frame, and end");
+  line.Flag("--all", options.all, "List every process and site");
+  if (const auto status = line.Parse()) return *status;
+  return Follow(options, interval.value_or(kUsualInterval), once);
+}
+
+}  // namespace
+
+const Command kWatchCommand = {"watch", "A live view of a running job", "[TRACE...]",
+                               "gputrace watch\n"
+                               "gputrace watch --interval 60 --format json >> frames.jsonl",
+                               Watch};
 
 }  // namespace gputrace

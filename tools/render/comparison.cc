@@ -116,7 +116,7 @@ Json Of(const Report& report, const std::vector<Finding>& own) {
 }  // namespace
 
 void RenderText(const Comparison& comparison, const TextStyle& style, std::ostream& out) {
-  Page page(out, style.colour);
+  Page page(out, style);
   WriteFindings("Only in the bad run", comparison.only_bad, page);
   WriteFindings("Only in the good run", comparison.only_good, page);
   WriteGrowth(comparison.growth, style.all, page);

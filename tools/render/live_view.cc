@@ -70,7 +70,7 @@ std::span<const Item> First(const std::vector<Item>& items, size_t most) {
 
 void RenderText(const LiveView& view, const Report& report, const TextStyle& style, size_t lines,
                 std::ostream& out) {
-  Page page(out, style.colour);
+  Page page(out, style);
   const auto running = std::ranges::count_if(
       report.processes, [](const ProcessRow& process) { return process.ending.traced_on(); });
   page.Line(0,

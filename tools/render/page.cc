@@ -9,7 +9,6 @@
 namespace gputrace {
 namespace {
 
-constexpr size_t kWidth = 100;
 constexpr size_t kLeastTail = 40;
 
 bool StartsCharacter(char byte) { return (byte & 0xc0) != 0x80; }
@@ -35,6 +34,9 @@ size_t WordEnd(std::string_view text) {
 
 }  // namespace
 
+Page::Page(std::ostream& out, const TextStyle& style)
+    : out_(out), colour_(style.colour), width_(style.width) {}
+
 std::string Page::Inked(const std::string& text, Ink ink) const {
   static constexpr std::array kCodes = {"", "1", "2", "1;31", "1;33", "1;34"};
   if (!colour_ || ink == Ink::kPlain) return text;
@@ -48,7 +50,7 @@ void Page::Paragraph(std::string_view label, std::string_view text, Ink label_in
   for (std::string_view rest = shown; !rest.empty();) {
     std::string_view word = rest.substr(0, WordEnd(rest));
     rest.remove_prefix(word.size());
-    if (!line.empty() && label.size() + Width(line) + Width(word) > kWidth) {
+    if (!line.empty() && label.size() + Width(line) + Width(word) > width_) {
       out_ << Inked(std::exchange(line, ""), ink) << '\n' << std::string(label.size(), ' ');
       word.remove_prefix(1);
     }
@@ -63,7 +65,7 @@ void Page::Line(size_t indent, std::string_view head, std::string_view tail, Ink
   out_ << std::string(indent, ' ') << Inked(shown, head_ink);
   const size_t used = indent + Width(shown) + 3;
   if (!tail.empty())
-    out_ << "   " << Cut(Printable(tail), std::max(kWidth - std::min(kWidth, used), kLeastTail));
+    out_ << "   " << Cut(Printable(tail), std::max(width_ - std::min(width_, used), kLeastTail));
   out_ << '\n';
   written_ = true;
 }
@@ -86,7 +88,7 @@ void Page::Table(Rows rows) {
     for (size_t column = 0; column < columns; ++column) {
       if (widths[column] == 0) continue;
       const std::string padding(widths[column] - Width(row[column]), ' ');
-      const size_t room = std::max(kWidth - std::min(kWidth, Width(line) + 2), kLeastTail);
+      const size_t room = std::max(width_ - std::min(width_, Width(line) + 2), kLeastTail);
       line += "  " + (right[column]          ? padding + row[column]
                       : column + 1 < columns ? row[column] + padding
                                              : Cut(row[column], room));
@@ -94,6 +96,18 @@ void Page::Table(Rows rows) {
     line.erase(line.find_last_not_of(' ') + 1);
     out_ << Inked(line, &row == rows.data() ? Ink::kDim : Ink::kPlain) << '\n';
   }
+  written_ = true;
+}
+
+void Page::Glossary(const Terms& terms) {
+  size_t widest = 0;
+  for (const auto& [term, meaning] : terms) widest = std::max(widest, term.size());
+  for (const auto& [term, meaning] : terms)
+    Paragraph("  " + term + std::string(widest - term.size() + 2, ' '), meaning);
+}
+
+void Page::Verbatim(size_t indent, std::string_view text) {
+  out_ << std::string(indent, ' ') << Printable(text) << '\n';
   written_ = true;
 }
 

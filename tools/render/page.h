@@ -6,15 +6,18 @@
 #include <string_view>
 #include <vector>
 
+#include "tools/render/render.h"
+
 namespace gputrace {
 
 enum class Ink { kPlain, kBold, kDim, kRed, kYellow, kBlue };
 
 using Rows = std::vector<std::vector<std::string>>;
+using Terms = std::vector<std::pair<std::string, std::string>>;
 
 class Page {
  public:
-  Page(std::ostream& out, bool colour) : out_(out), colour_(colour) {}
+  Page(std::ostream& out, const TextStyle& style);
 
   // `label` starts the first line, and the lines after it are indented as far.
   void Paragraph(std::string_view label, std::string_view text, Ink label_ink = Ink::kPlain,
@@ -28,6 +31,12 @@ class Page {
   // Columns that are empty in every other row are left out.
   void Table(Rows rows);
 
+  // Each term, and what it means.
+  void Glossary(const Terms& terms);
+
+  // One line, however long.
+  void Verbatim(size_t indent, std::string_view text);
+
   // In bold, after a break.
   void Heading(std::string_view text);
 
@@ -39,6 +48,7 @@ class Page {
 
   std::ostream& out_;
   bool colour_;
+  size_t width_;
   bool written_ = false;
 };
 

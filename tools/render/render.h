@@ -13,6 +13,7 @@ struct TextStyle {
   bool stacks = false;
   bool colour = false;
   bool all = false;
+  size_t width = 100;  // In columns. Longer lines are hard to read, however wide the window.
 };
 
 void RenderText(const Report& report, StackSource& stacks, const TextStyle& style,

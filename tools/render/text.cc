@@ -39,7 +39,7 @@ std::string ShortName(const std::string& function) {
 class TextReport {
  public:
   TextReport(const Report& report, StackSource& stacks, const TextStyle& style, std::ostream& out)
-      : report_(report), stacks_(stacks), style_(style), page_(out, style.colour) {}
+      : report_(report), stacks_(stacks), style_(style), page_(out, style) {}
 
   void Write() {
     for (const Finding& finding : report_.findings) Write(finding);

@@ -1,0 +1,55 @@
+#include "tools/cli/report_options.h"
+
+#include "tools/read/suppression_file.h"
+
+namespace gputrace {
+
+void AddTraces(CommandLine& line, ReportOptions& options) {
+  line.Operands("TRACE", options.traces,
+                "A run, a file, a pack, or a folder of runs, whose newest is taken (default: "
+                "$GPUTRACE_DIR, or gputrace.out)");
+}
+
+void AddRunsFolder(CommandLine& line, std::string& folder) {
+  line.Text("-o,--dir", "DIR", folder,
+            "The folder of runs (default: $GPUTRACE_DIR, or gputrace.out)");
+}
+
+void AddFormat(CommandLine& line, ReportOptions& options, std::vector<std::string> formats) {
+  options.format = formats[0];
+  line.Choice("--format", std::move(formats), options.format,
+              "What to write (default: " + options.format + ")");
+}
+
+void AddOutput(CommandLine& line, ReportOptions& options) {
+  line.Text("--output", "FILE", options.output, "Write to this file");
+}
+
+void AddColour(CommandLine& line, ReportOptions& options) {
+  line.Choice("--color", {"auto", "always", "never"}, options.colour,
+              "auto is on a terminal, unless $NO_COLOR is set");
+}
+
+void AddStretch(CommandLine& line, ReportOptions& options) {
+  line.Text("--from", "TIME", options.from, "Begin at 90s, 1h30m, -10m (before the end) or a date");
+  line.Text("--to", "TIME", options.to, "End at such a time");
+}
+
+void AddFindingOptions(CommandLine& line, ReportOptions& options) {
+  AddFormat(line, options, {"text", "json"});
+  AddOutput(line, options);
+  AddColour(line, options);
+  line.Flag("--stacks", options.stacks, "Show full stacks");
+  line.Choice("--fail-on", {"warning", "error"}, options.fail_on,
+              "Exit with status 1 if a finding is at least so severe");
+  line.Texts("--suppressions", "FILE", options.suppression_files,
+             "Hide the findings that this file names");
+  // Before a job runs, so that a typing mistake does not cost a night.
+  line.Check([&options] {
+    auto rules = ReadSuppressions(options.suppression_files);
+    if (rules.ok()) options.suppressions = *rules;
+    return rules.status();
+  });
+}
+
+}  // namespace gputrace
