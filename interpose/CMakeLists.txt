@@ -12,6 +12,10 @@ target_compile_options(gputrace_library PRIVATE
     -fvisibility=hidden -fvisibility-inlines-hidden -ftls-model=initial-exec
     -fasynchronous-unwind-tables -fno-stack-protector -U_FORTIFY_SOURCE -U_GLIBCXX_ASSERTIONS>)
 
+# Large tables go after all else, so that the small variables share a few pages.
+target_compile_options(gputrace_library PRIVATE
+  $<$<COMPILE_LANGUAGE:CXX>:-mcmodel=medium -mlarge-data-threshold=4000>)
+
 # Linked as C, so that any use of libstdc++ fails here. Binding is immediate because the loader's
 # lazy path needs kilobytes of stack, and the library is never unloaded.
 target_link_options(gputrace_library PRIVATE

@@ -10,7 +10,7 @@ namespace gputrace::format {
 
 class FieldDecoder {
  public:
-  FieldDecoder(std::string_view in, CodingState& state) : in_(in), state_(state) {}
+  FieldDecoder(std::string_view in, CodingContext& state) : in_(in), state_(state) {}
   bool ok() const { return ok_; }
 
   void operator()(const char*, uint64_t& value) { value = Take(); }
@@ -33,13 +33,13 @@ class FieldDecoder {
   void operator()(const char*, Key& key) {
     const uint64_t coded = Take();
     switch (coded & 3) {
-      case 0:
+      case kAsItIs:
         key.value = coded >> 2;
         return;
-      case 1:
+      case kDistance:
         state_.address += Unzigzag(coded >> 2);
         break;
-      case 2:
+      case kDistanceIn256s:
         state_.address += Unzigzag(coded >> 2) << 8;
         break;
       default:
@@ -69,7 +69,7 @@ class FieldDecoder {
   }
 
   std::string_view in_;
-  CodingState& state_;
+  CodingContext& state_;
   bool ok_ = true;
 };
 
@@ -82,23 +82,18 @@ class Decoder {
   // Moves to the next record. False at the end, or at one that is cut short.
   bool Next() {
     if (in_.empty() || damaged_) return false;
-    std::string_view rest = in_.substr(1);
-    uint64_t length = 0;
-    uint64_t elapsed = 0;
-    damaged_ = true;
-    if (in_[0] == 0 || !TakeVarint(rest, length) || length > rest.size()) return false;
-    fields_ = rest.substr(0, length);
-    if (!TakeVarint(fields_, elapsed) || state_.time + elapsed < elapsed) return false;
-    damaged_ = false;
-    type_ = static_cast<uint8_t>(in_[0]);
-    in_ = rest.substr(length);
-    state_.time += elapsed;
+    std::string_view rest = in_;
+    damaged_ = !TakeFramed(rest, record_) || state_.time + record_.elapsed < record_.elapsed;
+    if (damaged_) return false;
+    in_ = rest;
+    state_.time += record_.elapsed;
     return true;
   }
 
   uint64_t time() const { return state_.time; }
-  uint8_t type() const { return type_; }
-  std::string_view fields() const { return fields_; }
+  // These two are for a type that is not known.
+  uint8_t type() const { return record_.code; }
+  std::string_view fields() const { return record_.fields; }
   bool damaged() const { return damaged_; }
   size_t unread() const { return in_.size(); }
 
@@ -106,17 +101,55 @@ class Decoder {
   // its type is known. Its text lasts until the next record.
   template <typename Handler>
   bool Visit(Handler&& handle) {
+    if (record_.code >= kFirstRepeat) return DecodeRepeat(handle), true;
     return [&]<typename... Records>(std::tuple<Records...>*) {
-      return ((type_ == Records::kType && (Decode<Records>(handle), true)) || ...);
+      return ((record_.code == Records::kType && (Decode<Records>(handle), true)) || ...);
     }(static_cast<AllRecords*>(nullptr));
   }
 
  private:
   template <typename Record>
   [[gnu::flatten]] void Fill(Record& record) {
-    FieldDecoder fields(fields_, state_);
+    FieldDecoder fields(record_.fields, state_);
     Record::Fields(record, fields);
     damaged_ = !fields.ok();
+    if constexpr (Repeatable<Record>) {
+      if (const auto shape = Shape::Of(record)) state_.shapes.Add(*shape, record.key.value);
+    }
+  }
+
+  // Null if the repeat is malformed.
+  [[gnu::flatten]] const Shape* TakeRepeat(Key& key, Name& name) {
+    std::string_view rest = record_.fields;
+    size_t number = record_.code - kFirstRepeat;
+    if (record_.code >= kFarRepeat) {
+      number = static_cast<uint8_t>(rest[0]);
+      rest.remove_prefix(1);
+    }
+    if (number >= state_.shapes.count()) return nullptr;
+    state_.shapes.Rebase(number, state_.address);
+    FieldDecoder fields(rest, state_);
+    fields("key", key);
+    if (record_.code == kNamedRepeat) fields("name", name);
+    state_.shapes.SetKey(number, key.value);
+    return fields.ok() ? &state_.shapes[number] : nullptr;
+  }
+
+  void DecodeRepeat(auto& handle) {
+    Key key;
+    Name name;
+    const Shape* shape = TakeRepeat(key, name);
+    damaged_ = shape == nullptr;
+    if (damaged_) return;
+    if (shape->type == Acquire::kType) {
+      Acquire record = {.key = key, .name = name};
+      shape->Fill(record);
+      handle(record);
+    } else {
+      Release record = {.key = key};
+      shape->Fill(record);
+      handle(record);
+    }
   }
 
   template <typename Record>
@@ -127,10 +160,9 @@ class Decoder {
   }
 
   std::string_view in_;
-  std::string_view fields_;
-  uint8_t type_ = 0;
+  Framed record_;
   bool damaged_ = false;
-  CodingState state_;
+  CodingContext state_;
 };
 
 }  // namespace gputrace::format

@@ -1,9 +1,9 @@
-// Writes records. It allocates nothing and calls only memcpy and memmove, so hooks can use it.
+// Writes records. It allocates nothing and calls only the mem* functions, so hooks can use it.
 //
 //   | type: 1 byte | length: varint | time since the previous record: varint | fields... |
 //                                   '-------------------- length ------------------------'
 //
-// Trailing fields that are zero or empty are left out.
+// Trailing fields that are zero or empty are left out. shapes.h has the shorter form of a repeat.
 #pragma once
 
 #include <algorithm>
@@ -11,32 +11,39 @@
 #include <cstring>
 #include <type_traits>
 
+#include "trace_format/framing.h"
 #include "trace_format/records.h"
+#include "trace_format/shapes.h"
 #include "trace_format/varint.h"
 
 namespace gputrace::format {
 
 // What the records of one segment are coded against.
-struct CodingState {
+struct CodingContext {
   uint64_t time = 0;
   uint64_t address = 0;
   size_t name_size = 0;
   std::array<char, kMaxNameSize> name = {};
+  Shapes shapes;
 
   void Restart(uint64_t start_time) {
     time = start_time;
     address = 0;
     name_size = 0;
+    shapes.Restart();
   }
 };
 
-// Keys below this, fds above all, are stored as they are and leave `address` alone.
-inline constexpr uint64_t kSmallKeys = 1 << 20;
+// A writer's.
+struct CodingState : CodingContext {
+  ShapeIndex index;
+};
 
 class FieldEncoder {
  public:
   FieldEncoder(char* out, CodingState& state) : out_(out), end_(out), state_(state) {}
   char* end() const { return end_; }
+  char* end_with_zeros() const { return out_; }
 
   void operator()(const char*, uint64_t value) { Put(value, value != 0); }
 
@@ -53,17 +60,17 @@ class FieldEncoder {
 
   void operator()(const char* field, Blob blob) { (*this)(field, blob.bytes); }
 
-  // The two lowest bits choose: 0 as it is, 1 a distance, 2 a distance in 256s, 3 in full next.
   void operator()(const char*, Key key) {
     if (key.value < kSmallKeys) return Put(key.value << 2, key.value != 0);
     const uint64_t distance = key.value - state_.address;
     state_.address = key.value;
     if (distance % 256 == 0) {
-      Put(Zigzag(static_cast<uint64_t>(static_cast<int64_t>(distance) >> 8)) << 2 | 2, true);
+      Put(Zigzag(static_cast<uint64_t>(static_cast<int64_t>(distance) >> 8)) << 2 | kDistanceIn256s,
+          true);
     } else if (Zigzag(distance) >> 62 == 0) {
-      Put(Zigzag(distance) << 2 | 1, true);
+      Put(Zigzag(distance) << 2 | kDistance, true);
     } else {
-      Put(3, true);
+      Put(kInFullNext, true);
       Put(key.value, true);
     }
   }
@@ -74,6 +81,8 @@ class FieldEncoder {
     const size_t size = std::min(name.text.size(), kMaxNameSize);
     const size_t most = std::min(size, state_.name_size);
     size_t shared = 0;
+    while (shared + 8 <= most && memcmp(&name.text[shared], &state_.name[shared], 8) == 0)
+      shared += 8;
     while (shared < most && name.text[shared] == state_.name[shared]) ++shared;
     const std::string_view rest(name.text.data() + shared, size - shared);
     memcpy(state_.name.data() + shared, rest.data(), rest.size());
@@ -112,13 +121,11 @@ size_t MaxEncodedSize(const Record& record) {
   return size;
 }
 
-// Returns the end of the record. A `time` before the previous record's is stored as equal to it.
 template <typename Record>
-char* Encode(const Record& record, uint64_t time, CodingState& state, char* out) {
-  time = std::max(time, state.time);
+[[gnu::noinline]] char* EncodeInFull(const Record& record, uint64_t elapsed, CodingState& state,
+                                     char* out) {
   char* const body = out + 2;
-  FieldEncoder fields(PutVarint(body, time - state.time), state);
-  state.time = time;
+  FieldEncoder fields(PutVarint(body, elapsed), state);
   Record::Fields(record, fields);
   const size_t length = fields.end() - body;
   out[0] = static_cast<char>(Record::kType);
@@ -131,6 +138,39 @@ char* Encode(const Record& record, uint64_t time, CodingState& state, char* out)
   memmove(out + 1 + prefix_size, body, length);
   memcpy(out + 1, prefix.data(), prefix_size);
   return out + 1 + prefix_size + length;
+}
+
+[[gnu::always_inline]] inline char* EncodeRepeat(size_t number, Key key, Name name,
+                                                 uint64_t elapsed, CodingState& state, char* out) {
+  const bool named = !name.text.empty();
+  const size_t code = named ? kNamedRepeat : std::min<size_t>(kFirstRepeat + number, kFarRepeat);
+  *out = static_cast<char>(code);
+  out = PutVarint(out + 1, elapsed);
+  if (code >= kFarRepeat) *out++ = static_cast<char>(number);
+  state.shapes.Rebase(number, state.address);
+  state.shapes.SetKey(number, key.value);
+  FieldEncoder fields(out, state);
+  fields("key", key);
+  if (named) fields("name", name);
+  return fields.end_with_zeros();
+}
+
+// Returns the end of the record. A `time` before the previous record's is stored as equal to it.
+template <typename Record>
+char* Encode(const Record& record, uint64_t time, CodingState& state, char* out) {
+  const uint64_t elapsed = time - std::min(time, state.time);
+  state.time += elapsed;
+  if constexpr (Repeatable<Record>) {
+    if (const std::optional<Shape> shape = Shape::Of(record)) {
+      if (const size_t number = state.index.Find(state.shapes, *shape); number != Shapes::kMost) {
+        Name name;
+        if constexpr (requires { record.name; }) name = record.name;
+        return EncodeRepeat(number, record.key, name, elapsed, state, out);
+      }
+      if (state.shapes.Add(*shape, record.key.value)) state.index.AddLast(state.shapes);
+    }
+  }
+  return EncodeInFull(record, elapsed, state, out);
 }
 
 }  // namespace gputrace::format

@@ -65,7 +65,7 @@ ThreadFacts FactsOf(const pthread_attr_t* attributes) {
   int state = PTHREAD_CREATE_JOINABLE;
   get_size(attributes, &facts.stack_size);
   get_state(attributes, &state);
-  facts.joinable = state == PTHREAD_CREATE_JOINABLE;
+  facts.detached = state != PTHREAD_CREATE_JOINABLE;
   return facts;
 }
 
@@ -86,7 +86,7 @@ void RecordThread(Call& call, pthread_t thread, const ThreadFacts& facts) {
   format::Acquire record = {
       .call = recording.Id(call), .stack = facts.stack, .key = {thread}, .size = facts.stack_size};
   recording.Write(record);
-  if (!facts.joinable) return;
+  if (facts.detached) return;
   record.call = recording.Id(as_joinable);
   record.further = 1;
   recording.Write(record);

@@ -12,7 +12,7 @@ namespace gputrace::interpose {
 struct ThreadFacts {
   uint64_t stack = 0;  // That starts it.
   size_t stack_size = 0;
-  bool joinable = true;
+  bool detached = false;
 };
 
 ThreadFacts FactsOf(const pthread_attr_t* attributes);

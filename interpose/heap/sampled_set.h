@@ -36,9 +36,10 @@ class SampledSet {
     std::array<uint64_t, kSlots> weights;
   };
 
-  // Neighbouring blocks share a cache line of counters, as they tend to be freed together.
+  // Neighbouring blocks share a cache line of counters, as they tend to be freed together. The same
+  // place in two threads' arenas does not.
   static size_t CounterOf(uintptr_t address) {
-    return (address >> 5 ^ address >> (5 + kCounterBits)) % (size_t{1} << kCounterBits);
+    return ((address >> 7) + (address >> (7 + kCounterBits)) * 40503) % (size_t{1} << kCounterBits);
   }
 
   // Null if the level is not mapped, and `grow` is not set or fails.

@@ -3,6 +3,7 @@
 #include <link.h>
 
 #include <algorithm>
+#include <array>
 
 #include "interpose/facts/process.h"
 #include "interpose/heap/distance.h"
@@ -36,8 +37,29 @@ const Module* loader;
 std::atomic<uint32_t> described_in;  // An image's generation.
 std::atomic<uint64_t> described_at;
 std::atomic<uint64_t> next_level_at;
-std::atomic<uint64_t> level;
 std::atomic<uint64_t> dropped;
+
+// The weight of the sampled blocks, in parts that spare threads each other's cache lines.
+class Level {
+ public:
+  void Add(uint64_t weight) { parts_[thread_state.lane % parts_.size()].weight.fetch_add(weight); }
+  void Subtract(uint64_t weight) { Add(0 - weight); }
+
+  // The parts are read one by one, so a block that another thread frees meanwhile may count as
+  // freed only.
+  uint64_t Sum() const {
+    uint64_t sum = 0;
+    for (const Part& part : parts_) sum += part.weight.load();
+    return static_cast<int64_t>(sum) < 0 ? 0 : sum;
+  }
+
+ private:
+  struct alignas(64) Part {
+    std::atomic<uint64_t> weight;
+  };
+  std::array<Part, 16> parts_;
+};
+constinit Level level;
 
 void Describe(Recording& recording) {
   if (described_in.load(std::memory_order_relaxed) == image_generation) return;
@@ -53,7 +75,7 @@ void RecordLevelIfDue(Recording& recording) {
   const uint64_t age = now - std::min(now, described_at.load());
   const uint64_t next = now + std::max(kLeastLevelPeriod, age / kLevelsPerAge);
   if (next_level_at.compare_exchange_strong(due, next)) {
-    recording.Write(format::HeapLevel{level.load(), dropped.load()});
+    recording.Write(format::HeapLevel{level.Sum(), dropped.load()});
   }
 }
 
@@ -62,7 +84,7 @@ void RecordBlock(Call& call, uintptr_t address, size_t size) {
   if (!recording) return;
   Describe(recording);
   // Left by a free that no hook saw. Replay counts those, when it finds the address still held.
-  if (const auto stale = sampled_blocks.Remove(address)) level.fetch_sub(*stale);
+  if (const auto stale = sampled_blocks.Remove(address)) level.Subtract(*stale);
   const uint64_t weight = format::HeapWeight(size, settings.interval);
   if (!sampled_blocks.Add(address, weight)) {
     if (dropped.fetch_add(1) == 0) next_level_at.store(0);
@@ -72,7 +94,7 @@ void RecordBlock(Call& call, uintptr_t address, size_t size) {
                                              .key = {address},
                                              .traits = settings.interval,
                                              .size = size})) {
-    level.fetch_add(weight);
+    level.Add(weight);
   } else {
     sampled_blocks.Remove(address);
   }
@@ -144,7 +166,7 @@ std::optional<uint64_t> ReleaseSample(Call& call, const void* block) {
     if (!Unloading::InProgress()) NoticeTeardown(recording);  // It may be Python that has gone.
     recording.Write(format::Release{recording.Id(call), {address}});
   }
-  level.fetch_sub(*weight);
+  level.Subtract(*weight);
   if (recording) RecordLevelIfDue(recording);
   return weight;
 }
@@ -154,7 +176,7 @@ void KeepSample(const void* block, uint64_t weight) {
   Recording recording;
   if (!recording || !sampled_blocks.Add(address, weight)) return;
   recording.Write(format::HeapKept{address});
-  level.fetch_add(weight);
+  level.Add(weight);
 }
 
 }  // namespace gputrace::interpose

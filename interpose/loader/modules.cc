@@ -167,12 +167,14 @@ bool ListUnchanged() {
 }  // namespace
 
 const Module* FindKnownModule(uintptr_t address) {
-  for (size_t i = module_count.load(std::memory_order_acquire); i-- > 0;) {
-    const Module& module = modules[i];
-    if (address >= module.start && address < module.end &&
-        presence[i].loaded.load(std::memory_order_acquire)) {
-      return &module;
-    }
+  const auto covers = [&](size_t i) {
+    return address >= modules[i].start && address < modules[i].end &&
+           presence[i].loaded.load(std::memory_order_acquire);
+  };
+  const size_t count = module_count.load(std::memory_order_acquire);
+  if (count > 0 && covers(0)) return modules.data();  // The executable, which has most frames.
+  for (size_t i = count; i-- > 1;) {
+    if (covers(i)) return &modules[i];
   }
   return nullptr;
 }

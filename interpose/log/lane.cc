@@ -3,14 +3,12 @@
 #include <algorithm>
 
 #include "interpose/log/budget.h"
-#include "interpose/log/log_file.h"
 #include "interpose/process/trouble.h"
 #include "interpose/system/rare_lock.h"
 
 namespace gputrace::interpose {
 namespace {
 
-constexpr uint32_t kLanes = 256;
 constexpr uint32_t kFirstSegmentSize = 1 << 10;
 constexpr uint32_t kFullSegmentSize = 64 << 10;
 constexpr uint64_t kMaxWait = 2 * kSecond;
@@ -20,8 +18,6 @@ constexpr uint32_t kLossesPerTry = 64;
 constexpr uint32_t kMostLanesOfThread = 8;
 constexpr uint32_t kSealer = UINT32_MAX;  // The owner of a lane while someone else seals it.
 
-constinit std::array<Lane, kLanes> lanes;
-constinit std::array<Scratch, kLanes> scratches = {};
 std::atomic<uint32_t> lanes_used;  // So that the pages of the rest are never touched.
 // Lanes or a window stayed busy for all of a wait. Waiting again would not help.
 std::atomic<bool> waited_in_vain;
@@ -30,17 +26,19 @@ std::atomic<uint32_t> losses_in_a_row;
 RareLock log_lock;
 constinit LogFile log_file;
 
-std::span<Lane> UsedLanes() { return {lanes.data(), lanes_used.load()}; }
-
 }  // namespace
 
-Lane* Lane::Borrow(uint32_t tid, uint32_t& hint) {
-  if (log_file.stopped()) {
+constinit std::array<Lane, Lane::kLanes> Lane::lanes_;
+constinit std::array<Scratch, Lane::kLanes> Lane::scratches_ = {};
+
+std::span<Lane> Lane::UsedLanes() { return {lanes_.data(), lanes_used.load()}; }
+
+Lane* Lane::BorrowAnother(uint32_t tid, uint32_t& hint) {
+  if (LogFile::stopped()) {
     log_file.CountLost();
     return nullptr;
   }
-  if (lanes[hint].TryBorrow(tid)) return &lanes[hint];
-  if (lanes[hint].owner_.load() == tid) TakeBackOwn(tid, lanes[hint]);
+  if (lanes_[hint].owner_.load() == tid) TakeBackOwn(tid, lanes_[hint]);
   const uint64_t deadline = Now() + kMaxWait;
   do {
     for (uint32_t i = 0; i < kLanes; ++i) {
@@ -49,7 +47,7 @@ Lane* Lane::Borrow(uint32_t tid, uint32_t& hint) {
       }
       hint = i;  // First, so that a signal handler knows which lane it has interrupted.
       std::atomic_signal_fence(std::memory_order_seq_cst);
-      if (lanes[i].TryBorrow(tid)) return &lanes[hint = i];
+      if (lanes_[i].TryBorrow(tid)) return &lanes_[hint = i];
     }
     TakeBackFromEnded();
     Sys(SYS_sched_yield);
@@ -91,7 +89,7 @@ void Lane::TakeBackFromEnded() {
   }
 }
 
-Scratch& Lane::scratch() const { return scratches[this - lanes.data()]; }
+Scratch& Lane::scratch() const { return scratches_[this - lanes_.data()]; }
 
 void Lane::Seal() {
   if (segment_ == nullptr) return;
@@ -128,7 +126,7 @@ Lane::Progress Lane::TryAdvance(uint32_t least) {
   const bool busy = log_file.DropWindows(log_file.NeedsWindow(wanted), SealIdleWithin);
   segment_ = log_file.Allocate(wanted);
   if (segment_ == nullptr) {
-    if (log_file.stopped()) return Progress::kRefused;
+    if (LogFile::stopped()) return Progress::kRefused;
     if (log_file.error() == LogFile::kOverBudget) return Progress::kNoRoomYet;
     return busy ? Progress::kWindowBusy : Progress::kRefused;
   }
@@ -163,7 +161,7 @@ bool Lane::Advance(size_t size) {
   if (orphaned_) return false;  // The call was the parent's, and is in the parent's log.
   losses_in_a_row.fetch_add(1);
   log_file.CountLost();
-  Complain({log_file.stopped() ? "recording stopped: cannot extend "
+  Complain({LogFile::stopped() ? "recording stopped: cannot extend "
                                : "records are being lost: cannot extend ",
             log_file.path()},
            log_file.error());

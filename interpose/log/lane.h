@@ -8,8 +8,10 @@
 #include <array>
 #include <atomic>
 #include <cstdint>
+#include <span>
 #include <string_view>
 
+#include "interpose/log/log_file.h"
 #include "interpose/stack/python_frames.h"
 #include "interpose/stack/unwinder.h"
 #include "interpose/system/clock.h"
@@ -21,8 +23,11 @@ namespace gputrace::interpose {
 
 struct Scratch {
   std::array<uintptr_t, 256> native;
+  size_t native_count;  // Of the last stack.
   UnwindTrail trail;
   std::array<PythonFrame, 512> python;
+  std::array<uint64_t, 32> native_runs;  // Hashes, each of a run of frames and all outside it.
+  std::array<uint64_t, 64> python_runs;
   std::array<char, 2048> bytes;
   Path path;
   Path other_path;
@@ -31,7 +36,12 @@ struct Scratch {
 class alignas(64) Lane {
  public:
   // Null, after a bounded wait, if all are taken. `hint` is the caller's last lane.
-  static Lane* Borrow(uint32_t tid, uint32_t& hint);
+  static Lane* Borrow(uint32_t tid, uint32_t& hint) {
+    if (!LogFile::stopped() && lanes_[hint].TryBorrow(tid)) [[likely]] {
+      return &lanes_[hint];
+    }
+    return BorrowAnother(tid, hint);
+  }
   void Return() {
     if (!orphaned_) owner_.store(0, std::memory_order_release);
   }
@@ -43,8 +53,9 @@ class alignas(64) Lane {
     const size_t size = format::MaxEncodedSize(record) + format::MaxEncodedSize(format::Thread{});
     if (size > static_cast<size_t>(limit_ - next_) && !Advance(size)) return false;
     last_time = std::max(Now(), last_time + 1);
-    if (tid != last_tid_)
+    if (tid != last_tid_) [[unlikely]] {
       next_ = Encode(format::Thread{last_tid_ = tid}, last_time, coding_, next_);
+    }
     next_ = Encode(record, last_time, coding_, next_);
     last_time = coding_.time;
     std::atomic_ref(segment_->committed).store(next_ - records(), std::memory_order_release);
@@ -64,6 +75,12 @@ class alignas(64) Lane {
   static void FitAddressLimit();
 
  private:
+  static constexpr uint32_t kLanes = 256;
+  static std::array<Lane, kLanes> lanes_;
+  static std::array<Scratch, kLanes> scratches_;
+
+  static std::span<Lane> UsedLanes();
+  static Lane* BorrowAnother(uint32_t tid, uint32_t& hint);
   bool TryBorrow(uint32_t tid) {
     uint32_t free = 0;
     return owner_.load(std::memory_order_relaxed) == 0 &&
@@ -86,8 +103,8 @@ class alignas(64) Lane {
   format::SegmentHeader* segment_ = nullptr;  // Changes only under the log's lock.
   char* next_ = nullptr;
   char* limit_ = nullptr;
-  format::CodingState coding_;
   uint64_t left_at_ = 0;  // When its owner, still holding it, last went on to another hook.
+  format::CodingState coding_;
 };
 
 }  // namespace gputrace::interpose

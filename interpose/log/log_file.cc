@@ -18,8 +18,8 @@ namespace {
 
 using format::AlignUp;
 
-// Small enough to be nothing to a short process, large enough to make growing rare in a busy one.
-constexpr uint64_t kFirstSize = 16 << 10;
+// A file begins with one page, which is all that a short process needs. Its steps then double.
+constexpr uint64_t kLeastStep = 16 << 10;
 constexpr uint64_t kMaxStep = 1 << 20;
 constexpr uint64_t kWindowSize = 256 << 20;
 constexpr uint64_t kWindowSizeUnderLimit = 2 << 20;
@@ -69,8 +69,7 @@ long LogFile::Create(std::string_view folder, const format::FileHeader& header) 
   };
   create();
   if (result == -EMFILE) WithOwnFds(create);
-  const bool roomy = TakeFromBudget(kFirstSize - kPageSize);
-  if (result == 0 && (!roomy || GrowTo(kFirstSize) != 0)) result = GrowTo(kPageSize);
+  if (result == 0) result = GrowTo(kPageSize);
   if (page >= 0) header_ = reinterpret_cast<format::FileHeader*>(page);
   if (result != 0) {
     Abandon(false);
@@ -118,7 +117,7 @@ long LogFile::GrowTo(uint64_t size) {
 
 long LogFile::Grow(uint64_t needed) {
   const uint64_t least = AlignUp(needed, kPageSize);
-  const uint64_t step = std::min(std::clamp(file_size_, kFirstSize, kMaxStep), LargestStep());
+  const uint64_t step = std::min(std::clamp(file_size_, kLeastStep, kMaxStep), LargestStep());
   const uint64_t wanted = std::clamp(file_size_ + step, least, window_.offset + window_.size);
   long result = 0;
   for (const uint64_t size : {wanted, least}) {
@@ -160,6 +159,7 @@ bool LogFile::DropWindows(bool current_too, bool (*in_use)(const char*, const ch
 void LogFile::Stop(format::Stop why, int error) {
   header_->stop_error = error;
   std::atomic_ref(header_->stop).store(why);
+  stopped_.store(why != format::Stop::kNone);
 }
 
 format::SegmentHeader* LogFile::Allocate(uint32_t size) {
@@ -209,16 +209,12 @@ void LogFile::Abandon(bool still_written) {
   abandon(window_);
   Window page = {.start = reinterpret_cast<char*>(header_), .size = kPageSize};
   abandon(page);
+  stopped_.store(false);
   header_ = nullptr;
 }
 
 void LogFile::CountLost() {
   if (header_ != nullptr) std::atomic_ref(header_->lost_records).fetch_add(1);
-}
-
-bool LogFile::stopped() const {
-  return header_ != nullptr &&
-         std::atomic_ref(header_->stop).load(std::memory_order_relaxed) != format::Stop::kNone;
 }
 
 }  // namespace gputrace::interpose

@@ -44,7 +44,7 @@ class LogFile {
   void Abandon(bool still_written);
 
   void CountLost();
-  bool stopped() const;
+  static bool stopped() { return stopped_.load(std::memory_order_relaxed); }
   int error() const { return error_.load(); }  // Why Allocate last failed.
   const char* path() const { return path_.c_str(); }
 
@@ -59,6 +59,8 @@ class LogFile {
   long Grow(uint64_t needed);
   long GrowTo(uint64_t size);
   void Stop(format::Stop why, int error);
+
+  static inline std::atomic<bool> stopped_ = false;  // A process has one log at a time.
 
   Path path_;
   format::FileHeader* header_ = nullptr;

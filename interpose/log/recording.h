@@ -53,7 +53,7 @@ class Recording {
   enum InVforkChild : bool { kSkip, kAlsoRecord };
 
   // A vfork child's fds are its own and its log is its parent's, so by default it records nothing.
-  explicit Recording(InVforkChild in_vfork_child = kSkip) {
+  [[gnu::always_inline]] explicit Recording(InVforkChild in_vfork_child = kSkip) {
     const Role role = CurrentRole();
     vfork_child_ = role == Role::kVforkChild;
     if (role == Role::kUntraced || (vfork_child_ && in_vfork_child == kSkip)) return;

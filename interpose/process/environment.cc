@@ -61,7 +61,8 @@ std::span<char* const> AuxiliaryVector() {
 char** Environment() { return environ != nullptr ? environ : InitialEnvironment(); }
 
 bool Assigns(const char* entry, std::string_view name) {
-  return strncmp(entry, name.data(), name.size()) == 0 && entry[name.size()] == '=';
+  return entry[0] == name[0] && strncmp(entry, name.data(), name.size()) == 0 &&
+         entry[name.size()] == '=';
 }
 
 std::string_view Setting(std::string_view name) {

@@ -34,6 +34,10 @@
 extern "C" int RegisterForkHandlers(void (*before)(), void (*in_parent)(), void (*in_child)(),
                                     void* library) asm("__register_atfork");
 
+// The linker's marks for where this library's zeroed data begins and ends.
+extern "C" [[gnu::visibility("hidden")]] const char kOwnZeros[] asm("__bss_start");
+extern "C" [[gnu::visibility("hidden")]] const char kOwnEnd[] asm("_end");
+
 namespace gputrace::interpose {
 namespace {
 
@@ -66,6 +70,12 @@ void OwnImage() {
   wiped_on_fork->store(1);
 }
 
+// The library's tables are large and mostly untouched, and huge pages would make them resident.
+void KeepTablesSparse() {
+  const uintptr_t start = format::AlignUp(reinterpret_cast<uintptr_t>(kOwnZeros), kPageSize);
+  Sys(SYS_madvise, start, reinterpret_cast<uintptr_t>(kOwnEnd) - start, MADV_NOHUGEPAGE);
+}
+
 bool StartFirst() {
   if (FindInExecutable(format::kUntracedSymbol) != nullptr) return false;
   const long page =
@@ -73,6 +83,7 @@ bool StartFirst() {
   if (page < 0) return false;
   Sys(SYS_madvise, page, kPageSize, MADV_WIPEONFORK);  // Before Linux 4.14, BeforeFork must do.
   wiped_on_fork = reinterpret_cast<std::atomic<uint32_t>*>(page);
+  KeepTablesSparse();
   FindFastClock();
   RememberStderr();
   std::array<char, 64> buffer = {};

@@ -76,31 +76,62 @@ char* PutFrame(Recording& recording, char* out, const PythonFrame& frame) {
   return format::PutVarint(format::PutVarint(out, code), Position(frame));
 }
 
-// `frames` is innermost first, and the hash goes from the outermost in.
+// The runs of one sort of frames, counted from the outermost.
 template <typename Frame>
-uint64_t HashFrames(uint64_t hash, std::span<const Frame> frames) {
-  for (size_t i = frames.size(); i-- > 0;) hash = MixFrame(hash, frames[i]);
-  return hash;
-}
-
-template <typename Frame>
-uint32_t DefineFrames(Recording& recording, uint64_t hash, std::span<const Frame> frames) {
-  uint32_t parent = 0;
-  while (!frames.empty()) {
-    const auto run = frames.last(std::min(frames.size(), kRunLength));
-    frames = frames.first(frames.size() - run.size());
-    hash = HashFrames(hash, run);
-    parent = Intern(hash, [&](uint32_t id) {
-      std::array<char, kRunLength * 2 * format::kMaxVarintSize> packed;
-      char* end = packed.data();
-      for (size_t i = run.size(); i-- > 0;) end = PutFrame(recording, end, run[i]);
-      return recording.Write(
-          format::Frames{id, parent, std::is_same_v<Frame, PythonFrame>, {{packed.data(), end}}});
-    });
-    if (parent == 0) break;
+class Runs {
+ public:
+  // `frames` is innermost first. `room` is for a hash of each run with all that is outside it.
+  Runs(uint64_t seed, std::span<const Frame> frames, std::span<uint64_t> room)
+      : frames_(frames),
+        hashes_(room.first((frames.size() + kRunLength - 1) / kRunLength)),
+        hash_(seed) {
+    for (size_t number = 0; number < hashes_.size(); ++number) {
+      uint64_t own = 0;  // Apart from `hash_`, so that the processor overlaps the runs.
+      for (const Frame& frame : Run(number)) own = MixFrame(own, frame);
+      hashes_[number] = hash_ = Mix(hash_, own);
+    }
+    for (const uint64_t hash : hashes_.last(std::min(hashes_.size(), kUsuallyNew + 1)))
+      ids.Prefetch(hash);
   }
-  return parent;
-}
+
+  uint64_t hash() const { return hash_; }
+
+  // Returns the innermost run's id.
+  uint32_t Define(Recording& recording) const {
+    size_t number = hashes_.size();
+    uint32_t parent = 0;
+    while (number > 0 && (parent = ids.Find(hashes_[number - 1])) == 0) --number;
+    for (; number < hashes_.size(); ++number) {
+      parent = Intern(hashes_[number], [&](uint32_t id) {
+        std::array<char, kRunLength * 2 * format::kMaxVarintSize> packed;
+        char* end = packed.data();
+        const auto run = Run(number);
+        for (size_t i = run.size(); i-- > 0;) end = PutFrame(recording, end, run[i]);
+        return recording.Write(
+            format::Frames{id, parent, std::is_same_v<Frame, PythonFrame>, {{packed.data(), end}}});
+      });
+      if (parent == 0) break;
+    }
+    return parent;
+  }
+
+ private:
+  static constexpr size_t kUsuallyNew = 2;  // Runs of a new stack.
+
+  std::span<const Frame> Run(size_t number) const {
+    const auto within = frames_.first(frames_.size() - number * kRunLength);
+    return within.last(std::min(within.size(), kRunLength));
+  }
+
+  std::span<const Frame> frames_;
+  std::span<uint64_t> hashes_;
+  uint64_t hash_;
+};
+
+static_assert(sizeof Scratch::native / sizeof(uintptr_t) ==
+              std::tuple_size_v<decltype(Scratch::native_runs)> * kRunLength);
+static_assert(sizeof Scratch::python / sizeof(PythonFrame) ==
+              std::tuple_size_v<decltype(Scratch::python_runs)> * kRunLength);
 
 bool IsOwnCode(uintptr_t address) {
   return address >= reinterpret_cast<uintptr_t>(kOwnStart) &&
@@ -110,24 +141,24 @@ bool IsOwnCode(uintptr_t address) {
 [[gnu::noinline]] uint32_t CaptureInFull(Recording& recording, uint32_t thread_start) {
   Scratch& scratch = recording.scratch();
   uintptr_t* const first = scratch.native.data();
+  ExpectFrames({first, scratch.native_count});
   const std::span<const uintptr_t> native(
       first, std::remove_if(first, first + Unwind(scratch.native, &scratch.trail), IsOwnCode));
+  scratch.native_count = native.size();
   RecordNewLibraries(recording);  // Unwinding is what notices them.
-  std::span<const PythonFrame> python(scratch.python.data(), WalkPython(scratch.python));
+  const Runs native_runs(Mix(Seed(kNativeSalt), UnloadEpoch()), native, scratch.native_runs);
+  const auto walk_python = [&] {
+    return Runs<PythonFrame>(Seed(kPythonSalt), {scratch.python.data(), WalkPython(scratch.python)},
+                             scratch.python_runs);
+  };
+  Runs python_runs = walk_python();
 
-  const uint64_t native_seed = Mix(Seed(kNativeSalt), UnloadEpoch());
-  const uint64_t native_hash =
-      Mix(Mix(Seed(kStackSalt), thread_start), HashFrames(native_seed, native));
-  uint64_t hash = Mix(native_hash, HashFrames(Seed(kPythonSalt), python));
-  if (const uint64_t known = ids.Find(hash)) return known;
-  if (NoticePython(recording, native)) {
-    python = {scratch.python.data(), WalkPython(scratch.python)};
-    hash = Mix(native_hash, HashFrames(Seed(kPythonSalt), python));
-  }
-  return Intern(hash, [&](uint32_t id) {
-    return recording.Write(format::Stack{id, DefineFrames(recording, Seed(kPythonSalt), python),
-                                         DefineFrames(recording, native_seed, native),
-                                         thread_start});
+  const uint64_t native_hash = Mix(Mix(Seed(kStackSalt), thread_start), native_runs.hash());
+  if (const uint64_t known = ids.Find(Mix(native_hash, python_runs.hash()))) return known;
+  if (NoticePython(recording, native)) python_runs = walk_python();
+  return Intern(Mix(native_hash, python_runs.hash()), [&](uint32_t id) {
+    return recording.Write(format::Stack{id, python_runs.Define(recording),
+                                         native_runs.Define(recording), thread_start});
   });
 }
 

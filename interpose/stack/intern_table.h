@@ -27,6 +27,8 @@ class InternTable {
     return 0;
   }
 
+  void Prefetch(uint64_t hash) const { __builtin_prefetch(&BucketOf(*this, hash)); }
+
   void Store(uint64_t hash, uint64_t value) {
     auto& bucket = BucketOf(*this, hash);
     Slot* chosen = &bucket[Mix(hash, value) % bucket.size()];

@@ -69,7 +69,6 @@ size_t WalkFrameObjects(const PythonInterpreter& python, ThreadSnapshot thread,
     const auto index = ReadField<int32_t>(frame, layout.frame.instruction);  // -1 before the first.
     frames[count++] = {
         .code = reinterpret_cast<const void*>(code),
-        .identity = CodeFingerprint::Of(layout, code),
         .offset = index < 0 ? 0 : static_cast<uint32_t>(index) * layout.frame.index_unit,
         .entry = true};
   }
@@ -151,8 +150,9 @@ constexpr size_t kProvingFrames = 2;
 
 // Like CPython, hide a frame that is still being set up. The helper frame around an inlined
 // __init__ always counts as one.
-std::optional<intptr_t> ShownOffset(const PythonLayout& layout, uintptr_t frame, uintptr_t code,
-                                    uint8_t owner) {
+[[gnu::always_inline]] inline std::optional<intptr_t> ShownOffset(const PythonLayout& layout,
+                                                                  uintptr_t frame, uintptr_t code,
+                                                                  uint8_t owner) {
   const auto offset = static_cast<intptr_t>(ReadField(frame, layout.frame.instruction) -
                                             Bytecode(layout, frame, code));
   const intptr_t first = ReadField<int32_t>(code, layout.code.first_traceable) * kCodeUnit;
@@ -176,13 +176,20 @@ size_t WalkEvaluatorFrames(const PythonInterpreter& python, ThreadSnapshot threa
         const bool inside =
             static_cast<uintptr_t>(*offset) < ReadField(code, layout.object.size) * kCodeUnit;
         frames[count++] = {.code = reinterpret_cast<const void*>(code),
-                           .identity = CodeFingerprint::Of(layout, code),
                            .offset = inside ? static_cast<uint32_t>(*offset) : 0,
                            .entry = layout.frame.is_entry != kNoField &&
                                     ReadField<uint8_t>(frame, layout.frame.is_entry) != 0};
         return Verdict::kReal;
       });
   return count;
+}
+
+void Identify(const PythonLayout& layout, std::span<PythonFrame> frames) {
+  const auto code_of = [](const PythonFrame& frame) {
+    return reinterpret_cast<uintptr_t>(frame.code);
+  };
+  for (const PythonFrame& frame : frames) CodeFingerprint::Prefetch(layout, code_of(frame));
+  for (PythonFrame& frame : frames) frame.identity = CodeFingerprint::Of(layout, code_of(frame));
 }
 
 // Hashes frames with a few loads each. It reads no text, and hides no frame.
@@ -270,11 +277,14 @@ size_t WalkPython(std::span<PythonFrame> frames) {
   const PythonInterpreter* python = SupportedPython();
   ThreadSnapshot snapshot;
   if (!TakeSnapshot(python, snapshot)) return 0;
-  return python->layout.frame.owner == kNoField ? WalkFrameObjects(*python, snapshot, frames)
-                                                : WalkEvaluatorFrames(*python, snapshot, frames);
+  const size_t count = python->layout.frame.owner == kNoField
+                           ? WalkFrameObjects(*python, snapshot, frames)
+                           : WalkEvaluatorFrames(*python, snapshot, frames);
+  Identify(python->layout, frames.first(count));
+  return count;
 }
 
-uint64_t SketchPython() {
+[[gnu::flatten]] uint64_t SketchPython() {
   const PythonInterpreter* python = SupportedPython();
   ThreadSnapshot snapshot;
   if (!TakeSnapshot(python, snapshot)) return 0;

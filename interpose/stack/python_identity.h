@@ -35,17 +35,29 @@ class CodeFingerprint {
     return print.value_;
   }
 
+  // Lets the cache misses of a whole stack overlap.
+  static void Prefetch(const PythonLayout& layout, uintptr_t code) {
+    if (layout.code.serial != kNoField) return;
+    for (const FieldOffset field :
+         {layout.code.function, layout.code.file, layout.code.line_table}) {
+      const char* object = ReadField<const char*>(code, field);
+      __builtin_prefetch(object + layout.object.hash);
+      __builtin_prefetch(object + layout.object.hash + 64);
+    }
+  }
+
  private:
   // Words read of a text without a cached hash. Module bodies get more: a stack has few, they are
   // freed as soon as they have run, and they all have the same name and first line.
   // Powers of two, which spares a division.
   static constexpr size_t kFunctionSamples = 4;
   static constexpr size_t kModuleSamples = 32;
+  static constexpr uint64_t kSpread = 0x9e3779b97f4a7c15;
 
   explicit CodeFingerprint(const PythonLayout& layout) : layout_(layout) {}
 
   void Add(uint64_t word) {
-    value_ = (value_ ^ word) * 0x9e3779b97f4a7c15;
+    value_ = (value_ ^ word) * kSpread;
     value_ ^= value_ >> 32;
   }
 
@@ -73,10 +85,12 @@ class CodeFingerprint {
     } else {
       const size_t last = text.size() - sizeof word;
       const size_t step = std::max(sizeof word, text.size() >> std::countr_zero(samples));
+      uint64_t sum = 0;  // Unlike Add, it leaves the products free to overlap.
       for (size_t at = 0; at < last; at += step) {
         __builtin_memcpy(&word, text.data() + at, sizeof word);
-        Add(word);
+        sum = std::rotl(sum, 23) + (word ^ word >> 32) * kSpread;
       }
+      Add(sum);
       __builtin_memcpy(&word, text.data() + last, sizeof word);
     }
     Add(word);

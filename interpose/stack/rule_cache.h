@@ -28,6 +28,8 @@ class RuleCache {
     return false;
   }
 
+  void Prefetch(uintptr_t address) const { __builtin_prefetch(sets_[SetOf(address)]); }
+
   void Insert(uintptr_t address, uint64_t epoch, FrameRule rule) {
     // Taking the entry with fewer writes alternates between the two, which evicts the older.
     auto& [first, second] = sets_[SetOf(address)];

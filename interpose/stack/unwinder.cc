@@ -90,6 +90,10 @@ bool StepToCaller(FrameRule rule, StackMemory& stack, Registers& registers, Witn
 
 }  // namespace
 
+void ExpectFrames(std::span<const uintptr_t> addresses) {
+  for (const uintptr_t address : addresses) rules.Prefetch(address);
+}
+
 [[gnu::noinline]] size_t Unwind(std::span<uintptr_t> addresses, UnwindTrail* trail) {
   Registers registers = CallerRegisters(__builtin_frame_address(0));
   StackMemory stack(reinterpret_cast<uintptr_t>(__builtin_frame_address(0)));

@@ -42,6 +42,10 @@ class UnwindTrail {
   std::array<StackSlot, kMostSlots> slots_ = {};
 };
 
+// A hint that the next walk will meet many of these. Each step of a walk waits for its rule, and
+// rules that have left the processor's cache are much quicker to fetch all at once.
+void ExpectFrames(std::span<const uintptr_t> addresses);
+
 // Fills `addresses`, innermost first and beginning with the caller of Unwind, and returns how many.
 // Each lies inside its frame's current instruction: a return address minus one, or the address that
 // a signal interrupted. The walk stops quietly at a frame that it cannot pass.

@@ -123,11 +123,50 @@ TEST_CASE("The specification's example is what the encoder writes") {
   segment.Add(200, format::Acquire{1, 2, {3}, 1, 0, {"/tmp/a"}});
   segment.Add(205, format::Acquire{1, 2, {4}, 1, 0, {"/tmp/b"}});
   segment.Add(210, format::Release{2, {3}});
+  segment.Add(215, format::Release{2, {4}});
   CHECK(segment.bytes ==
         "\x07\x0f\xc8\x01\x01\x02\x0c\x01\x00\x01\x06/tmp/a"
-        "\x07\x09\x05\x01\x02\x10\x01\x00\x06\x01"
+        "\xff\x05\x00\x10\x06\x01"
         "b"
-        "\x08\x03\x05\x02\x0c"s);
+        "\x08\x03\x05\x02\x0c"
+        "\xc1\x05\x10"s);
+}
+
+TEST_CASE("Repeats come back as they were, also past the last shape and in a later segment") {
+  RandomRecords random(GENERATE(1, 2, 3));
+  const uint64_t sites = GENERATE(3, 30, format::Shapes::kMost);
+  const std::array<std::string_view, 4> names = {"", "", "/data/a", "/data/bb"};
+  Encoded segment;
+  for (int round = 0; round < 3; ++round) {
+    for (uint64_t time = 0; time < 3000; ++time) {
+      const format::Key key = {random.Below(2) == 0 ? random.Number() : random.Below(4) << 19};
+      if (random.Below(3) == 0)
+        segment.Add(time, format::Release{random.Below(3), key, random.Below(2)});
+      segment.Add(time, format::Acquire{.call = 1,
+                                        .stack = random.Below(sites),
+                                        .key = key,
+                                        .traits = random.Below(2),
+                                        .name = {names[random.Below(names.size())]},
+                                        .source = random.Below(20) / 19,
+                                        .inode = random.Below(20) / 19,
+                                        .further = random.Below(20) / 19});
+    }
+    CHECK(Decode(std::exchange(segment.bytes, {})) == std::exchange(segment.lines, {}));
+    segment.state.Restart(0);
+  }
+}
+
+TEST_CASE("A site that gets its block again takes at most four bytes") {
+  Encoded segment;
+  const auto step = [&] {
+    for (uint64_t site = 1; site < format::Shapes::kMost; ++site)
+      segment.Add(0,
+                  format::Acquire{.call = 1, .stack = site, .key = {site << 40}, .size = 1 << 20});
+  };
+  step();
+  const size_t first = segment.bytes.size();
+  step();
+  CHECK(segment.bytes.size() - first < 4 * (format::Shapes::kMost - 1));
 }
 
 TEST_CASE("A time before the previous record's is stored as equal to it") {
@@ -138,18 +177,21 @@ TEST_CASE("A time before the previous record's is stored as equal to it") {
 }
 
 TEST_CASE("Unknown types and extra fields are skipped, and their time still counts") {
-  CHECK(Decode("\xf0\x03\x05\xff\xff"
+  CHECK(Decode("\xbf\x03\x05\xff\xff"
                "\x14\x04\x02\x07\x63\x63"
                "\x14\x02\x01\x08"s) == Lines{"7 fork 7", "8 fork 8"});
 }
 
 TEST_CASE("Decoding stops at a malformed record") {
-  const std::string bad = GENERATE("\x00\x01\x00"s,               // No type.
-                                   "\x14\x7f\x00"s,               // Longer than the segment.
-                                   "\x14\x00"s,                   // No time.
-                                   "\x14\x02\x00\x80"s,           // An unfinished number.
-                                   "\x10\x03\x00\x05x"s,          // An unfinished text.
-                                   "\x0f\x04\x00\x01\x09\x00"s);  // Shares what no name had.
+  const std::string bad =
+      GENERATE("\x00\x01\x00"s,               // No type.
+               "\x14\x7f\x00"s,               // Longer than the segment.
+               "\xc0\x00\x0c"s,               // A repeat of no shape.
+               "\xff\x00\x00\x0c\x01\x7f"s,   // A repeat whose name is cut short.
+               "\x14\x00"s,                   // No time.
+               "\x14\x02\x00\x80"s,           // An unfinished number.
+               "\x10\x03\x00\x05x"s,          // An unfinished text.
+               "\x0f\x04\x00\x01\x09\x00"s);  // Shares what no name had.
   const std::string good = "\x14\x02\x01\x08";
   CHECK(Decode(good + bad + good) == Lines{"1 fork 8"});
 }

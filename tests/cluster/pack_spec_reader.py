@@ -6,7 +6,7 @@ import re
 import subprocess
 from dataclasses import dataclass, field
 
-from spec_reader import checksum, unpack, varint
+from spec_reader import checksum, coded, framed, unpack, varint
 
 from tracing import ROOT
 
@@ -32,10 +32,6 @@ def more(stream):
     return stream.tell() < len(stream.getbuffer())
 
 
-def coded(number):
-    return bytes([number]) if number < 0x80 else bytes([number & 0x7F | 0x80]) + coded(number >> 7)
-
-
 def chunks(data):
     """Each chunk's place in the pack, header and frame."""
     at = 40
@@ -56,7 +52,7 @@ def join(payload):
         for _ in range(varint(plan)):
             kind, fields = records.read(1), text(records)
             body = coded(low.read(1)[0] + 256 * varint(high)) + fields
-            out += kind + coded(len(body)) + body
+            out += framed(kind[0], body)
     return out
 
 

@@ -7,6 +7,8 @@ from pathlib import Path
 
 SPEC = (Path(__file__).resolve().parents[2] / "docs/trace-format.md").read_text()
 WORD = 2**64
+FIRST_REPEAT, FAR_REPEAT, NAMED_REPEAT = 192, 254, 255
+MOST_SHAPES = 192
 
 
 def layout(heading):
@@ -48,10 +50,28 @@ def varint(stream):
 
 
 def frames(records):
-    """The type and the body of each record."""
+    """The first byte of each record, and its body from `elapsed` on."""
     stream = io.BytesIO(records)
     for (number,) in iter(lambda: stream.read(1), b""):
-        yield number, stream.read(varint(stream))
+        if number < FIRST_REPEAT:
+            yield number, stream.read(varint(stream))
+            continue
+        start = stream.tell()
+        varint(stream)
+        stream.read(1 if number >= FAR_REPEAT else 0)
+        if varint(stream) % 4 == 3:
+            varint(stream)
+        if number == NAMED_REPEAT and varint(stream):
+            stream.read(varint(stream))
+        yield number, records[start : stream.tell()]
+
+
+def coded(number):
+    return bytes([number]) if number < 0x80 else bytes([number & 0x7F | 0x80]) + coded(number >> 7)
+
+
+def framed(number, body):
+    return bytes([number]) + (coded(len(body)) if number < FIRST_REPEAT else b"") + body
 
 
 def segments(data):
@@ -73,6 +93,26 @@ class Fields:
     def __init__(self):
         self.address = 0
         self.name = b""
+        self.shapes = []
+
+    def in_full(self, number, stream):
+        kind, codings = RECORDS[number]
+        values = {name: self.read(coding, stream) for name, coding in codings}
+        shaped = kind in ("acquire", "release") and not (
+            values.get("device") or values.get("inode")
+        )
+        if shaped and len(self.shapes) < MOST_SHAPES:
+            self.shapes.append((kind, dict(values)))
+        return kind, values
+
+    def repeat(self, number, stream):
+        far = number >= FAR_REPEAT
+        kind, shape = self.shapes[stream.read(1)[0] if far else number - FIRST_REPEAT]
+        if kind == "acquire" and shape["key"] >= 2**20:
+            self.address = shape["key"]
+        shape["key"] = self.read("key", stream)
+        name = self.read("name", stream) if number == NAMED_REPEAT else ""
+        return kind, {**shape, "name": name} if kind == "acquire" else dict(shape)
 
     def read(self, coding, stream):
         value = varint(stream)
@@ -100,10 +140,9 @@ def decode(records, time):
     for number, body in frames(records):
         stream = io.BytesIO(body)
         time += varint(stream)
-        if number not in RECORDS:
+        if number < FIRST_REPEAT and number not in RECORDS:
             continue
-        kind, codings = RECORDS[number]
-        values = {name: fields.read(coding, stream) for name, coding in codings}
+        kind, values = (fields.in_full if number in RECORDS else fields.repeat)(number, stream)
         if kind == "thread":
             thread = values["tid"]
         else:

@@ -49,18 +49,14 @@ def opens_before(data, cut=float("inf"), lost=range(0)):
         if at < lost.stop and lost.start < at + 32 + len(records):
             continue
         size = 0
-        for _, body in spec_reader.frames(records):
-            longer = size + 1 + len(varint(len(body))) + len(body)
+        for record in spec_reader.frames(records):
+            longer = size + len(spec_reader.framed(*record))
             if at + 32 + longer > cut:
                 break
             size = longer
         decoded = spec_reader.decode(records[:size], 0)
         names += opens_in([{"type": kind, **fields} for _, _, kind, fields in decoded])
     return names
-
-
-def varint(value):
-    return bytes([value]) if value < 0x80 else bytes([value & 0x7F | 0x80]) + varint(value >> 7)
 
 
 def patched(data, at, new):
@@ -210,7 +206,7 @@ def rewritten(data, change):
     out = b""
     for _, header, records in spec_reader.segments(data):
         changed = [new for old in spec_reader.frames(records) for new in change(*old)]
-        records = b"".join(bytes([kind]) + varint(len(body)) + body for kind, body in changed)
+        records = b"".join(spec_reader.framed(*record) for record in changed)
         size = (32 + len(records) + 64) // 64 * 64
         fixed = struct.pack("<IIQ", header["magic"], size, header["start_time"])
         sums = spec_reader.checksum(fixed) >> 32, len(records), spec_reader.checksum(records)
@@ -220,15 +216,18 @@ def rewritten(data, change):
 
 def test_unknown_records_are_skipped_and_counted(tracer, file):
     sound = tracer.records()
-    file.write_bytes(rewritten(file.read_bytes(), lambda *old: [(250, b"\0future"), old]))
+    file.write_bytes(rewritten(file.read_bytes(), lambda *old: [(190, b"\0future"), old]))
     assert tracer.records() == sound
     assert "a type that this gputrace does not know" in gaps(tracer)
 
 
 def test_extra_fields_are_ignored(tracer, file):
     sound = tracer.records()
-    # The zeros stand for the known fields that were left out.
-    extended = rewritten(file.read_bytes(), lambda kind, body: [(kind, body + bytes(12) + b"new")])
-    file.write_bytes(extended)
+
+    def extend(kind, body):
+        # The zeros stand for the known fields that were left out.
+        return [(kind, body + bytes(12) + b"new" if kind in spec_reader.RECORDS else body)]
+
+    file.write_bytes(rewritten(file.read_bytes(), extend))
     assert tracer.records() == sound
     assert gaps(tracer) == ""

@@ -6,15 +6,12 @@ import struct
 
 import pytest
 import spec_reader
+from spec_reader import coded as varint
 
 CALL, FRAMES, STACK, ACQUIRE, INHERIT = 1, 4, 5, 7, 11
 PROCESS, CHECKPOINT = 1, 3
 TEBIBYTE = 1 << 40
 BOUNDED = ["sh", "-c", 'ulimit -d 200000 && exec "$@"', "sh"]
-
-
-def varint(value):
-    return bytes([value]) if value < 0x80 else bytes([value & 0x7F | 0x80]) + varint(value >> 7)
 
 
 def record(kind, *fields):

@@ -54,12 +54,13 @@ def test_the_spec_has_every_record_and_field_of_the_source():
 
 
 def test_the_example_of_the_spec_decodes_as_it_says():
-    lines = re.findall(r"^    (0[78] [0-9a-f ]+)\+", spec_reader.SPEC, re.M)
+    lines = re.findall(r"^    ([0-9a-f]{2} [0-9a-f ]+)\+", spec_reader.SPEC, re.M)
     records = spec_reader.decode(bytes.fromhex("".join(lines)), 0)
     assert [(time, kind, f["key"], f.get("name")) for time, _, kind, f in records] == [
         (200, "acquire", 3, "/tmp/a"),
         (205, "acquire", 4, "/tmp/b"),
         (210, "release", 3, None),
+        (215, "release", 4, None),
     ]
 
 

@@ -3,35 +3,36 @@
 #include <utility>
 
 #include "tools/pack/layout.h"
+#include "trace_format/framing.h"
 
 namespace gputrace::pack {
 namespace {
 
-// Only a varint in its shortest form can be written back as it was.
-bool TakeShortest(std::string_view& in, uint64_t& value) {
-  const std::string_view before = in;
-  if (!format::TakeVarint(in, value)) return false;
-  const size_t size = before.size() - in.size();
-  return size < format::kMaxVarintSize && (size == 1 || before[size - 1] != 0);
+// Writes what comes before a record's fields, with the shortest varints.
+void PutHead(std::string& out, const format::Framed& record) {
+  std::array<char, format::kMaxVarintSize> elapsed = {};
+  const size_t size = format::PutVarint(elapsed.data(), record.elapsed) - elapsed.data();
+  out += static_cast<char>(record.code);
+  if (record.code < format::kFirstRepeat) PutNumber(out, size + record.fields.size());
+  out.append(elapsed.data(), size);
 }
 
 }  // namespace
 
-// Adds their count to the layout, and returns what follows the last well-formed one.
+// Adds their count to the layout, and returns what follows the last one that can be written back
+// as it was.
 std::string_view Columns::AddRecords(std::string_view records) {
   uint64_t count = 0;
-  for (; !records.empty(); ++count) {
-    std::string_view rest = records.substr(1);
-    uint64_t length = 0;
-    uint64_t elapsed = 0;
-    if (!TakeShortest(rest, length) || length > rest.size()) break;
-    std::string_view fields = rest.substr(0, length);
-    if (!TakeShortest(fields, elapsed)) break;
+  std::string head;
+  format::Framed record;
+  for (std::string_view rest = records; TakeFramed(rest, record); ++count, records = rest) {
+    head.clear();
+    PutHead(head, record);
+    if (head != std::string_view(records.data(), record.fields.data())) break;
     records_ += records[0];
-    PutText(records_, fields);
-    low_ += static_cast<char>(elapsed & 0xff);
-    PutNumber(high_, elapsed >> 8);
-    records = rest.substr(length);
+    PutText(records_, record.fields);
+    low_ += static_cast<char>(record.elapsed & 0xff);
+    PutNumber(high_, record.elapsed >> 8);
   }
   PutNumber(layout_, count);
   return records;
@@ -76,12 +77,9 @@ std::optional<std::string> JoinColumns(std::string_view payload, size_t size) {
       const std::string_view first = low.Bytes(1);
       const uint64_t others = high.Number();
       if (!records.ok() || !low.ok() || !high.ok() || bytes.size() > size) return std::nullopt;
-      std::array<char, format::kMaxVarintSize> elapsed = {};
-      char* const end =
-          format::PutVarint(elapsed.data(), others << 8 | static_cast<uint8_t>(first[0]));
-      bytes += type[0];
-      PutNumber(bytes, end - elapsed.data() + fields.size());
-      bytes.append(elapsed.data(), end - elapsed.data()).append(fields);
+      PutHead(bytes, {static_cast<uint8_t>(type[0]), others << 8 | static_cast<uint8_t>(first[0]),
+                      fields});
+      bytes += fields;
     }
   }
   if (!parts.ok() || !layout.ok() || bytes.size() != size) return std::nullopt;
