@@ -11,6 +11,7 @@ file(GLOB sources CONFIGURE_DEPENDS
   read/*.cc ledger/*.cc replay/*.cc symbolize/*.cc diagnose/*.cc render/*.cc dump/*.cc monitor/*.cc
   fold/*.cc pack/*.cc spool/*.cc)
 add_library(analyzer STATIC ${sources})
+include(render/html/assets.cmake)
 target_link_libraries(analyzer
   PUBLIC absl::btree absl::flat_hash_map absl::node_hash_map absl::statusor absl::strings absl::time
          spdlog::spdlog nlohmann_json::nlohmann_json

@@ -92,7 +92,7 @@ Report Analysis::BuildReport() {
       gputrace::BuildReport(ledger_, names_, options_.subject, options_.all, options_.suppressions);
   const bool json = options_.format == "json";
   if (json) report.libraries = Libraries();
-  if (json || options_.stacks) NameStacks(report, names_);
+  if (options_.format != "text" || options_.stacks) NameStacks(report, names_);
   report.traces = trace_.names;
   report.gaps.insert(report.gaps.begin(), trace_.gaps.begin(), trace_.gaps.end());
   report.gaps.insert(report.gaps.end(), names_.gaps().begin(), names_.gaps().end());

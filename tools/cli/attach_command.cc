@@ -10,6 +10,7 @@
 #include "tools/attach/container.h"
 #include "tools/attach/target.h"
 #include "tools/cli/commands.h"
+#include "tools/cli/implied_format.h"
 #include "tools/monitor/proc.h"
 
 namespace gputrace {
@@ -115,6 +116,7 @@ int Attach(CommandLine& line) {
   line.Seconds("--duration", 0, attach.duration, "Seconds to record (default: until Ctrl-C)");
   line.Flag("--children", attach.children, "Also the descendants that it has now");
   AddFindingOptions(line, options);
+  line.Check([&] { return RequireFileForPage(options); });
   if (const auto status = line.Parse()) return *status;
   if (pids.size() != 1 || !absl::SimpleAtoi(pids[0], &attach.pid))
     return Fail("attach needs the id of one process, as in `gputrace attach 4211`.");

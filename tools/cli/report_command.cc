@@ -3,6 +3,7 @@
 #include "tools/cli/analysis.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/output.h"
+#include "tools/render/html.h"
 #include "tools/render/render.h"
 
 namespace gputrace {
@@ -25,8 +26,12 @@ int ReportCommand(const ReportOptions& options, int fallback) {
   if (!analysis.ok()) return Fail(analysis.status());
   const Report report = (*analysis)->BuildReport();
   StackNames& names = (*analysis)->names();
+  const Overview overview = options.format == "html"
+                                ? OverviewOf(Blame((*analysis)->ledger(), names), report)
+                                : Overview();
   const int status = WriteTo(options, fallback, [&](std::ostream& out) {
     if (options.format == "json") return RenderJson(report, names, out);
+    if (options.format == "html") return RenderHtml(report, overview, names, out);
     RenderText(report, names, StyleFor(options, fallback), out);
   });
   if (status != 0 || options.fail_on.empty()) return status;
@@ -37,6 +42,7 @@ const Command kReportCommand = {
     "report", "Every finding, worst first", "[TRACE...]",
     "gputrace report\n"
     "gputrace report --stacks gputrace.out/monday\n"
+    "gputrace report --output report.html\n"
     "gputrace report --fail-on warning --format json --output report.json",
     [](CommandLine& line) { return ReportOn(Subject::kEverything, line); }};
 

@@ -1,5 +1,6 @@
 #include "tools/cli/report_options.h"
 
+#include "tools/cli/implied_format.h"
 #include "tools/read/suppression_file.h"
 
 namespace gputrace {
@@ -16,13 +17,14 @@ void AddRunsFolder(CommandLine& line, std::string& folder) {
 }
 
 void AddFormat(CommandLine& line, ReportOptions& options, std::vector<std::string> formats) {
-  options.format = formats[0];
-  line.Choice("--format", std::move(formats), options.format,
-              "What to write (default: " + options.format + ")");
+  options.format.clear();
+  line.Choice("--format", formats, options.format, "What to write (default: " + formats[0] + ")");
+  line.Check([&options, formats] { return SettleFormat(formats, options); });
 }
 
 void AddOutput(CommandLine& line, ReportOptions& options) {
-  line.Text("--output", "FILE", options.output, "Write to this file");
+  line.Text("--output", "FILE", options.output,
+            "Write to this file, whose ending may choose the format");
 }
 
 void AddColour(CommandLine& line, ReportOptions& options) {
@@ -36,7 +38,9 @@ void AddStretch(CommandLine& line, ReportOptions& options) {
 }
 
 void AddFindingOptions(CommandLine& line, ReportOptions& options) {
-  AddFormat(line, options, {"text", "json"});
+  std::vector<std::string> formats = {"text", "json"};
+  if (options.subject != Subject::kCalls) formats.emplace_back("html");
+  AddFormat(line, options, formats);
   AddOutput(line, options);
   AddColour(line, options);
   line.Flag("--stacks", options.stacks, "Show full stacks");

@@ -6,6 +6,7 @@
 
 #include "spdlog/fmt/fmt.h"
 #include "tools/cli/commands.h"
+#include "tools/cli/implied_format.h"
 #include "tools/cli/job.h"
 #include "tools/cli/repeat.h"
 #include "tools/cli/traced_run.h"
@@ -37,6 +38,7 @@ int Run(CommandLine& line) {
   AddRunsFolder(line, folder);
   line.Count("--repeat", repeats, "Run up to N times, until there is a finding");
   AddFindingOptions(line, options);
+  line.Check([&] { return RequireFileForPage(options); });
   if (const auto status = line.Parse()) return *status;
   if (command.empty()) return Fail("run needs a command, as in `gputrace run -- python train.py`.");
 

@@ -60,6 +60,10 @@ class Folder {
     Survey survey = SurveyOf(trace_);
     const uint64_t largest = format::LargestCheckpoint(options_.budget);
     std::string bytes = Make(survey, Generosity::For(options_.budget));
+    if (bytes.size() > largest) {
+      for (SurveyedFile& file : survey.files) file.histories.clear();
+      bytes = Make(survey, Generosity::For(options_.budget));
+    }
     if (bytes.size() > largest) bytes = Make(survey, {});
     if (bytes.size() > largest) {
       return absl::ResourceExhaustedError(

@@ -115,6 +115,7 @@ void Sieve::KeepFile(uint32_t file) {
   add(own_[file].entries);
   add(survey_.files[file].totals);
   if (plan_.files[file].whole) add(survey_.files[file].details);
+  if (plan_.files[file].whole) add(survey_.files[file].histories);
   add(plan_.files[file].traffic);
   if (const Story* story = stories_.OfFile(file)) place_.keeper().Keep(story->life);
 }

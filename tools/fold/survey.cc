@@ -34,6 +34,8 @@ class Summary {
     WriteGpu();
     for (const Misuse& misuse : process_.misuses) WriteMisuse(misuse);
     WriteFds();
+    for (const auto& [resource, account] : process_.accounts)
+      WriteHistory(resource, account.history.SoFar());
   }
 
  private:
@@ -71,6 +73,18 @@ class Summary {
                                            {tally->growth.Save(now_)},
                                            AtEnd(tally->live).count,
                                            AtEnd(tally->live).bytes});
+    }
+  }
+
+  void WriteHistory(const std::string& resource, const History::Course& course) {
+    using Part = format::HistoryPart;
+    if (course.start < 0) return;
+    Add(out_.histories, format::FoldedHistory{resource, Part::kTotal, {course.Save(now_)}});
+    for (const History::Strand& strand : course.strands) {
+      const auto [stack, backward] = out_.stacks.IdsOf(strand.stack, table_);
+      const Part part = strand.id == History::kInherited ? Part::kInherited : Part::kSite;
+      Add(out_.histories, format::FoldedHistory{
+                              resource, part, {strand.track.Save()}, stack, backward, strand.what});
     }
   }
 

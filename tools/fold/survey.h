@@ -41,6 +41,7 @@ struct SurveyedFile {
   // Its summary, of which a process that is only named needs the first part.
   std::vector<Entry> totals;
   std::vector<Entry> details;
+  std::vector<Entry> histories;  // Only charts need these, so they are the first to go.
 };
 
 // Times are those of the files, except inside the ledger.

@@ -10,21 +10,16 @@
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
+#include "tools/ledger/amount.h"
 #include "tools/ledger/growth.h"
+#include "tools/ledger/history.h"
 #include "tools/ledger/stack_table.h"
 
 namespace gputrace {
 
-// What a resource is to its user. Always a string literal, and singular.
-using What = std::string_view;
 inline constexpr What kSharedTensor = "PyTorch shared tensor";
 inline constexpr What kSegment = "shared-memory segment";
 inline constexpr What kPrivateMemory = "anonymous mapping";
-
-struct Amount {
-  uint64_t count = 0;
-  uint64_t bytes = 0;
-};
 
 struct Tally {
   Amount Gained() const {
@@ -45,6 +40,8 @@ struct Tally {
   // `live` as of the account's peak number `peak_seen`.
   Amount at_peak;
   uint64_t peak_seen = 0;
+
+  History::StrandId strand = History::kInherited;
 };
 
 class Account {
@@ -57,6 +54,7 @@ class Account {
     // The same words from a checkpoint lie at another address.
     const auto [same, first] = ids_by_text_.try_emplace({path, what, inherited}, tallies.size());
     if (first) tallies.push_back({stack, what, inherited, std::string(name)});
+    if (first && !inherited && !closed_) tallies.back().strand = history.Add(stack, what);
     return entry->second = same->second;
   }
 
@@ -71,6 +69,7 @@ class Account {
       amount->bytes += bytes;
     }
     if (count < 0) ++tally.released;
+    history.Change(tally.strand, time, count, bytes, peak_by_bytes);
     const Amount gained = tally.Gained();
     tally.growth.Update(time, gained.count, gained.bytes);
     if (peak_by_bytes ? live.bytes > peak.bytes : live.count > peak.count) {
@@ -95,7 +94,8 @@ class Account {
   }
 
   // Counts from here on, as if what is held had been inherited.
-  void Restart() {
+  void Restart(Time now) {
+    if (!closed_) history.Restart(now);
     acquired = released = 0;
     inherited = live.count;
     peak = live;
@@ -110,6 +110,7 @@ class Account {
   // Freezes the account as its process ends, and drops the tallies that no report would show.
   void Close() {
     closed_ = true;
+    history.Close();
     ids_ = {};
     ids_by_text_ = {};
     std::erase_if(tallies, [&](const Tally& tally) { return !Shows(tally); });
@@ -125,6 +126,7 @@ class Account {
   Amount peak;  // Of each by itself.
   bool peak_by_bytes = false;
   std::vector<Tally> tallies;
+  History history;
 
  private:
   absl::flat_hash_map<std::tuple<uint64_t, const void*, bool>, TallyId> ids_;

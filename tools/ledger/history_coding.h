@@ -1,5 +1,6 @@
-// How a Growth or a Series is written in a checkpoint: as varints, with each time as its distance
-// before the previous one. Any bytes give times in order, between the run's start and `now`.
+// How a Growth, a Series or a History is written in a checkpoint: as varints, with each time as its
+// distance before the previous one. Any bytes give times in order, between the run's start and
+// `now`.
 #pragma once
 
 #include <algorithm>
@@ -43,6 +44,7 @@ class HistoryReader {
   HistoryReader(std::string_view bytes, int64_t now) : bytes_(bytes), now_(now), last_(now) {}
 
   bool done() const { return bytes_.empty(); }
+  std::string_view rest() const { return bytes_; }
   uint64_t Number() {
     uint64_t value = 0;
     if (!format::TakeVarint(bytes_, value)) bytes_ = {};

@@ -70,6 +70,8 @@ class StackSource {
   // Innermost first.
   virtual std::vector<Frame> FramesOf(StackId stack) = 0;
   virtual NativeCall NativeCallOf(StackId /*stack*/) { return {}; }
+  // Empty unless the file is still as it was.
+  virtual std::string SourceLine(const std::string& /*file*/, uint32_t /*line*/) { return {}; }
 };
 
 }  // namespace gputrace

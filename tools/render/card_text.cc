@@ -6,18 +6,12 @@
 #include "spdlog/fmt/fmt.h"
 #include "tools/diagnose/card_table.h"
 #include "tools/diagnose/wording.h"
+#include "tools/render/captions.h"
 
 namespace gputrace {
 namespace {
 
 constexpr size_t kBarWidth = 20;
-
-std::string Label(const CardRow& row) {
-  std::string owner = OwnerName(row.owner);
-  if (row.part == "live") return owner + ", live tensors";
-  if (row.part == "idle") return owner + (row.owner == kPyTorch ? ", idle cache" : ", idle");
-  return owner;
-}
 
 }  // namespace
 

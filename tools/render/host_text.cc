@@ -5,6 +5,7 @@
 
 #include "spdlog/fmt/fmt.h"
 #include "tools/diagnose/wording.h"
+#include "tools/render/captions.h"
 
 namespace gputrace {
 
@@ -26,13 +27,7 @@ void WriteHostRows(const HostTable& table, Page& page) {
 
 void WriteHostTable(const HostTable& table, Page& page) {
   page.Break();
-  page.Paragraph(
-      "",
-      fmt::format("Host memory on {} ({}, {}), {} ({} in)", table.host,
-                  table.cgroup.empty() ? "the whole machine" : "cgroup " + table.cgroup,
-                  Bytes(table.limit), table.at_kill ? "just before the kill" : "at the job's peak",
-                  Duration(table.time)),
-      Ink::kPlain, Ink::kBold);
+  page.Paragraph("", Title(table), Ink::kPlain, Ink::kBold);
   WriteHostRows(table, page);
 }
 

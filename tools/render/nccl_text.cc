@@ -4,6 +4,7 @@
 #include "tools/diagnose/nccl_report.h"
 #include "tools/diagnose/nccl_wording.h"
 #include "tools/diagnose/wording.h"
+#include "tools/render/captions.h"
 #include "tools/render/nccl.h"
 #include "tools/render/text_parts.h"
 
@@ -72,13 +73,7 @@ void WriteOperations(const CommunicatorRow& communicator, bool all, Page& page) 
 
 void Write(const Report& report, const CommunicatorRow& row, bool all, Page& page) {
   page.Break();
-  std::string title = fmt::format("Communicator {}", row.id);
-  if (row.size != 0) title += ": " + Count(row.size, "rank");
-  if (row.size > row.ranks.size()) title += fmt::format(" ({} seen)", Count(row.ranks.size()));
-  if (row.parent) title += fmt::format(" of communicator {}", *row.parent);
-  title += row.made_by.empty() ? ", whose making was not traced"
-                               : fmt::format(", made by {} at {}", row.made_by, Where(row.site));
-  page.Paragraph("", title, Ink::kPlain, Ink::kBold);
+  page.Paragraph("", Title(row), Ink::kPlain, Ink::kBold);
   if (!row.agreement.empty()) page.Paragraph("  ", row.agreement);
   WriteRanks(report, row, all, page);
   WriteOperations(row, all, page);

@@ -5,6 +5,7 @@
 #include "tools/diagnose/blame.h"
 #include "tools/diagnose/heap_holders.h"
 #include "tools/diagnose/wording.h"
+#include "tools/render/captions.h"
 #include "tools/render/card_text.h"
 #include "tools/render/folded.h"
 #include "tools/render/host_text.h"
@@ -13,7 +14,6 @@
 #include "tools/render/render.h"
 #include "tools/render/suppression_text.h"
 #include "tools/render/text_parts.h"
-#include "tools/symbolize/ownership.h"
 
 namespace gputrace {
 namespace {
@@ -23,19 +23,6 @@ constexpr size_t kRowsListed = 8;
 std::string CountOrBlank(uint64_t count) { return count == 0 ? "" : Count(count); }
 std::string BytesOrBlank(uint64_t bytes) { return bytes == 0 ? "" : Bytes(bytes); }
 
-// Template arguments can run to kilobytes.
-std::string ShortName(const std::string& function) {
-  if (function.starts_with('<') || function.find("operator") != std::string::npos) return function;
-  std::string name;
-  int depth = 0;
-  for (const char c : function) {
-    if (c == '>') --depth;
-    if (depth <= 0) name += c;
-    if (c == '<') ++depth;
-  }
-  return name;
-}
-
 class TextReport {
  public:
   TextReport(const Report& report, StackSource& stacks, const TextStyle& style, std::ostream& out)
@@ -43,7 +30,8 @@ class TextReport {
 
   void Write() {
     for (const Finding& finding : report_.findings) Write(finding);
-    if (report_.findings.empty() && report_.subject != Subject::kCalls) WriteAllClear();
+    if (report_.findings.empty() && report_.subject != Subject::kCalls)
+      page_.Paragraph("", AllClear(report_), Ink::kPlain, Ink::kBold);
     for (const std::string& kill : report_.other_kills) page_.Paragraph("", kill);
     for (const CardTable& card : report_.cards) Write(card);
     if (report_.nccl != nullptr) {
@@ -93,12 +81,7 @@ class TextReport {
 
   void Write(const CardTable& card) {
     page_.Break();
-    page_.Paragraph("",
-                    fmt::format("GPU {}{} on {}, at {} ({} in), as pid {} saw it", card.device,
-                                card.name.empty() ? "" : " (" + card.name + ")", card.host,
-                                card.at_failure ? "the failure" : "its peak", Duration(card.time),
-                                Pid(card.process)),
-                    Ink::kPlain, Ink::kBold);
+    page_.Paragraph("", Title(report_, card), Ink::kPlain, Ink::kBold);
     WriteCardRows(card, page_);
     Write(Section{.title = "Its top lines", .holders = card.holders});
   }
@@ -111,28 +94,9 @@ class TextReport {
         page_.Line(4, "in a thread started at:", "", Ink::kDim);
         continue;
       }
-      const std::string place =
-          frame.line != 0 ? fmt::format("{}:{}", BaseName(frame.file), frame.line)
-                          : fmt::format("{}+{:#x}", BaseName(frame.module), frame.address);
-      page_.Line(4, fmt::format("{:<32}", place), ShortName(frame.function),
+      page_.Line(4, fmt::format("{:<32}", Where(frame)), ShortName(frame.function),
                  frame.kind == Frame::Kind::kPython ? Ink::kPlain : Ink::kDim);
     }
-  }
-
-  void WriteAllClear() {
-    static constexpr std::array kVerdicts = {
-        "No findings: nothing ran out, and nothing is leaking.",
-        "No leaks: nothing kept growing.",
-        "No findings on fds.",
-        "No findings on shared memory.",
-        "No findings on memory.",
-        "No findings on NCCL."};
-    const bool caveat = !report_.gaps.empty() && report_.subject == Subject::kEverything;
-    page_.Paragraph("",
-                    AnySuppressed(report_) ? "No findings but those that were suppressed."
-                    : caveat               ? "No findings in what was traced."
-                                           : kVerdicts[static_cast<size_t>(report_.subject)],
-                    Ink::kPlain, Ink::kBold);
   }
 
   void WriteResources() {
@@ -232,23 +196,7 @@ class TextReport {
   }
 
   void WriteFooter() {
-    if (!report_.processes.empty()) {
-      // An exec goes on under the same pid, and the last image has the ending.
-      const ProcessRow* root = report_.processes.data();
-      for (const ProcessRow& next : report_.processes) {
-        if (root->ending.how == Ending::How::kReplaced && next.pid == root->pid &&
-            next.host == root->host)
-          root = &next;
-      }
-      const std::string program(
-          BaseName(root->command.empty() ? "The job" : root->command[0].c_str()));
-      page_.Paragraph(
-          "",
-          fmt::format("{} {} after {}; {} traced.", program, Describe(root->ending),
-                      Duration(root->ending.time),
-                      Count(report_.processes.size() + report_.folded.processes, "process")),
-          Ink::kPlain, Ink::kDim);
-    }
+    if (!report_.processes.empty()) page_.Paragraph("", Outcome(report_), Ink::kPlain, Ink::kDim);
     if (report_.folded.until) page_.Paragraph("", Describe(report_.folded), Ink::kPlain, Ink::kDim);
     if (report_.stretch) page_.Paragraph("", Describe(*report_.stretch), Ink::kPlain, Ink::kDim);
     constexpr size_t kTracesListed = 3;  // There may be a pack for each of a hundred hosts.

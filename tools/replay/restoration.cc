@@ -92,6 +92,7 @@ void Restoration::OfProcess(const format::FoldedAccount& record) {
   account.inherited = record.inherited;
   account.peak = {record.peak, record.peak_bytes};
   account.peak_by_bytes = record.by_bytes != 0;
+  if (!account.closed()) account.history.Restart(now_);
   const bool closed = record.closed != 0 && !after_stretch();
   if (closed) account.live = {record.live, record.live_bytes};
   for (Tally& tally : account.tallies) {
@@ -118,6 +119,18 @@ void Restoration::OfProcess(const format::FoldedSite& record) {
     tally.before = {base.count, base.bytes};
   }
   account.SetAtPeak(tally, {record.at_peak, record.at_peak_bytes});
+}
+
+void Restoration::OfProcess(const format::FoldedHistory& record) {
+  Account& account = image_->books().AccountOf(record.resource);
+  if (account.closed()) return;
+  const std::string_view saved = record.track.bytes;
+  if (record.part == format::HistoryPart::kTotal) return account.history.Restore(saved, now_);
+  if (record.part == format::HistoryPart::kInherited)
+    return account.history.Restore(History::kInherited, saved);
+  const auto tally = image_->books().TallyFor(account, StackOf(record.stack, record.backward),
+                                              Lasting(record.what), false, {});
+  account.history.Restore(account.tallies[tally].strand, saved);
 }
 
 void Restoration::OfProcess(const format::FoldedCardUse& record) {

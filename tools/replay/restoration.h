@@ -22,7 +22,7 @@ class Restoration {
       std::is_same_v<Record, format::FoldedCalls> ||
       std::is_same_v<Record, format::FoldedAccount> || std::is_same_v<Record, format::FoldedSite> ||
       std::is_same_v<Record, format::FoldedHeap> || std::is_same_v<Record, format::FoldedSource> ||
-      std::is_same_v<Record, format::FoldedMisuse>;
+      std::is_same_v<Record, format::FoldedMisuse> || std::is_same_v<Record, format::FoldedHistory>;
 
   template <typename Record>
   void Apply(const Record& record) {
@@ -47,6 +47,7 @@ class Restoration {
   void OfProcess(const format::FoldedCalls& record);
   void OfProcess(const format::FoldedAccount& record);
   void OfProcess(const format::FoldedSite& record);
+  void OfProcess(const format::FoldedHistory& record);
   void OfProcess(const format::FoldedCardUse& record);
   void OfProcess(const format::FoldedHeap& record);
   void OfProcess(const format::FoldedSource& record);

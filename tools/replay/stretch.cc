@@ -20,7 +20,7 @@ void ForgetPast(Process& process, Time now) {
     process.heap.sources.clear();
     process.items_at_end.clear();
   }
-  for (auto& [resource, account] : process.accounts) account.Restart();
+  for (auto& [resource, account] : process.accounts) account.Restart(now);
   Restart(process.heap.in_use, now);
   for (HeapSource& source : process.heap.sources) {
     Restart(source.held, now);

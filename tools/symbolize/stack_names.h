@@ -23,6 +23,7 @@ class StackNames : public StackSource {
   const Origin& OriginOf(StackId stack) override;
   std::vector<Frame> FramesOf(StackId stack) override;
   NativeCall NativeCallOf(StackId stack) override;
+  std::string SourceLine(const std::string& file, uint32_t line) override;
 
   // The libraries that were needed and could not be read, as sentences.
   const std::vector<std::string>& gaps() const { return gaps_; }
@@ -34,7 +35,6 @@ class StackNames : public StackSource {
   const Library* Caller(uint32_t native) const;
   Site UsersNativeSite(uint32_t native);
   Site LibrarySite(const std::vector<Frame>& python, uint32_t native);
-  std::string SourceLine(const std::string& file, uint32_t line);
 
   const StackTable& table_;
   int64_t run_start_;

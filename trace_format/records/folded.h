@@ -167,6 +167,19 @@ struct FoldedSource {
                   F(resource) F(stack) F(backward) F(what) F(example) F(count) F(bytes))
 };
 
+enum class HistoryPart : uint8_t { kTotal, kInherited, kSite };
+
+// What an account held over time. Its total comes first, and then its largest parts.
+struct FoldedHistory {
+  std::string_view resource;
+  HistoryPart part = HistoryPart::kTotal;
+  Blob track;
+  uint64_t stack = 0;
+  uint64_t backward = 0;
+  std::string_view what;
+  GPUTRACE_RECORD(109, "folded-history", F(resource) F(part) F(track) F(stack) F(backward) F(what))
+};
+
 // The calls from one stack that destroyed a handle which was not there to destroy.
 struct FoldedMisuse {
   uint64_t kind = 0;
@@ -240,7 +253,7 @@ using FoldedRecords =
     std::tuple<FoldedFile, FoldedWorkers, FoldedWorkerCalls, FoldedWorkerTotals, FoldedStore,
                FoldedProcess, FoldedCalls, FoldedAccount, FoldedSite, FoldedCardUse, FoldedUntraced,
                FoldedFailure, FoldedTraffic, FoldedBackward, FoldedPromise, FoldedHeap, FoldedScope,
-               FoldedSource, FoldedMisuse>;
+               FoldedSource, FoldedMisuse, FoldedHistory>;
 
 template <typename Record>
 concept FoldedRecord = Record::kType >= 90 && Record::kType <= 109;

@@ -1,0 +1,51 @@
+"""The pages of jobs on real PyTorch and the simulated GPU."""
+
+import pytest
+
+from tracing import EXAMPLES, ROOT
+
+
+@pytest.fixture
+def simulate(tracer, build_dir, isolated, torch_python, tmp_path):
+    def run(*job, devices=1):
+        simulator = [ROOT / "tests/simulator/run", "--build", build_dir, "--devices", devices]
+        prefix = [*isolated, *simulator, "--state", tmp_path / "node"]
+        watchdog = {"TORCH_NCCL_DUMP_ON_TIMEOUT": 0, "TORCH_NCCL_WAIT_TIMEOUT_DUMP_MILSEC": 1}
+        result = tracer.trace(torch_python, *job, prefix=prefix, env=watchdog)
+        assert result.returncode == 1, result.stderr
+
+    return run
+
+
+def test_a_full_card(simulate, view, tracer):
+    simulate(EXAMPLES / "gpu/total_loss.py")
+    page = view()
+    card = tracer.report()["findings"][0]["card"]
+    parts = page.locator(".finding .parts span").all()
+    widths = [float(part.evaluate("(part) => part.style.width")[:-1]) for part in parts]
+    shares = [100 * row["bytes"] / card["capacity"] for row in card["rows"] if row["bytes"]]
+    assert widths == pytest.approx(shares, abs=0.01)
+
+    # Tensors, the idle cache around them and the context fill the card, and nothing counts twice.
+    chart = page.locator("[data-resource=gpu-memory]")
+    top = min(area.bounding_box()["y"] for area in chart.locator("polygon").all())
+    outside = chart.locator(".outside").bounding_box()
+    assert top == pytest.approx(outside["y"] + outside["height"], abs=3)
+    page.locator(".flame .holder").first.click()
+    assert page.locator("dialog .listing code").text_content() == "total += loss_fn(model(x), y)"
+
+
+def test_ranks_side_by_side(simulate, view):
+    torchrun = ["-m", "torch.distributed.run", "--master-addr=127.0.0.1", "--nproc-per-node=2"]
+    simulate(*torchrun, EXAMPLES / "nccl/rank_zero_only.py", devices=2)
+    page = view("nccl")
+    assert page.locator(".lineup .name").all_text_contents() == ["Rank 1", "Rank 0blamed"]
+    usual, odd = page.locator(".lineup .parted .what").all_text_contents()
+    assert odd.startswith("≠ ") and usual.split()[0] != odd.split()[1]
+    page.locator(".lineup .parted .differs button").click()
+    (marked,) = [
+        line.split("  #")[0].strip()
+        for line in (EXAMPLES / "nccl/rank_zero_only.py").read_text().splitlines()
+        if "CULPRIT" in line
+    ]
+    assert page.locator("dialog .listing code").text_content() == marked

@@ -1,0 +1,36 @@
+#include "tools/diagnose/overview.h"
+
+#include <algorithm>
+
+#include "tools/diagnose/card_table.h"
+#include "tools/diagnose/host_memory.h"
+
+namespace gputrace {
+namespace {
+
+// Every rank of a few hosts. Nobody looks through more.
+constexpr size_t kTimelinesOfResource = 32;
+
+}  // namespace
+
+Overview OverviewOf(const Blame& blame, const Report& report) {
+  Overview overview = {.timelines = TimelinesOf(blame, report, kTimelinesOfResource),
+                       .cards = report.cards,
+                       .hosts = report.hosts,
+                       .lineups = LineupsOf(blame, report.findings)};
+  if (report.subject == Subject::kEverything) {
+    std::vector<Holder> holders;
+    overview.cards = CardTables(blame);
+    overview.hosts = HostTables(blame, holders);
+    overview.communicators = TabulateNccl(blame)->communicators;
+  }
+  if (report.nccl != nullptr) overview.communicators = report.nccl->communicators;
+  std::ranges::stable_partition(overview.communicators, [&](const CommunicatorRow& row) {
+    return std::ranges::any_of(report.findings, [&](const Finding& finding) {
+      return finding.parting != nullptr && finding.parting->communicator == row.id;
+    });
+  });
+  return overview;
+}
+
+}  // namespace gputrace

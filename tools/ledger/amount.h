@@ -1,0 +1,17 @@
+// How much is held, and of what.
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+
+namespace gputrace {
+
+// What a resource is to its user. Always a string literal, and singular.
+using What = std::string_view;
+
+struct Amount {
+  uint64_t count = 0;
+  uint64_t bytes = 0;
+};
+
+}  // namespace gputrace

@@ -1,0 +1,93 @@
+#include "tools/render/captions.h"
+
+#include <array>
+
+#include "spdlog/fmt/fmt.h"
+#include "tools/diagnose/card_table.h"
+#include "tools/diagnose/wording.h"
+#include "tools/render/suppression_text.h"
+#include "tools/symbolize/ownership.h"
+
+namespace gputrace {
+
+std::string ShortName(const std::string& function) {
+  if (function.starts_with('<') || function.find("operator") != std::string::npos) return function;
+  std::string name;
+  int depth = 0;
+  for (const char c : function) {
+    if (c == '>') --depth;
+    if (depth <= 0) name += c;
+    if (c == '<') ++depth;
+  }
+  return name;
+}
+
+std::string Where(const Frame& frame) {
+  return frame.line != 0 ? fmt::format("{}:{}", BaseName(frame.file), frame.line)
+                         : fmt::format("{}+{:#x}", BaseName(frame.module), frame.address);
+}
+
+std::string Label(const CardRow& row) {
+  std::string owner = OwnerName(row.owner);
+  if (row.part == "live") return owner + ", live tensors";
+  if (row.part == "idle") return owner + (row.owner == kPyTorch ? ", idle cache" : ", idle");
+  return owner;
+}
+
+std::string Title(const Report& report, const CardTable& card) {
+  return fmt::format("GPU {}{} on {}, at {} ({} in), as pid {} saw it", card.device,
+                     card.name.empty() ? "" : " (" + card.name + ")", card.host,
+                     card.at_failure ? "the failure" : "its peak", Duration(card.time),
+                     report.processes[card.process].pid);
+}
+
+std::string Title(const HostTable& table) {
+  return fmt::format(
+      "Host memory on {} ({}, {}), {} ({} in)", table.host,
+      table.cgroup.empty() ? "the whole machine" : "cgroup " + table.cgroup, Bytes(table.limit),
+      table.at_kill ? "just before the kill" : "at the job's peak", Duration(table.time));
+}
+
+std::string Title(const CommunicatorRow& row) {
+  std::string title = fmt::format("Communicator {}", row.id);
+  if (row.size != 0) title += ": " + Count(row.size, "rank");
+  if (row.size > row.ranks.size()) title += fmt::format(" ({} seen)", Count(row.ranks.size()));
+  if (row.parent) title += fmt::format(" of communicator {}", *row.parent);
+  return title + (row.made_by.empty()
+                      ? ", whose making was not traced"
+                      : fmt::format(", made by {} at {}", row.made_by, Where(row.site)));
+}
+
+std::string AllClear(const Report& report) {
+  static constexpr std::array kVerdicts = {"No findings: nothing ran out, and nothing is leaking.",
+                                           "No leaks: nothing kept growing.",
+                                           "No findings on fds.",
+                                           "No findings on shared memory.",
+                                           "No findings on memory.",
+                                           "No findings on NCCL."};
+  if (AnySuppressed(report)) return "No findings but those that were suppressed.";
+  const bool caveat = !report.gaps.empty() && report.subject == Subject::kEverything;
+  return caveat ? "No findings in what was traced."
+                : kVerdicts.at(static_cast<size_t>(report.subject));
+}
+
+const ProcessRow& RootOf(const Report& report) {
+  const ProcessRow* root = report.processes.data();
+  for (const ProcessRow& next : report.processes) {
+    if (root->ending.how == Ending::How::kReplaced && next.pid == root->pid &&
+        next.host == root->host)
+      root = &next;
+  }
+  return *root;
+}
+
+std::string Outcome(const Report& report) {
+  if (report.processes.empty()) return {};
+  const ProcessRow& root = RootOf(report);
+  return fmt::format("{} {} after {}; {} traced.",
+                     BaseName(root.command.empty() ? "The job" : root.command[0].c_str()),
+                     Describe(root.ending), Duration(root.ending.time),
+                     Count(report.processes.size() + report.folded.processes, "process"));
+}
+
+}  // namespace gputrace

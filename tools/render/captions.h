@@ -1,0 +1,31 @@
+// Titles and sentences that the text and the page both have.
+#pragma once
+
+#include <string>
+
+#include "tools/diagnose/nccl_report.h"
+#include "tools/diagnose/report.h"
+
+namespace gputrace {
+
+// Without template arguments, which can run to kilobytes.
+std::string ShortName(const std::string& function);
+
+std::string Where(const Frame& frame);  // file:line, or the address in its library.
+
+std::string Label(const CardRow& row);
+
+std::string Title(const Report& report, const CardTable& card);
+std::string Title(const HostTable& table);
+std::string Title(const CommunicatorRow& row);
+
+// For a report with no findings.
+std::string AllClear(const Report& report);
+
+// The job's first process, as its last exec left it. The report has at least one.
+const ProcessRow& RootOf(const Report& report);
+
+// "python exited with status 1 after 2.1 s; 3 processes traced."
+std::string Outcome(const Report& report);
+
+}  // namespace gputrace

@@ -1,0 +1,79 @@
+// A card for each resource, which shows one of its timelines at a time.
+import { chart, peakText, totalsOf } from "./chart.js";
+import { data } from "./data.js";
+import { chooser, el } from "./elements.js";
+import { count } from "./wording.js";
+
+// In the order in which they are shown. All others go by the name that the trace gives them.
+const TITLES = new Map([
+  ["gpu-memory", "GPU memory"],
+  ["host-memory", "Host memory"],
+  ["process-memory", "Memory of a process"],
+  ["shm", "Shared memory"],
+  ["fd", "File descriptors"],
+  ["heap", "Heap"],
+  ["pinned-memory", "Pinned memory"],
+  ["managed-memory", "Managed memory"],
+  ["mapping", "Mappings"],
+  ["thread", "Threads"],
+  ["locked-memory", "Locked memory"],
+]);
+
+export function titleOf(timeline) {
+  return TITLES.get(timeline.resource) ?? timeline.resource;
+}
+
+/** The timelines of each resource. Those that findings are about come first. */
+export function byResource() {
+  const groups = new Map();
+  for (const timeline of data.timelines) {
+    groups.set(timeline.resource, [...groups.get(timeline.resource) ?? [], timeline]);
+  }
+  const known = [...TITLES.keys()];
+  const place = ([first]) =>
+    first.findings[0] ??
+      data.findings.length +
+        (TITLES.has(first.resource) ? known.indexOf(first.resource) : known.length);
+  return [...groups.values()].sort((a, b) => place(a) - place(b));
+}
+
+function resourceCard(timelines) {
+  const [first] = timelines;
+  const body = el("div");
+  const show = (index) =>
+    body.replaceChildren(el("p.dim.peak", {}, peakText(timelines[index])), chart(timelines[index]));
+  show(0);
+  const scopes = timelines.map((timeline) => timeline.scope);
+  return el(
+    "div.card.resource",
+    { "data-resource": first.resource },
+    el("header", {}, el("h3", {}, titleOf(first)), chooser(`${titleOf(first)} of`, scopes, show)),
+    body,
+    first.omitted &&
+      el("p.dim.small", {}, `${count(first.omitted, "other")} held less, with no chart here.`),
+  );
+}
+
+// A handful of threads or handles is no story.
+function matters(timeline) {
+  if (timeline.findings.length > 0 || timeline.resource === "fd") return true;
+  return timeline.inBytes ? TITLES.has(timeline.resource) : Math.max(...totalsOf(timeline)) >= 100;
+}
+
+export function resourceCards() {
+  const groups = byResource();
+  const main = groups.filter(([first]) => matters(first));
+  const others = groups.filter((group) => !main.includes(group));
+  const grid = (some) => el("div.grid", {}, some.map(resourceCard));
+  const names = others.map(([first]) => first.resource).join(", ");
+  return [
+    main.length > 0 && grid(main),
+    others.length > 0 &&
+    el(
+      "details.others",
+      { open: main.length === 0 },
+      el("summary", {}, `More: ${names}`),
+      grid(others),
+    ),
+  ];
+}
