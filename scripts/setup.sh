@@ -14,7 +14,8 @@ system_python=/usr/bin/python3
 build_packages=(g++ cmake ninja-build pkg-config libabsl-dev libspdlog-dev libcli11-dev
   nlohmann-json3-dev libdw-dev libzstd-dev ca-certificates python3-venv)
 test_packages=(catch2 python3-dev iproute2 util-linux mount binutils libjemalloc2 procps git
-  google-perftools libtcmalloc-minimal4 openmpi-bin bindfs fuse3 zstd chromium fonts-dejavu-core)
+  google-perftools libtcmalloc-minimal4 openmpi-bin bindfs fuse3 zstd chromium fonts-dejavu-core
+  libdevel-nytprof-perl)
 
 say() { echo "gputrace: $*" >&2; }
 

@@ -55,4 +55,6 @@ def test_exports_only_hooks(tracer):
         glibc |= names(output("cc", f"-print-file-name={part}").strip(), "--defined-only")
     exported = names(tracer.library, "--defined-only")
     assert {"open", "mmap", "vfork", "cudnnCreate"} <= exported
-    assert [name for name in exported - glibc if not VENDOR_FUNCTION.match(name)] == []
+    assert [name for name in exported - glibc if not VENDOR_FUNCTION.match(name)] == [
+        "gputrace_annotate"
+    ]

@@ -63,8 +63,10 @@ absl::StatusOr<std::unique_ptr<Analysis>> Analysis::Of(const ReportOptions& opti
   if (!trace.ok()) return trace.status();
   const auto stretch = ParseStretch(options.from, options.to, *trace);
   if (!stretch.ok()) return stretch.status();
-  Ledger ledger =
-      Replay(*trace, {.with_items = options.all, .is_running = IsRunning, .stretch = *stretch});
+  Ledger ledger = Replay(*trace, {.with_items = options.all,
+                                  .is_running = IsRunning,
+                                  .stretch = *stretch,
+                                  .mark_detail = options.mark_detail});
   if (ledger.end < stretch->from) {
     return absl::OutOfRangeError(fmt::format("--from {} is after the end of {}, which lasts {}.",
                                              options.from, trace->names[0], Duration(ledger.end)));

@@ -12,6 +12,7 @@ absl::Status SettleFormat(const std::vector<std::string>& formats, ReportOptions
   const std::string name = absl::AsciiStrToLower(options.output);
   const std::string implied = name.ends_with(".html") || name.ends_with(".htm")     ? "html"
                               : name.ends_with(".json") || name.ends_with(".jsonl") ? "json"
+                              : name.ends_with(".folded")                           ? "folded"
                                                                                     : "";
   options.format = std::ranges::count(formats, implied) != 0 ? implied : formats[0];
   if (implied != "html" || options.format == implied) return absl::OkStatus();

@@ -21,6 +21,7 @@ struct ReportOptions {
   std::string to;
   std::vector<std::string> suppression_files;
   std::vector<SuppressionRule> suppressions;
+  size_t mark_detail = 0;  // As in ReplayOptions.
   bool stacks = false;
   bool all = false;
   bool await_monitor = true;  // For a moment, in case it is just finishing.

@@ -6,6 +6,7 @@
 #include "tools/diagnose/diagnoses.h"
 #include "tools/diagnose/heap_growth.h"
 #include "tools/diagnose/host_memory.h"
+#include "tools/diagnose/marks.h"
 #include "tools/diagnose/nccl.h"
 #include "tools/diagnose/suppressions.h"
 #include "tools/diagnose/wording.h"
@@ -127,6 +128,10 @@ std::vector<Finding> Diagnose(const Blame& blame) {
   }
   FoldHostMemory(folded);
   FoldNcclFindings(blame, folded);
+  for (Finding& finding : folded) {
+    AddGrowthPerMark(blame, finding);
+    AddPhase(blame, finding);
+  }
   return folded;
 }
 

@@ -36,8 +36,10 @@ std::string LimitName(const MemoryScope& scope) {
 
 Forecast HostForecast(const Ledger& ledger, ProcessId id, std::string_view resource, uint64_t bytes,
                       Time from, Time to) {
-  Forecast forecast = {
-      .resource = std::string(resource), .in_bytes = true, .measured_over = to - from};
+  Forecast forecast = {.resource = std::string(resource),
+                       .in_bytes = true,
+                       .measured_over = to - from,
+                       .measured_until = to};
   if (const MemoryScope* scope = NearestLimit(ledger, id, to)) {
     forecast.level = scope->used.At(to);
     forecast.limit = scope->limit;

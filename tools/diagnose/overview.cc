@@ -4,6 +4,7 @@
 
 #include "tools/diagnose/card_table.h"
 #include "tools/diagnose/host_memory.h"
+#include "tools/diagnose/timeline_phases.h"
 
 namespace gputrace {
 namespace {
@@ -18,6 +19,7 @@ Overview OverviewOf(const Blame& blame, const Report& report) {
                        .cards = report.cards,
                        .hosts = report.hosts,
                        .lineups = LineupsOf(blame, report.findings)};
+  for (Timeline& timeline : overview.timelines.shown) AddPhases(blame.ledger(), timeline);
   if (report.subject == Subject::kEverything) {
     std::vector<Holder> holders;
     overview.cards = CardTables(blame);

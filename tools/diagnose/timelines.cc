@@ -9,7 +9,6 @@
 #include "tools/diagnose/host_memory.h"
 #include "tools/diagnose/host_table.h"
 #include "tools/diagnose/timeline_layers.h"
-#include "tools/diagnose/timeline_phases.h"
 #include "tools/diagnose/timeline_scopes.h"
 #include "tools/diagnose/trends.h"
 #include "tools/diagnose/wording.h"
@@ -71,7 +70,6 @@ class Drawing {
     } else {
       DrawAccounts();
     }
-    AddPhases(blame_.ledger(), timeline_);
     std::erase_if(timeline_.refusals, [&](const Refusal& refusal) {
       return refusal.time < timeline_.from || refusal.time > blame_.ledger().end;
     });

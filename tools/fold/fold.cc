@@ -60,8 +60,9 @@ class Folder {
     Survey survey = SurveyOf(trace_);
     const uint64_t largest = format::LargestCheckpoint(options_.budget);
     std::string bytes = Make(survey, Generosity::For(options_.budget));
-    if (bytes.size() > largest) {
-      for (SurveyedFile& file : survey.files) file.histories.clear();
+    for (const auto dispensable : {&SurveyedFile::histories, &SurveyedFile::marks}) {
+      if (bytes.size() <= largest) break;
+      for (SurveyedFile& file : survey.files) (file.*dispensable).clear();
       bytes = Make(survey, Generosity::For(options_.budget));
     }
     if (bytes.size() > largest) bytes = Make(survey, {});

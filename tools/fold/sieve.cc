@@ -117,6 +117,7 @@ void Sieve::KeepFile(uint32_t file) {
   if (plan_.files[file].whole) add(survey_.files[file].details);
   if (plan_.files[file].whole) add(survey_.files[file].histories);
   add(plan_.files[file].traffic);
+  if (plan_.files[file].whole) add(survey_.files[file].marks);
   if (const Story* story = stories_.OfFile(file)) place_.keeper().Keep(story->life);
 }
 

@@ -2,6 +2,7 @@
 
 #include <bit>
 
+#include "tools/fold/mark_checkpoint.h"
 #include "tools/replay/image.h"
 #include "tools/replay/replay.h"
 
@@ -174,6 +175,9 @@ class Surveyor : public ImageWatcher {
     image.definitions().AddCallCounts(out.calls);
     Summary(image, file, survey_.start, out).Write(calls_[file]);
     calls_.erase(file);
+    image.marks().ThinAll();
+    out.marks =
+        KeptMarks(image.books().ledger.processes[image.books().process].marks, file, survey_.start);
   }
 
  private:

@@ -42,6 +42,7 @@ struct SurveyedFile {
   std::vector<Entry> totals;
   std::vector<Entry> details;
   std::vector<Entry> histories;  // Only charts need these, so they are the first to go.
+  std::vector<Entry> marks;      // No verdict needs these.
 };
 
 // Times are those of the files, except inside the ledger.

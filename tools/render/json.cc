@@ -2,6 +2,7 @@
 #include "tools/diagnose/blame.h"
 #include "tools/render/folded.h"
 #include "tools/render/json_values.h"
+#include "tools/render/marks_json.h"
 #include "tools/render/nccl.h"
 #include "tools/render/render.h"
 
@@ -240,6 +241,8 @@ class JsonReport {
             {"split", finding.split.empty() ? Json() : Of(finding.split)},
             {"parting", PartingAsJson(finding)},
             {"forecast", finding.forecast ? Of(*finding.forecast) : Json()},
+            {"phase", PhaseAsJson(finding)},
+            {"growth_per", GrowthPerMarkAsJson(finding)},
             {"holders", OfHolders(finding.holders)}};
   }
 

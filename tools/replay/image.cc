@@ -109,7 +109,8 @@ void Image::Refuse(uint64_t tid, const format::Refuse& record) {
                      .call = call.function,
                      .error = static_cast<int>(record.error),
                      .size = record.size,
-                     .name = std::string(record.name.text)};
+                     .name = std::string(record.name.text),
+                     .thread = tid};
   const bool errno_valued = call.resource.empty() || call.resource == format::kFd ||
                             call.resource == format::kShm || call.resource == format::kMapping ||
                             call.resource == format::kThread ||
@@ -207,6 +208,7 @@ void Image::Finish(bool with_items, bool let_go) {
   }
   for (auto& [stack, promise] : promises) process().promises_at_end.push_back(std::move(promise));
   gpu_.Finish();
+  marks_.ThinAll();
   books_.AccountOf(format::kShm);
   for (auto& [resource, account] : process().accounts) account.Close();
   if (!let_go) return;

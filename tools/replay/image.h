@@ -12,6 +12,7 @@
 #include "tools/replay/handle_table.h"
 #include "tools/replay/heap_blocks.h"
 #include "tools/replay/locked_memory.h"
+#include "tools/replay/mark_book.h"
 
 namespace gputrace {
 
@@ -42,6 +43,7 @@ class Image {
   Definitions& definitions() { return definitions_; }
   DeviceMemory& gpu() { return gpu_; }
   HeapBlocks& heap() { return heap_; }
+  MarkBook& marks() { return marks_; }
   FdTable& fds() { return fds_; }
   AddressSpace& address_space() { return address_space_; }
 
@@ -59,6 +61,7 @@ class Image {
   HandleTable handles_;
   HeapBlocks heap_;
   LockedMemory locks_{books_};
+  MarkBook marks_{books_};
   DeviceMemory gpu_;
   Episodes episodes_;
   std::map<Shortage, Time> counted_scenes_;

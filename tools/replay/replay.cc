@@ -53,6 +53,7 @@ class HostReplay {
     image =
         std::make_unique<Image>(Books{ledger_, segments_, now_, birth.process}, sockets_, cards_);
     writer.image = image.get();
+    image->marks().set_detail(options_.mark_detail);
     files_of_[birth.process] = file;
     if (Image* old = ImageOf(birth.replaced)) image->fds().Expect(old->fds().fds());
     if (auto fork = forks_.extract({header.fork_start_time, header.fork_pid, header.fork_number})) {
@@ -79,6 +80,12 @@ class HostReplay {
       if constexpr (OneOf<Record, format::Acquire, format::Release, format::Shm>)
         nccl_.Observe(at.file, writer.image->definitions(), record);
     }
+  }
+
+  // These are no sign of life, so that a job is judged the same without them.
+  void Handle(const RecordPlace& at, const format::MarkRecord auto& record) {
+    Image* image = writers_[at.file].image;
+    if (image != nullptr && Advance(at.time)) image->marks().Add(at.tid, record);
   }
 
   // A summary is stamped just after the last of what it sums up.

@@ -27,6 +27,7 @@ struct ReplayOptions {
   std::function<std::optional<bool>(const format::FileHeader&)> is_running;
   Stretch stretch;
   ImageWatcher* watcher = nullptr;
+  size_t mark_detail = 0;  // As in MarkBook.
 };
 
 // If a fold takes records from under it, it opens the trace anew and starts again.

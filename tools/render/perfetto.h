@@ -1,0 +1,12 @@
+// A chronicle as a Perfetto trace.
+#pragma once
+
+#include <ostream>
+
+#include "tools/diagnose/chronicle.h"
+
+namespace gputrace {
+
+void RenderPerfetto(const Chronicle& chronicle, const Report& report, std::ostream& out);
+
+}  // namespace gputrace
