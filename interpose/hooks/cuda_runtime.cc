@@ -36,9 +36,9 @@ cudaError_t Account(Call& call, cudaError_t status, Handle* out, const GpuReques
 }
 
 template <GpuKind kKind>
-constexpr auto kMalloc = [](Call& call, auto real, void** out, size_t size, auto...) {
+constexpr auto kMalloc = OnlyRecords{[](Call& call, auto real, void** out, size_t size, auto...) {
   return Account(call, Labelled(call, real), out, {kKind, size});
-};
+}};
 
 constexpr auto kMallocPitch = [](Call& call, auto real, void** out, const size_t* pitch,
                                  size_t width, size_t height) {
@@ -52,15 +52,15 @@ constexpr auto kHostRegister = [](Call& call, auto real, void* start, size_t siz
   return Account(call, Labelled(call, real), &start, {GpuKind::kHost, size});
 };
 
-constexpr auto kCreate = [](Call& call, auto real, auto* out, auto...) {
+constexpr auto kCreate = OnlyRecords{[](Call& call, auto real, auto* out, auto...) {
   return Account(call, Labelled(call, real), out, {});
-};
+}};
 
 // From CUDA 12 on it makes the context.
-constexpr auto kSetDevice = [](Call& call, auto real, int ordinal) {
+constexpr auto kSetDevice = OnlyRecords{[](Call& call, auto real, int ordinal) {
   return Account(call, Labelled(call, real), static_cast<void**>(nullptr),
                  {.device = DeviceOf(ordinal)});
-};
+}};
 
 constexpr auto kEntryPointByVersion = [](Call&, auto real, const char* name, void** function,
                                          unsigned version, auto...) {

@@ -16,10 +16,10 @@ using format::NcclOp;
 
 // Makes a hook of `kTrace(visit, real, arguments...)`, which sees only calls that are recorded.
 template <const auto& kTrace>
-constexpr auto kVisit = [](Call& call, auto real, auto... args) {
+constexpr auto kVisit = OnlyRecords{[](Call& call, auto real, auto... args) {
   NcclVisit visit(call, real.address);
   return visit ? kTrace(visit, real, args...) : real();
-};
+}};
 
 ncclResult_t Finish(NcclVisit& visit, ncclResult_t status, ncclComm_t comm = nullptr) {
   visit.Failed(status, comm);

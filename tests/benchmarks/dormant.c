@@ -1,4 +1,4 @@
-// Usage: bench_dormant CUDNN_LIBRARY.
+// Usage: bench_dormant CUDNN_LIBRARY CUDART_LIBRARY NCCL_LIBRARY.
 // Times hooked calls against the same calls made past the hooks, in alternating batches. Prints a
 // name, the plain time and the added time in nanoseconds, each as the median over the batches.
 #include <dlfcn.h>
@@ -21,10 +21,13 @@ typedef struct {
   void (*free)(void*);
   int (*create)(void**);
   int (*destroy)(void*);
+  int (*cuda_malloc)(void**, size_t);
+  int (*all_reduce)(const void*, void*, size_t, int, int, void*, void*);
 } Functions;
 
 static int sink;
-static void* cudnn;
+static Functions real;
+static Functions hooked;
 
 static void OpenAndClose(const Functions* f) { f->close(f->open("/", O_PATH)); }
 static void Write(const Functions* f) { f->write(sink, "", 0); }
@@ -39,6 +42,10 @@ static void CreateAndDestroy(const Functions* f) {
   f->create(&descriptor);
   f->destroy(descriptor);
 }
+
+// These two are refused at once. Work that succeeds takes too long for nanoseconds to show.
+static void CudaMalloc(const Functions* f) { f->cuda_malloc(NULL, 1); }
+static void AllReduce(const Functions* f) { f->all_reduce(NULL, NULL, 0, 0, 0, NULL, NULL); }
 
 static double Time(void (*work)(const Functions*), const Functions* functions) {
   struct timespec from;
@@ -65,18 +72,16 @@ static Functions In(void* library) {
 }
 
 // A look-up by version has no hook, and finds in the global scope what a linked caller would.
-static Functions WithCudnn(Functions functions, void* library) {
-  functions.create = dlvsym(library, "cudnnCreateTensorDescriptor", "libcudnn.so.9");
-  functions.destroy = dlvsym(library, "cudnnDestroyTensorDescriptor", "libcudnn.so.9");
+static Functions WithCuda(Functions functions, void* cudnn, void* cudart) {
+  functions.create = dlvsym(cudnn, "cudnnCreateTensorDescriptor", "libcudnn.so.9");
+  functions.destroy = dlvsym(cudnn, "cudnnDestroyTensorDescriptor", "libcudnn.so.9");
+  functions.cuda_malloc = dlvsym(cudart, "cudaMalloc", "libcudart.so.13");
   return functions;
 }
 
 static void Compare(const char* name, int calls, void (*work)(const Functions*)) {
   static double plain[kBatches];
   static double added[kBatches];
-  const Functions real = WithCudnn(In(dlopen("libc.so.6", RTLD_NOW)), cudnn);
-  const Functions hooked = WithCudnn(In(RTLD_DEFAULT), RTLD_DEFAULT);
-  if (real.close == hooked.close || real.create == hooked.create) abort();
   for (int i = 0; i < kBatches; ++i) {
     const double first = Time(work, i % 2 ? &real : &hooked);
     const double second = Time(work, i % 2 ? &hooked : &real);
@@ -87,13 +92,28 @@ static void Compare(const char* name, int calls, void (*work)(const Functions*))
 }
 
 int main(int argc, char** argv) {
-  cudnn = argc == 2 ? dlopen(argv[1], RTLD_NOW) : NULL;
-  if (cudnn == NULL) return 1;
+  if (argc != 4) return 2;
+  void* cudnn = dlopen(argv[1], RTLD_NOW);
+  void* cudart = dlopen(argv[2], RTLD_NOW);
+  void* nccl = dlopen(argv[3], RTLD_NOW);
+  if (cudnn == NULL || cudart == NULL || nccl == NULL) return 1;
+  void* libc = dlopen("libc.so.6", RTLD_NOW);
+  real = WithCuda(In(libc), cudnn, cudart);
+  hooked = WithCuda(In(RTLD_DEFAULT), RTLD_DEFAULT, RTLD_DEFAULT);
+  void* (*real_dlsym)(void*, const char*) = dlsym(libc, "dlsym");
+  real.all_reduce = real_dlsym(nccl, "ncclAllReduce");
+  hooked.all_reduce = dlsym(nccl, "ncclAllReduce");
+  if (real.close == hooked.close || real.create == hooked.create ||
+      real.cuda_malloc == hooked.cuda_malloc || real.all_reduce == hooked.all_reduce)
+    abort();
+
   sink = open("/dev/null", O_WRONLY);
   Compare("open+close", 2, OpenAndClose);
   Compare("mmap+munmap", 2, MapAndUnmap);
   Compare("write", 1, Write);
   Compare("malloc+free", 2, MallocAndFree);
   Compare("cuDNN", 2, CreateAndDestroy);
+  Compare("cudaMalloc", 1, CudaMalloc);
+  Compare("ncclAllReduce", 1, AllReduce);
   return 0;
 }

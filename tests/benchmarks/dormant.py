@@ -1,32 +1,26 @@
-"""What a dormant library adds to a hooked call. The target is 5 ns."""
+"""What a dormant library adds to a hooked call. Each round is a process of its own."""
 
-import argparse
-import os
 import subprocess
-import sys
-from pathlib import Path
+from collections import defaultdict
 
-TARGET = 5.0
+from harness import ROOT, bench, estimate, tell
 
-
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--build-dir", type=Path, default=Path("build"))
-    build = parser.parse_args().build_dir.resolve()
-    targets = ["--target", "bench_dormant", "gputrace_library", "mock_cudnn9"]
-    subprocess.run(["cmake", "--build", build, *targets], check=True, stdout=subprocess.DEVNULL)
-    settings = {"LD_PRELOAD": str(build / "lib/libgputrace.so"), "GPUTRACE_START": "dormant"}
-    command = [build / "tests/benchmarks/bench_dormant", build / "tests/library/libmock_cudnn9.so"]
-    output = subprocess.check_output(command, env={**os.environ, **settings}, text=True)
-    met = True
-    for name, plain, added in map(str.split, output.splitlines()):
-        plain, added = float(plain), float(added)
-        print(
-            f"{name:16} {plain:6.1f} ns a call, {added:+5.1f} ns dormant, {1 + added / plain:.3f}x"
-        )
-        met &= added <= TARGET
-    return 0 if met else 1
-
-
-if __name__ == "__main__":
-    sys.exit(main())
+with bench(__doc__, rounds=5) as setup:
+    setup.make("bench_dormant", "mock_cudnn9", "simulator")
+    files = [
+        "tests/benchmarks/bench_dormant",
+        "tests/library/libmock_cudnn9.so",
+        "simulator/libcudart.so.13",
+        "simulator/libnccl.so.2",
+    ]
+    environment = setup.environment(True, GPUTRACE_START="dormant")
+    command = [ROOT / "tests/simulator/run", "--build", setup.build]
+    command += [setup.build / file for file in files]
+    rounds = defaultdict(list)
+    for _ in range(setup.rounds):
+        for line in subprocess.check_output(command, env=environment, text=True).splitlines():
+            name, plain, added = line.split()
+            rounds[name].append((float(plain), float(added)))
+    for name, figures in rounds.items():
+        plain, added = zip(*figures)
+        tell(f"{name}, {estimate(plain, 0)} ns", f"{estimate(added, 1)} ns more", "5 ns")

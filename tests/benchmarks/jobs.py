@@ -5,9 +5,12 @@ machine. The traced one's CPU time includes its monitor's.
 """
 
 import ctypes
+import json
 import os
+import re
 import subprocess
 import sys
+import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
 
@@ -15,7 +18,6 @@ from harness import HERE, bench, cpu_time, estimate, finish, tell
 
 TRAINING_SECONDS = 30
 PR_SET_CHILD_SUBREAPER = 36
-MIB = 1 << 20
 
 
 def side_by_side(setup, arguments, number):
@@ -24,18 +26,19 @@ def side_by_side(setup, arguments, number):
     os.sched_setaffinity(0, {cores[number % len(cores)]})
     # The detached monitor then becomes this process's to wait for.
     assert ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1) == 0
+    outputs = {traced: tempfile.TemporaryFile() for traced in (False, True)}
     jobs = {
         traced: subprocess.Popen(
             [sys.executable, *arguments],
             env=setup.environment(traced, run=f"run-{number}", OMP_NUM_THREADS="1"),
-            stdout=subprocess.PIPE,
+            stdout=outputs[traced],
         )
         for traced in ([False, True] if number % 2 else [True, False])
     }
     seconds = {traced: cpu_time(finish(job)) for traced, job in jobs.items()}
     seconds[True] += cpu_time(os.wait3(0)[2])
-    outputs = [jobs[traced].stdout.read() for traced in (False, True)]
-    return seconds[True] / seconds[False], seconds[False], outputs
+    printed = [os.pread(output.fileno(), 1 << 24, 0) for output in outputs.values()]
+    return seconds[True] / seconds[False], seconds[False], printed
 
 
 def rounds_of(setup, arguments, rounds, first=0):
@@ -53,17 +56,41 @@ def epochs_for(setup, seconds):
     def run(epochs):
         environment = setup.environment(False, OMP_NUM_THREADS="1")
         command = [sys.executable, HERE / "train.py", str(epochs)]
-        return cpu_time(finish(subprocess.Popen(command, env=environment, stdout=subprocess.PIPE)))
+        return cpu_time(
+            finish(subprocess.Popen(command, env=environment, stdout=subprocess.DEVNULL))
+        )
 
     start_up = run(0)
     return max(round((seconds - start_up) / ((run(2) - start_up) / 2)), 1)
 
 
+def resident(smaps):
+    """MiB of the tracer's own mappings, and of all other files, which processes share."""
+    own = files = 0
+    last = ""
+    pattern = r"^\S+-\S+ \S+ \S+ \S+ \d+ *(.*)$(?s:.*?)^Rss: +(\d+)"
+    for name, size in re.findall(pattern, smaps.decode(), re.M):
+        # The library's zeroed tables follow it, with no name.
+        if re.search(r"libgputrace\.so|\.gtrace|\.control", name or last):
+            own += int(size)
+        elif name.startswith("/") and not name.startswith("/dev/"):
+            files += int(size)
+        last = name
+    return own / 1024, files / 1024
+
+
+def tell_of_memory(outputs):
+    pairs = [(resident(untraced), resident(traced)) for untraced, traced in outputs]
+    tell("  MiB resident of the tracer's own", estimate([own for _, (own, _) in pairs], 1), "16")
+    more = [traced - untraced for (_, untraced), (_, traced) in pairs]
+    tell("  MiB more of other libraries' files", estimate(more, 1))
+
+
 def tell_of_trace(setup, runs):
     sizes, packed, seconds = [], [], []
     for run in runs:
-        with subprocess.Popen([setup.command, "dump", run], stdout=subprocess.PIPE) as dump:
-            events = sum(1 for _ in dump.stdout)
+        calls = subprocess.check_output([setup.command, "calls", "--format", "json", run])
+        events = sum(row["calls"] for row in json.loads(calls)["calls"])
         written = sum(len(path.read_bytes().rstrip(b"\0")) for path in run.glob("*.gtrace"))
         pack = run.with_suffix(".gtpack")
         subprocess.run([setup.command, "pack", run, "-o", pack], check=True, capture_output=True)
@@ -85,10 +112,9 @@ def main():
             tell("import torch", estimate([ratio for ratio, _, _ in results]) + "x", "1.03x")
         if setup.wants("training"):
             job = [HERE / "train.py", str(epochs_for(setup, TRAINING_SECONDS))]
-            ratios, seconds, peaks = zip(*rounds_of(setup, job, setup.rounds))
+            ratios, seconds, outputs = zip(*rounds_of(setup, job, setup.rounds))
             tell(f"CPU training, {seconds[0]:.0f} s", estimate(ratios) + "x", "1.01x")
-            added = [(int(traced) - int(untraced)) / MIB for untraced, traced in peaks]
-            tell("  MiB added to its peak resident size", estimate(added, 1), "16")
+            tell_of_memory(outputs)
             tell_of_trace(setup, [setup.folder / f"run-{n}" for n in range(setup.rounds)])
 
 

@@ -1,78 +1,45 @@
-"""The size of a training run's trace and pack for each event, and the cost of reading the pack.
+"""The size of a GPU training run's trace and pack for each event, and how fast they are read."""
 
-It trains an 8-layer MLP on the simulated GPU, so the build needs its `simulator` target.
-"""
-
-import argparse
 import json
-import os
+import shutil
 import subprocess
-import tempfile
-from pathlib import Path
+import sys
+from collections import defaultdict
 
-ROOT = Path(__file__).resolve().parents[2]
+from harness import HERE, ROOT, bench, cpu_time, estimate, finish, tell
 
-TRAINING = """
-import sys, torch
-layers = [layer for _ in range(8) for layer in (torch.nn.Linear(256, 256), torch.nn.ReLU())]
-model = torch.nn.Sequential(*layers).cuda()
-optimizer = torch.optim.Adam(model.parameters())
-for step in range(int(sys.argv[1])):
-    optimizer.zero_grad()
-    model(torch.empty(64, 256, device="cuda")).square().mean().backward()
-    optimizer.step()
-"""
+STEPS = 25_000  # About 30 s.
 
 
-def measure(*command):
-    """The command's output, CPU seconds and peak MiB."""
-    with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
-        output = process.stdout.read()
-        _, status, usage = os.wait4(process.pid, 0)
-        assert status == 0, command
-    return output, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024
+def one_round(setup):
+    run, pack = setup.folder / "run", setup.folder / "run.gtpack"
+    shutil.rmtree(run, ignore_errors=True)
+    simulator = [ROOT / "tests/simulator/run", "--build", setup.build]
+    job = [*simulator, sys.executable, HERE / "worker.py", "mlp"]
+    environment = setup.environment(True, OMP_NUM_THREADS="1")
+    subprocess.run(job, env=environment, input=b"%d\n" % STEPS, check=True, capture_output=True)
+    subprocess.run([setup.command, "pack", run, "-o", pack], check=True, capture_output=True)
+    calls = json.loads(subprocess.check_output([setup.command, "calls", "--format", "json", run]))
+    events = sum(row["calls"] for row in calls["calls"])
+    written = sum(len(path.read_bytes().rstrip(b"\0")) for path in run.glob("*.gtrace"))
+
+    def speed(trace):
+        report = subprocess.Popen([setup.command, "report", trace], stdout=subprocess.DEVNULL)
+        return events / cpu_time(finish(report)) / 1e6
+
+    return {
+        ("MLP training, million events", ""): events / 1e6,
+        ("  bytes an event as written", "8"): written / events,
+        ("  bytes an event packed", "2"): pack.stat().st_size / events,
+        ("  report, million events a second", "20"): speed(run),
+        ("  the same from the pack", ""): speed(pack),
+    }
 
 
-def train(options, gputrace, folder, steps):
-    """Prints the figures of one run, and returns its events and the size of its pack."""
-    runs, pack, script = (folder / name for name in (f"runs-{steps}", "job.gtpack", "train.py"))
-    script.write_text(TRAINING)
-    simulator = [ROOT / "tests/simulator/run", "--build", options.build_dir]
-    job = [gputrace, "run", "-o", runs, "--", options.torch_python, script, str(steps)]
-    subprocess.run([*simulator, *job], check=True, capture_output=True)
-    _, packing, _ = measure(gputrace, "pack", runs, "-o", pack)
-    calls = json.loads(measure(gputrace, "calls", "--format", "json", runs)[0])["calls"]
-    events = sum(row["calls"] for row in calls)
-    files = list(runs.glob("*/*.gtrace"))
-    print(f"{steps:,} steps, {events:,} events; packing took {packing:.2f} s")
-    for name, size in [
-        ("as written", sum(len(path.read_bytes().rstrip(b"\0")) for path in files)),
-        ("zstd -7 of the files", len(measure("zstd", "-7", "-c", *files)[0])),
-        ("packed, with names", pack.stat().st_size),
-    ]:
-        print(f"  {name:22}{size / events:6.2f} bytes an event")
-    for name, place in (("the folder", runs), ("the pack", pack)):
-        _, seconds, memory = measure(gputrace, "report", place)
-        print(f"  report of {name:12}{seconds:6.2f} s {memory:6.0f} MiB")
-    return events, pack.stat().st_size
-
-
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--build-dir", type=Path, default=ROOT / "build")
-    parser.add_argument("--torch-python", default=Path.home() / ".cache/gputrace/torch/bin/python")
-    parser.add_argument("--steps", type=int, nargs=2, default=[2000, 40000])
-    options = parser.parse_args()
-    gputrace = options.build_dir.resolve() / "bin/gputrace"
-    with tempfile.TemporaryDirectory() as folder:
-        (few, small), (many, large) = (
-            train(options, gputrace, Path(folder), steps) for steps in options.steps
-        )
-    each = (large - small) / (many - few)
-    print(
-        f"A pack takes {(small - each * few) / 2**20:.2f} MiB, and {each:.2f} bytes for each event."
-    )
-
-
-if __name__ == "__main__":
-    main()
+with bench(__doc__, rounds=3) as setup:
+    rounds = defaultdict(list)
+    for _ in range(setup.rounds):
+        for row, figure in one_round(setup).items():
+            rounds[row].append(figure)
+    for (name, target), figures in rounds.items():
+        tell(name, estimate(figures, 2), target)

@@ -1,6 +1,5 @@
-"""Usage: train.py EPOCHS. CPU training with DataLoader workers; prints its peak resident bytes."""
+"""Usage: train.py EPOCHS. CPU training with DataLoader workers; prints its memory map."""
 
-import resource
 import sys
 import warnings
 
@@ -32,4 +31,5 @@ for _ in range(int(sys.argv[1])):
         optimizer.zero_grad()
         nn.functional.cross_entropy(model(images), labels).backward()
         optimizer.step()
-print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024)
+with open("/proc/self/smaps") as mappings:
+    print(mappings.read())
