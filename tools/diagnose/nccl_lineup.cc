@@ -71,14 +71,14 @@ LineupCall CallOf(const Blame& blame, const CommunicatorNames& names, const Nccl
   const NcclSequence::Point* point = party.calls->At(position);
   if (point == nullptr)
     return {position > party.calls->length() ? State::kNotMade : State::kUnknown};
-  const Act act = {party.seat.process, point->call.stack};
+  const Act act = {party.seat.process, point->borrowed ? 0 : point->call.stack};
   return {State::kMatches,
           Holder{.resource = std::string(format::kNcclComm),
                  .process = act.process,
                  .what = names.Describe(point->call),
                  .site = blame.SiteOf(act),
                  .stack = act.stack},
-          static_cast<Time>(point->time)};
+          point->borrowed ? std::nullopt : std::optional(static_cast<Time>(point->time))};
 }
 
 std::optional<Lineup> LineupOf(const Blame& blame, const Finding& finding) {

@@ -4,6 +4,7 @@
 #include <map>
 
 #include "spdlog/fmt/fmt.h"
+#include "tools/diagnose/card_table.h"
 #include "tools/diagnose/host_split.h"
 #include "tools/diagnose/wording.h"
 #include "tools/ledger/less.h"
@@ -20,7 +21,8 @@ void AddTo(Values& sum, const Values& more) {
   std::ranges::transform(sum, more, sum.begin(), std::plus());
 }
 
-void SpanLives(const Ledger& ledger, Time known_from, Time anchor, Timeline& timeline) {
+// From when its first process began, or from `first` if that is later, until its last one ended.
+void SpanLives(const Ledger& ledger, Time first, Timeline& timeline) {
   Time from = INT64_MAX;
   Time to = 0;
   for (const ProcessId id : timeline.processes) {
@@ -28,7 +30,7 @@ void SpanLives(const Ledger& ledger, Time known_from, Time anchor, Timeline& tim
     to = std::max(to, ledger.processes[id].ending.time);
   }
   to = std::min(to, ledger.end);
-  SetSpan(timeline, std::min(std::max({from, known_from, ledger.stretch.from}), to), to, anchor);
+  SetSpan(timeline, std::min(std::max({from, first, ledger.stretch.from}), to), to, first);
 }
 
 class SiteLayers {
@@ -103,10 +105,13 @@ class SiteLayers {
     if (peak == 0) return;
     holding.amount = timeline_.in_bytes ? Amount{0, peak} : Amount{peak, 0};
     Holder holder = blame_.Holders(resource, {holding}, Order::kByBytes)[0];
-    Layer& layer = sites_[{SiteKey(holder.site), holder.what}];
+    // One line can lead to the workspaces of several libraries.
+    const bool owned = resource == format::kGpuMemory && !holder.owner.empty();
+    const std::string label = Plural(holder.what) + (owned ? " of " + OwnerName(holder.owner) : "");
+    Layer& layer = sites_[{SiteKey(holder.site), label}];
     AddTo(layer.values, values);
     if (layer.holder && layer.holder->amount.count + layer.holder->amount.bytes >= peak) return;
-    layer.label = Plural(holder.what);
+    layer.label = label;
     layer.holder = std::move(holder);
   }
 
@@ -123,18 +128,18 @@ class SiteLayers {
 
 void LayerBySite(const Blame& blame, const std::set<std::string>& blamed, Timeline& timeline) {
   const Ledger& ledger = blame.ledger();
-  Time known_from = INT64_MAX;
-  Time anchor = 0;
+  Time first = INT64_MAX;
   bool lacking = false;
   for (const ProcessId id : timeline.processes) {
-    const Account* account = FindAccount(ledger.processes[id], timeline.resource);
-    if (account == nullptr) continue;
-    const History::Course& course = account->history.course();
-    anchor = course.start;
-    known_from = std::min(known_from, anchor);
-    lacking |= course.partial && course.start > ledger.stretch.from;
+    for (const auto& [resource, account] : ledger.processes[id].accounts) {
+      const History::Course& course = account.history.course();
+      const bool nested = resource == format::kTensor && timeline.resource == format::kGpuMemory;
+      if ((resource != timeline.resource && !nested) || course.start < 0) continue;
+      first = std::min(first, course.start);
+      lacking |= course.partial && course.start > ledger.stretch.from;
+    }
   }
-  SpanLives(ledger, known_from, anchor, timeline);
+  SpanLives(ledger, first, timeline);
   if (lacking) timeline.notes.emplace_back("Some of its earlier course was folded away.");
   SiteLayers layers(blame, blamed, timeline);
   for (const ProcessId id : timeline.processes) layers.Add(id);
@@ -143,7 +148,7 @@ void LayerBySite(const Blame& blame, const std::set<std::string>& blamed, Timeli
 
 void LayerByProcess(const Blame& blame, const MemoryScope& scope, Timeline& timeline) {
   const Ledger& ledger = blame.ledger();
-  SpanLives(ledger, 0, 0, timeline);
+  SpanLives(ledger, 0, timeline);
   // Ranks stay apart, and the workers of each are one layer.
   std::map<std::pair<ProcessId, bool>, Layer> groups;
   for (const ProcessId id : timeline.processes) {
@@ -178,7 +183,7 @@ void LayerByProcess(const Blame& blame, const MemoryScope& scope, Timeline& time
 void LayerByPart(const Blame& blame, Timeline& timeline) {
   const ProcessId id = *timeline.processes.begin();
   const Process& process = blame.process(id);
-  SpanLives(blame.ledger(), 0, 0, timeline);
+  SpanLives(blame.ledger(), 0, timeline);
   // Its series stop where it began to free everything.
   const Time end = std::clamp(process.teardown.value_or(timeline.to), timeline.from, timeline.to);
   SetSpan(timeline, timeline.from, end, 0);

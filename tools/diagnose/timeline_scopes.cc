@@ -16,6 +16,7 @@ namespace {
 
 // An account does not tell cards apart, so what lies on several has no one card.
 std::optional<CardId> OnlyCard(const Process& process) {
+  if (process.cards.size() == 1) return process.cards[0].card;
   std::optional<CardId> only;
   for (const CardUse& use : process.cards) {
     if (use.peak_bytes == 0) continue;
@@ -37,12 +38,22 @@ bool HasCourse(const Process& process, const Account& account) {
   return !course.total.steps().empty() && (!course.partial || course.start < process.ending.time);
 }
 
+// Tensors are GPU memory, even in a cache that was made before an attach.
+std::map<std::string, uint64_t> PeaksOf(const Process& process) {
+  std::map<std::string, uint64_t> peaks;
+  for (const auto& [resource, account] : process.accounts) {
+    if (!HasCourse(process, account)) continue;
+    uint64_t& peak = peaks[resource == format::kTensor ? std::string(format::kGpuMemory) : resource];
+    peak = std::max(peak, IsToldInBytes(resource) ? account.peak.bytes : account.peak.count);
+  }
+  return peaks;
+}
+
 void AddAccounts(const Ledger& ledger, std::vector<TimelineScope>& scopes) {
   std::map<std::pair<std::optional<CardId>, const ShmStore*>, size_t> shared;
   for (ProcessId id = 0; id < ledger.processes.size(); ++id) {
     const Process& process = ledger.processes[id];
-    for (const auto& [resource, account] : process.accounts) {
-      if (resource == format::kTensor || !HasCourse(process, account)) continue;
+    for (const auto& [resource, peak] : PeaksOf(process)) {
       const auto card = resource == format::kGpuMemory ? OnlyCard(process) : std::nullopt;
       const ShmStore* store = resource == format::kShm ? StoreOf(ledger, process) : nullptr;
       size_t index = scopes.size();
@@ -50,7 +61,7 @@ void AddAccounts(const Ledger& ledger, std::vector<TimelineScope>& scopes) {
       if (index == scopes.size())
         scopes.push_back({.resource = resource, .card = card, .store = store});
       scopes[index].processes.insert(id);
-      scopes[index].peak += IsToldInBytes(resource) ? account.peak.bytes : account.peak.count;
+      scopes[index].peak += peak;
     }
   }
 }

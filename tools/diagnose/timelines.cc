@@ -21,6 +21,8 @@ namespace {
 
 // What has a size is drawn by its size, unless its number comes this near a limit, and nearer.
 constexpr double kCountMatters = 0.1;
+// System V segments under this share of /dev/shm's do not show in its chart.
+constexpr uint64_t kSystemVMatters = 100;
 
 bool Belongs(const TimelineScope& scope, Subject subject) {
   const std::string& resource = scope.resource;
@@ -168,12 +170,12 @@ class Drawing {
 
   std::vector<Room> OwnRooms() {
     const Process& process = blame_.process(first_);
-    const Account& account = *FindAccount(process, scope_.resource);
     timeline_.outside_name = "not traced";
     if (scope_.resource == format::kGpuMemory) {
       timeline_.notes.emplace_back("This is the sum over all of the process's GPUs.");
       return {};
     }
+    const Account& account = *FindAccount(process, scope_.resource);
     if (scope_.resource == format::kFd && failure_ != nullptr) {
       return {{"the fd limit", false, failure_->scene->limits.fds, process.untraced_fds,
                account.peak.count}};
@@ -192,6 +194,14 @@ class Drawing {
   std::vector<Room> StoreRooms(const ShmStore& store) {
     timeline_.scope = "/dev/shm on " + store.host;
     timeline_.outside_name = "other files, when it was fullest";
+    // An account does not tell the two apart, and they have different limits.
+    if (std::ranges::any_of(blame_.ledger().stores, [&](const ShmStore& other) {
+          return other.host == store.host && other.device == format::kSystemVDevice &&
+                 other.job_peak.bytes > store.job_peak.bytes / kSystemVMatters;
+        })) {
+      timeline_.scope = "/dev/shm and System V on " + store.host;
+      return {};
+    }
     if (!store.fullest) return {};
     const format::ShmSpace& space = *store.fullest;
     const Amount job = store.job_peak;
@@ -239,6 +249,7 @@ class Drawing {
     } else if (failure_ != nullptr) {
       for (const Holding& holding : failure_->scene->holdings) Hold(scope_.resource, holding);
     } else {
+      timeline_.snapshot.own_peaks = scope_.processes.size() > 1;
       for (const ProcessId id : scope_.processes) {
         HoldPeak(id, scope_.resource);
         if (gpu) HoldPeak(id, format::kTensor);

@@ -12,7 +12,7 @@
 namespace gputrace {
 namespace {
 
-constexpr Quota kFrames = {"frame of a deep stack", 512, 2};
+constexpr Quota kFrames = {"frame of a deep stack", 2048, 3};
 
 bool IsUsers(const Frame& frame) {
   if (frame.kind == Frame::Kind::kPython) return IsUsersPython(frame.file);
@@ -72,6 +72,7 @@ size_t HtmlCode::OfFrame(uint32_t id) {
     json["source"] = thinning_.Text(stacks_.source().SourceLine(frame.file, frame.line));
   } else {
     json["owner"] = thinning_.Text(OwnerOfFrame(frame));
+    if (frame.kind == Frame::Kind::kNative && IsRuntime(frame.module)) json["runtime"] = true;
   }
   frames_.push_back(std::move(json));
   return entry->second;

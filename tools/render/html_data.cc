@@ -14,15 +14,15 @@
 namespace gputrace {
 namespace {
 
-constexpr Quota kStacks = {"small stack of a flame graph", 1024};
-constexpr Quota kProcesses = {"process", 2048};
-constexpr Quota kRows = {"row of a table", 1024};
-constexpr Quota kTables = {"table", 64, 1};
-constexpr Quota kCharts = {"chart", 512, 1};
-constexpr Quota kMarks = {"mark on a chart", 256, 1};
-constexpr Quota kColumns = {"column of ranks", 32, 2};
-constexpr Quota kFindings = {"finding", 512, 3};
-constexpr Quota kSentences = {"sentence", 256, 3};
+constexpr Quota kStacks = {"small stack of a flame graph", 8192};
+constexpr Quota kProcesses = {"process", 16384};
+constexpr Quota kRows = {"row of a table", 8192};
+constexpr Quota kTables = {"table", 512, 1};
+constexpr Quota kCharts = {"chart", 512, 4};
+constexpr Quota kMarks = {"mark on a chart", 1024, 3};
+constexpr Quota kColumns = {"column of ranks", 32, 5};
+constexpr Quota kFindings = {"finding", 512, 6};
+constexpr Quota kSentences = {"sentence", 256, 6};
 
 class Writer {
  public:
@@ -208,7 +208,8 @@ class Writer {
                             std::identity())},
             {"notes", timeline.notes},
             {"failure", snapshot.failure ? Json(Seconds(*snapshot.failure)) : Json()},
-            {"total", total},
+            {"ownPeaks", snapshot.own_peaks},
+{"total", total},
             {"holders", List(snapshot.holders, stacks)}};
   }
 
@@ -217,7 +218,7 @@ class Writer {
     const auto call = [&](const LineupCall& at) {
       return Json{{"state", kStates[static_cast<size_t>(at.state)]},
                   {"call", at.call ? Of(*at.call) : Json()},
-                  {"time", Seconds(at.time)}};
+                  {"time", at.time ? Json(Seconds(*at.time)) : Json()}};
     };
     return {{"ranks", Capitalised(Ranks(column.ranks))},
             {"several", column.ranks.size() > 1},

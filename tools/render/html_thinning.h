@@ -39,11 +39,12 @@ class HtmlThinning {
 
   // All text goes through this, which also makes it printable.
   std::string Text(std::string_view text) {
-    constexpr Quota kBytes = {"byte", 2048, 3};
+    constexpr Quota kBytes = {"byte", 2048, 6};
     constexpr size_t kLeastBytes = 128;
     size_t size = std::max(Allowed(kBytes), kLeastBytes);
     if (text.size() <= size) return Printable(text);
-    ++cut_texts_;
+    // At full length the ellipsis says enough: C++ has such names in any job.
+    if (size < kBytes.most) ++cut_texts_;
     // Not in the middle of a character.
     for (int back = 0; back < 3 && (text[size] & 0xc0) == 0x80; ++back) --size;
     return Printable(text.substr(0, size)) + "…";

@@ -14,3 +14,13 @@ export function framesOf(holder) {
   }
   return frames.reverse();
 }
+
+/** Library frames that follow each other are one run. Any other frame is a run by itself. */
+export function runsOf(frames) {
+  const runs = [];
+  for (const frame of frames) {
+    if (frame.owner && runs.at(-1)?.[0].owner) runs.at(-1).push(frame);
+    else runs.push([frame]);
+  }
+  return runs;
+}

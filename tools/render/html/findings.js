@@ -14,7 +14,8 @@ function evidenceOf(finding) {
     // A line with no words before it is the failing call's.
     const candidates = line.text ? known : known.toReversed();
     const holder = candidates.find(({ site }) => site === line.site);
-    const code = siteText(siteOf(line));
+    const failed = !line.text && holder && holder === finding.failure;
+    const code = [siteText(siteOf(line)), failed && el("span.role", {}, "failed here")];
     return [
       line.text && el("p", {}, prose(`${line.text}:`)),
       holder ? stackButton("site.quoted", holder, code) : el("div.site.quoted", {}, code),
@@ -61,6 +62,8 @@ function pictureOf(index) {
 function findingCard(finding) {
   const index = data.findings.indexOf(finding);
   const { severity, holders, failure, advice } = finding;
+  const unquoted = failure &&
+    !finding.evidence.some((line) => !line.text && line.site === failure.site);
   const picture = pictureOf(index);
   const story = el(
     "div.story",
@@ -68,7 +71,7 @@ function findingCard(finding) {
     evidenceOf(finding),
     advice.length > 0 &&
       el("div.fix", {}, el("h4", {}, "Fix"), advice.map((line) => el("p", {}, prose(line)))),
-    failure && stackButton("more", failure, "The failing call's stack"),
+    unquoted && stackButton("more", failure, "The failing call's stack"),
   );
   const listed = holders.length > 1 && !finding.ofCalls;
   return el(

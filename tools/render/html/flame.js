@@ -1,5 +1,5 @@
 // Who held a resource at the failure or the peak, with callers above what they called.
-import { framesOf } from "./data.js";
+import { framesOf, runsOf } from "./data.js";
 import { chooser, el, share } from "./elements.js";
 import { byResource, titleOf } from "./resources.js";
 import { showStack } from "./stack.js";
@@ -26,17 +26,19 @@ function boxOfFrame(frame) {
   };
 }
 
-// Each run of library frames is one box, named for the library that the user's code called.
+// Each run of library frames is one box, named for the library at each of its ends.
 function usersBoxes(frames) {
-  const boxes = [];
-  const python = frames.some((frame) => frame.kind === "python");
-  for (const frame of frames) {
-    if (!frame.owner) boxes.push(boxOfFrame(frame));
-    else if (python && frame.kind === "native" && !boxes.length) continue;
-    else if (boxes.at(-1)?.sort !== "library") boxes.push({ name: frame.owner, sort: "library" });
-  }
+  const runs = runsOf(frames);
   // What runs before the user's first line only starts it.
-  return boxes[0]?.sort === "library" && boxes[1]?.sort === "own" ? boxes.slice(1) : boxes;
+  if (runs[0]?.[0].owner && runs[1]?.[0].file) runs.shift();
+  return runs.map((run) => {
+    if (!run[0].owner) return boxOfFrame(run[0]);
+    const telling = run.some((frame) => !frame.runtime)
+      ? run.filter((frame) => !frame.runtime)
+      : run;
+    const ends = new Set([telling[0].owner, telling.at(-1).owner]);
+    return { name: [...ends].join(" → "), sort: "library" };
+  });
 }
 
 const VIEWS = [
@@ -199,7 +201,7 @@ export function flameCard() {
     const timeline = timelines[chosen.timeline];
     const flame = new Flame(timeline, VIEWS[chosen.view][1]);
     const when = timeline.failure === null
-      ? "At the peak."
+      ? timeline.ownPeaks ? "Each process at its own peak." : "At the peak."
       : `At the failure, ${duration(timeline.failure)} in.`;
     const help = el(
       "span.screen",

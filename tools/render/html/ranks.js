@@ -25,7 +25,7 @@ function callCell({ state, call, time }, parted) {
         state === "differs" && el("span.sign", { "aria-label": "differs:" }, "≠ "),
         call.what,
       ),
-      el("span.dim", {}, el("span.where", {}, placeOf(call)), moment(time, 0.001)),
+      time !== null && el("span.dim", {}, el("span.where", {}, placeOf(call)), moment(time, 0.001)),
     ),
   );
 }
@@ -36,7 +36,7 @@ export function lineup({ noun, positions, parted, columns, communicator }) {
       "th",
       { scope: "col" },
       el("span.name", {}, ranks, blamed && el("span.badge.error", {}, "blamed")),
-      el("span.dim", {}, several && "the first ", fate),
+      el("span.dim", {}, several && "the first of them ", fate),
     )
   );
   const rows = positions.map((position, i) =>

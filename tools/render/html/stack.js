@@ -1,10 +1,10 @@
 // The panel that shows one holder's stack and source.
-import { data, framesOf, siteOf } from "./data.js";
+import { data, framesOf, runsOf, siteOf } from "./data.js";
 import { el } from "./elements.js";
 import { bytes, capitalised, count } from "./wording.js";
 
 /** "12 tensors, 3 MiB" */
-export function amountOf(holder) {
+function amountOf(holder) {
   const things = holder.count ? count(holder.count, holder.what, holder.plural) : holder.what;
   if (!holder.bytes) return things;
   return holder.count
@@ -26,11 +26,7 @@ function frameRow(frame) {
 
 // The user's own frames stand out between runs of the libraries', which open on request.
 function stackRows(frames) {
-  const runs = [];
-  for (const frame of frames) {
-    if (frame.owner && runs.at(-1)?.[0].owner) runs.at(-1).push(frame);
-    else runs.push([frame]);
-  }
+  const runs = runsOf(frames);
   return runs.map((run) => {
     if (run.length < 3) return run.map(frameRow);
     const owners = [...new Set(run.map((frame) => frame.owner))];
