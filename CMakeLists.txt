@@ -1,12 +1,18 @@
 cmake_minimum_required(VERSION 3.22)
-project(gputrace VERSION 0.1.0 LANGUAGES C CXX ASM)
 
 option(GPUTRACE_TESTS "Build the tests" OFF)
 option(GPUTRACE_SANITIZE "Build the analyzer and its tests with ASan and UBSan" OFF)
+option(GPUTRACE_PORTABLE "Build for any Linux with glibc 2.17, with conda-forge's tools" OFF)
 
-if(NOT CMAKE_SYSTEM_NAME STREQUAL "Linux" OR NOT CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
+cmake_host_system_information(RESULT machine QUERY OS_NAME OS_PLATFORM)
+if(NOT machine STREQUAL "Linux;x86_64")
   message(FATAL_ERROR "gputrace needs Linux on x86-64")
 endif()
+if(GPUTRACE_PORTABLE)
+  include(cmake/PortableToolchain.cmake)
+endif()
+project(gputrace VERSION 0.1.0 LANGUAGES C CXX ASM)
+
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
 endif()
@@ -22,12 +28,14 @@ add_compile_options(-Wall -Wextra -Wno-missing-field-initializers)
 include_directories(${PROJECT_SOURCE_DIR})
 
 # The library and the command find each other by relative path, built or installed.
-set(CMAKE_INSTALL_LIBDIR lib CACHE PATH "Where libgputrace.so goes, under the prefix")
+set(CMAKE_INSTALL_LIBDIR lib CACHE STRING "Where libgputrace.so goes, under the prefix")
 include(GNUInstallDirs)
 include(cmake/CudaHeaders.cmake)
+include(cmake/Libraries.cmake)
 
 add_subdirectory(interpose)
 add_subdirectory(tools)
+include(cmake/Install.cmake)
 
 if(GPUTRACE_TESTS)
   enable_testing()

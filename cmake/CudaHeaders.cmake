@@ -6,6 +6,8 @@ set(GPUTRACE_CUDA_INCLUDE_DIRS "" CACHE STRING
     "Folders that hold the CUDA 13, cuDNN and NCCL headers; when set, nothing is downloaded")
 option(GPUTRACE_CUDA_TOOLKIT "Take headers from an installed CUDA 13 Toolkit" ON)
 
+set(cuda_header_names cudnn.h cuda.h cuda_runtime_api.h crt/host_defines.h nvml.h nccl.h nv/target)
+
 function(gputrace_find_toolkit_headers result)
   set(${result} "" PARENT_SCOPE)
   foreach(toolkit ${CUDAToolkit_ROOT} $ENV{CUDA_HOME} $ENV{CUDA_PATH} /usr/local/cuda)
@@ -21,7 +23,7 @@ endfunction()
 
 function(gputrace_add_cuda_headers)
   # The wheels are large, so a build asks only for the headers that it includes.
-  set(missing cudnn.h cuda.h cuda_runtime_api.h crt/host_defines.h nvml.h nccl.h nv/target)
+  set(missing ${cuda_header_names})
   if(GPUTRACE_TESTS)
     list(APPEND missing cublas_v2.h cublasLt.h)
   endif()
@@ -43,6 +45,7 @@ function(gputrace_add_cuda_headers)
     message(FATAL_ERROR "GPUTRACE_CUDA_INCLUDE_DIRS lacks ${names}. "
                         "Add their folders, or set it to nothing to have them downloaded.")
   elseif(missing)
+    set(ENV{PYTHON} "${Python_EXECUTABLE}")
     execute_process(COMMAND "${PROJECT_SOURCE_DIR}/scripts/cuda-headers" ${missing}
                     OUTPUT_VARIABLE fetched OUTPUT_STRIP_TRAILING_WHITESPACE RESULT_VARIABLE status)
     if(NOT status EQUAL 0)
@@ -59,6 +62,27 @@ function(gputrace_add_cuda_headers)
   message(STATUS "CUDA headers: ${folders}")
   add_library(cuda_headers INTERFACE)
   target_include_directories(cuda_headers SYSTEM INTERFACE ${folders})
+endfunction()
+
+# Each header opens with its terms, and most ask that software which uses them repeat those.
+function(gputrace_collect_nvidia_notices destination)
+  get_target_property(folders cuda_headers INTERFACE_INCLUDE_DIRECTORIES)
+  foreach(header ${cuda_header_names})
+    foreach(folder ${folders})
+      if(EXISTS "${folder}/${header}")
+        file(READ "${folder}/${header}" opening LIMIT 8192)
+        string(FIND "${opening}" "\n#" first_directive)
+        string(SUBSTRING "${opening}" 0 ${first_directive} notice)
+        string(REPLACE "/" "-" name ${header})
+        file(WRITE ${destination}/${name}.txt "${notice}")
+        # NCCL's only points to its licence, which comes with its wheel.
+        if(header STREQUAL "nccl.h" AND EXISTS "${folder}/License.txt")
+          file(COPY_FILE "${folder}/License.txt" ${destination}/nccl-LICENSE.txt)
+        endif()
+        break()
+      endif()
+    endforeach()
+  endforeach()
 endfunction()
 
 gputrace_add_cuda_headers()

@@ -27,4 +27,3 @@ set_target_properties(gputrace_library PROPERTIES
   LINKER_LANGUAGE C
   LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/exports.map
   LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/${CMAKE_INSTALL_LIBDIR})
-install(TARGETS gputrace_library)

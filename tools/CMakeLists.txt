@@ -1,12 +1,3 @@
-find_package(absl REQUIRED)
-find_package(spdlog REQUIRED)
-find_package(CLI11 REQUIRED)
-find_package(nlohmann_json REQUIRED)
-find_package(Threads REQUIRED)
-find_package(PkgConfig REQUIRED)
-pkg_check_modules(libdw REQUIRED IMPORTED_TARGET libdw libelf)
-pkg_check_modules(libzstd REQUIRED IMPORTED_TARGET libzstd)
-
 file(GLOB sources CONFIGURE_DEPENDS
   read/*.cc ledger/*.cc replay/*.cc symbolize/*.cc diagnose/*.cc render/*.cc dump/*.cc monitor/*.cc
   fold/*.cc pack/*.cc spool/*.cc)
@@ -14,12 +5,12 @@ add_library(analyzer STATIC ${sources})
 include(render/html/assets.cmake)
 target_link_libraries(analyzer
   PUBLIC absl::btree absl::flat_hash_map absl::node_hash_map absl::statusor absl::strings absl::time
-         spdlog::spdlog nlohmann_json::nlohmann_json
+         ${spdlog_library} nlohmann_json::nlohmann_json
   PRIVATE PkgConfig::libdw PkgConfig::libzstd Threads::Threads ${CMAKE_DL_LIBS})
 # Parsing these is half of the time that a file takes. scripts/lint checks the code without them.
 set(GPUTRACE_COMMON_HEADERS <algorithm> <deque> <filesystem> <functional> <map> <set> <span>
   <absl/container/btree_map.h> <absl/container/flat_hash_map.h> <absl/container/node_hash_map.h>
-  <absl/status/statusor.h> <spdlog/fmt/fmt.h> ${PROJECT_SOURCE_DIR}/trace_format/records.h)
+  <absl/status/statusor.h> <spdlog/fmt/fmt.h> <trace_format/records.h>)
 target_precompile_headers(analyzer PRIVATE ${GPUTRACE_COMMON_HEADERS})
 set(GPUTRACE_COMMON_HEADERS ${GPUTRACE_COMMON_HEADERS} PARENT_SCOPE)
 set_source_files_properties(monitor/nvml.cc PROPERTIES
@@ -46,7 +37,6 @@ target_link_libraries(gputrace PRIVATE analyzer CLI11::CLI11 PkgConfig::libdw Th
 target_link_options(gputrace PRIVATE LINKER:--export-dynamic-symbol=gputrace_untraced)
 set_target_properties(gputrace PROPERTIES
   RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/${CMAKE_INSTALL_BINDIR})
-install(TARGETS gputrace)
 
 # The command is never traced, so `gputrace doctor` traces this.
 file(GLOB sources CONFIGURE_DEPENDS doctor/workload/*.cc)
@@ -55,13 +45,15 @@ target_link_libraries(doctor-workload PRIVATE cuda_headers ${CMAKE_DL_LIBS})
 set_target_properties(doctor-workload PROPERTIES
   RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/${CMAKE_INSTALL_LIBDIR}/gputrace)
 add_dependencies(gputrace doctor-workload)
-install(TARGETS doctor-workload DESTINATION ${CMAKE_INSTALL_LIBDIR}/gputrace)
 
 # A copy for another machine keeps its shared libraries in lib/gputrace. LD_LIBRARY_PATH would also
-# force them on the job, and RUNPATH, unlike RPATH, would not reach their own dependencies.
+# force them on the job. RUNPATH, unlike RPATH, would not reach their own dependencies, and would
+# yield to whatever the job's LD_LIBRARY_PATH holds.
 target_link_options(gputrace PRIVATE LINKER:--disable-new-dtags)
 target_link_options(doctor-workload PRIVATE LINKER:--disable-new-dtags)
 set_property(TARGET gputrace APPEND PROPERTY INSTALL_RPATH "$ORIGIN/${lib_from_bin}/gputrace")
 set_property(TARGET doctor-workload APPEND PROPERTY INSTALL_RPATH "$ORIGIN")
-set_target_properties(gputrace doctor-workload PROPERTIES
-  BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH_USE_LINK_PATH ON)
+set_target_properties(gputrace doctor-workload PROPERTIES BUILD_WITH_INSTALL_RPATH ON)
+if(NOT GPUTRACE_PORTABLE)
+  set_target_properties(gputrace doctor-workload PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+endif()
