@@ -1,5 +1,5 @@
 file(GLOB sources CONFIGURE_DEPENDS *_test.cc)
-gputrace_add_catch_test(analyzer_test LABEL analyzer SOURCES ${sources} LIBRARIES analyzer)
+gputrace_add_catch_test(analyzer_test LABEL analyzer SOURCES ${sources} LIBRARIES analyzer fuzz_inputs)
 target_precompile_headers(analyzer_test PRIVATE ${GPUTRACE_COMMON_HEADERS} ../catch.h)
 # Optimising these takes far longer than running them.
 target_compile_options(analyzer_test PRIVATE -O0)

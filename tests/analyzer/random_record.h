@@ -7,6 +7,8 @@
 #include <string_view>
 #include <tuple>
 
+#include "trace_format/gpu.h"
+#include "trace_format/limited.h"
 #include "trace_format/records.h"
 
 namespace gputrace {
@@ -46,6 +48,16 @@ class RandomRecords {
                                           format::kShm,
                                           format::kMapping,
                                           format::kHeap,
+                                          format::kGpuMemory,
+                                          format::kGpuHandle,
+                                          format::kGpuRange,
+                                          format::kPinnedMemory,
+                                          format::kTensor,
+                                          format::kContext,
+                                          format::kThread,
+                                          format::kLockedMemory,
+                                          "cudnn-handle"sv,
+                                          "pthread_create"sv,
                                           "/dev/shm"sv,
                                           "/dev/shm/a"sv,
                                           "/dev/shm/torch_1"sv,

@@ -1,21 +1,20 @@
 // Whatever a file holds, there is a report: no crash, no hang, and nothing raw in the output.
 #include <algorithm>
 #include <array>
-#include <sstream>
 #include <string>
 
 #include "tests/analyzer/random_record.h"
 #include "tests/analyzer/scripted_run.h"
 #include "tests/catch.h"
-#include "tools/diagnose/subjects.h"
-#include "tools/dump/dump.h"
-#include "tools/render/render.h"
-#include "tools/symbolize/stack_names.h"
+#include "tests/fuzz/checks.h"
+#include "tests/fuzz/inputs.h"
+#include "tools/pack/pack_writer.h"
 
 namespace gputrace {
 namespace {
 
-constexpr uint64_t kSeeds = 150;
+constexpr uint64_t kSeeds = 100;
+constexpr uint64_t kPackSeeds = 60;
 constexpr int kRecords = 600;
 
 Script& StartAny(ScriptedRun& run, RandomRecords& random, Script* parent) {
@@ -81,23 +80,10 @@ void Mutate(const std::filesystem::path& path, RandomRecords& random) {
 
 // Returns the number of findings.
 size_t CheckReports(const Trace& trace, uint64_t seed) {
-  const Ledger ledger = Replay(trace, {.with_items = true});
-  ScriptedStacks own_lines(ledger);
-  StackNames real_names(ledger.stacks, 0);
-  StackSource& stacks = seed % 2 == 0 ? static_cast<StackSource&>(own_lines) : real_names;
-  std::ostringstream out;
+  Ledger ledger = fuzz::ReplayAny(trace, seed);
   size_t findings = 0;
-  for (const Subject subject : {Subject::kEverything, Subject::kLeaks, Subject::kFds, Subject::kShm,
-                                Subject::kOom, Subject::kCalls}) {
-    const bool all = seed % 3 == 0;
-    const Report report = BuildReport(ledger, stacks, subject, all);
-    RenderText(report, stacks, {.stacks = true, .all = all}, out);
-    RenderJson(report, stacks, out);
-    findings += report.findings.size();
-  }
-  Dump(trace, {}, seed % 2 == 0, out);
-  CHECK(out.str().find('\x1b') == std::string::npos);
-  CHECK(out.str().find('\xff') == std::string::npos);
+  for (size_t sort = 0; sort < fuzz::kSortsOfReport; ++sort)
+    findings += fuzz::CheckReport(trace, ledger, seed * fuzz::kSortsOfReport + sort);
   return findings;
 }
 
@@ -113,8 +99,31 @@ TEST_CASE("Random records, whole or with bytes changed, always give a printable 
       if (mutated) Mutate(file.path, random);
     }
     findings += CheckReports(run.Open(), seed);
+    if (seed % 3 == 0) fuzz::CheckFolding(run.folder(), seed / 3);
   }
   CHECK(findings > kSeeds);  // The diagnoses were reached.
+}
+
+TEST_CASE("A pack that is changed beneath its checksums is refused, or gives a printable report") {
+  size_t opened = 0;
+  for (uint64_t seed = 0; seed < kPackSeeds; ++seed) {
+    CAPTURE(seed);
+    RandomRecords random(seed);
+    ScriptedRun run;
+    WriteRandomRun(run, random);
+    const auto path = fuzz::EmptyFolder() / "run.gtpack";
+    REQUIRE(pack::WritePack(run.Open(), "run", File(path, O_RDWR | O_CREAT), path, {}).ok());
+    std::string input = fuzz::InputOfPack(path);
+    for (uint64_t changes = 1 + random.Below(8); changes > 0; --changes)
+      input[random.Below(input.size())] = static_cast<char>(random.Number());
+    fuzz::WritePack(input, path);
+    const auto trace = OpenTrace({path});
+    if (!trace.ok()) continue;
+    ++opened;
+    Ledger ledger = fuzz::ReplayAny(*trace, seed);
+    fuzz::CheckReport(*trace, ledger, seed);
+  }
+  CHECK(opened > kPackSeeds / 2);
 }
 
 }  // namespace

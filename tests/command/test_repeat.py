@@ -68,3 +68,10 @@ def test_a_job_that_is_asked_to_stop_is_not_run_again(tracer):
         job.send_signal(signal.SIGTERM)
         assert job.wait(60) == 0
         assert job.stdout.read() == ""
+
+
+def test_one_of_a_launchers_tasks_is_refused(tracer):
+    rank = ["env", "RANK=0", "WORLD_SIZE=2"]
+    result = tracer.call([*rank, tracer.command, "run", "--repeat", 3, "echo", "ran"])
+    assert (result.returncode, result.stdout) == (2, "")
+    assert "put it outside" in result.stderr

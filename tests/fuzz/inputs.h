@@ -7,15 +7,12 @@
 #include <string_view>
 #include <vector>
 
+#include "tools/read/file.h"
+
 namespace gputrace::fuzz {
 
 // The stretches of `input` that each begin with `magic`.
 std::vector<std::string_view> SplitAt(std::string_view input, std::string_view magic);
-
-template <typename Value>
-std::string_view BytesOf(const Value& value) {
-  return {reinterpret_cast<const char*>(&value), sizeof value};
-}
 
 // A folder of this process's own, emptied by each call.
 const std::filesystem::path& EmptyFolder();

@@ -10,7 +10,7 @@
 #include <cstring>
 
 #include "tools/attach/target.h"
-#include "tools/cli/job.h"
+#include "tools/monitor/job.h"
 #include "tools/read/file.h"
 
 namespace gputrace {

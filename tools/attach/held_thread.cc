@@ -14,6 +14,7 @@
 #include <cstring>
 
 #include "tools/monitor/proc.h"
+#include "tools/read/file.h"
 
 namespace gputrace {
 namespace {
@@ -116,11 +117,6 @@ uint64_t OriginalCall(const user_regs_struct& registers, const File& memory) {
     if (move == std::string{'\xb8', static_cast<char>(number), 0, 0, 0}) return number;
   }
   return SYS_restart_syscall;
-}
-
-template <typename T>
-std::string_view BytesOf(const T& value) {
-  return {reinterpret_cast<const char*>(&value), sizeof value};
 }
 
 int VectorSet(const std::string& state) { return state.size() > 512 ? NT_X86_XSTATE : NT_PRFPREG; }

@@ -16,7 +16,8 @@
 #include "tools/attach/loader_stub.h"
 #include "tools/attach/safe_point.h"
 #include "tools/attach/seccomp.h"
-#include "tools/ledger/growth.h"
+#include "tools/attach/target.h"
+#include "tools/ledger/time.h"
 #include "tools/monitor/proc.h"
 
 namespace gputrace {
@@ -216,8 +217,7 @@ absl::Status Load(pid_t pid, const std::string& library, HeldThread& thread, con
                                         std::strerror(static_cast<int>(-*stub))));
   }
   const uint64_t data_at = *stub + kStubPage;
-  if (!thread.Poke(*stub, StubCode()) ||
-      !thread.Poke(data_at, {reinterpret_cast<const char*>(&data), sizeof data}) ||
+  if (!thread.Poke(*stub, StubCode()) || !thread.Poke(data_at, BytesOf(data)) ||
       !thread.Poke(data_at + sizeof data, library)) {
     return LoadFailure(pid, "ptrace may not write code here");
   }

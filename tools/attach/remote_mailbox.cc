@@ -4,7 +4,8 @@
 
 #include <cstring>
 
-#include "tools/attach/target.h"
+#include "spdlog/fmt/fmt.h"
+#include "tools/attach/proc_files.h"
 #include "tools/read/file.h"
 #include "trace_format/control.h"
 
@@ -30,13 +31,13 @@ std::filesystem::path RemoteMailbox::folder() const {
 
 std::optional<pid_t> RemoteMailbox::Holder() const {
   const uint32_t token = page_->token.load();
-  const std::string_view expected(reinterpret_cast<const char*>(&token), sizeof token);
+
   bool held = false;
   if (token == 0) return std::nullopt;
   ForEachEntry(folder(), [&](const std::filesystem::path& path) {
-    held =
-        held || (path.extension() == format::kControlSuffix &&
-                 File(path).Read(offsetof(format::ControlPage, lease), sizeof token) == expected);
+    held = held ||
+           (path.extension() == format::kControlSuffix &&
+            File(path).Read(offsetof(format::ControlPage, lease), sizeof token) == BytesOf(token));
   });
   return held ? std::optional(static_cast<pid_t>(token)) : std::nullopt;
 }

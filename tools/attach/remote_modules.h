@@ -5,7 +5,7 @@
 #include <string_view>
 #include <vector>
 
-#include "tools/attach/target.h"
+#include "tools/attach/proc_files.h"
 #include "tools/read/file.h"
 
 namespace gputrace {

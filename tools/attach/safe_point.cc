@@ -5,6 +5,8 @@
 
 #include <algorithm>
 
+#include "spdlog/fmt/fmt.h"
+
 namespace gputrace {
 namespace {
 

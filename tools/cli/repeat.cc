@@ -7,9 +7,9 @@
 
 #include "spdlog/fmt/fmt.h"
 #include "tools/cli/analysis.h"
-#include "tools/cli/job.h"
 #include "tools/cli/traced_run.h"
 #include "tools/diagnose/wording.h"
+#include "tools/monitor/job.h"
 
 namespace gputrace {
 namespace {

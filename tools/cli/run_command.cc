@@ -7,10 +7,10 @@
 #include "spdlog/fmt/fmt.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/implied_format.h"
-#include "tools/cli/job.h"
 #include "tools/cli/repeat.h"
 #include "tools/cli/traced_run.h"
 #include "tools/cli/under_launcher.h"
+#include "tools/monitor/job.h"
 #include "tools/monitor/proc.h"
 #include "tools/read/setting.h"
 #include "trace_format/mailbox.h"
@@ -43,6 +43,12 @@ int Run(CommandLine& line) {
   if (command.empty()) return Fail("run needs a command, as in `gputrace run -- python train.py`.");
 
   ReserveStandardFds();
+  // Each task would stop by itself, and delete the runs of the others.
+  if (repeats != 0 && IsOneOfMany()) {
+    return Fail(
+        "--repeat cannot keep a launcher's tasks in step; put it outside, as in "
+        "`gputrace run --repeat 20 -- torchrun ...`.");
+  }
   const auto library = LibraryPath();
   if (!library.ok()) return Fail(library.status());
   if (library->find_first_of(" :") != std::string::npos) {

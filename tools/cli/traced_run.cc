@@ -8,7 +8,7 @@
 
 #include "spdlog/fmt/fmt.h"
 #include "tools/cli/commands.h"
-#include "tools/cli/job.h"
+#include "tools/monitor/job.h"
 #include "tools/monitor/monitor.h"
 #include "tools/monitor/proc.h"
 #include "tools/read/setting.h"

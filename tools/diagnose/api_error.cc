@@ -94,7 +94,7 @@ bool Mattered(const Blame& blame, const Failure& failure) {
   if (status != nullptr && status->fatal) return true;
   const Process& process = blame.process(failure.process);
   return !failure.recovered && !failure.call_worked_later && process.ending.failed() &&
-         process.teardown.value_or(process.ending.time) < failure.last_time + kAftermath;
+         process.work_end() < failure.last_time + kAftermath;
 }
 
 Finding Explain(const Blame& blame, const Failure& failure) {

@@ -7,6 +7,7 @@
 
 #include "spdlog/fmt/fmt.h"
 #include "tools/diagnose/wording.h"
+#include "tools/symbolize/ownership.h"
 
 namespace gputrace {
 namespace {
@@ -84,6 +85,18 @@ std::vector<Holder> Blame::Holders(std::string_view resource, const std::vector<
   return holders;
 }
 
+bool Blame::HasLoaded(ProcessId id, std::string_view prefix) const {
+  return std::ranges::any_of(process(id).libraries, [&](uint32_t library) {
+    return BaseName(ledger_.stacks.libraries[library].path).starts_with(prefix);
+  });
+}
+
+ProcessId Blame::RootOf(ProcessId id) const {
+  while (process(id).parent) id = *process(id).parent;
+  while (process(id).successor) id = *process(id).successor;
+  return id;
+}
+
 std::string Blame::Who(ProcessId id) const {
   const Process& who = process(id);
   std::string text = fmt::format("pid {}", who.pid);
@@ -106,11 +119,11 @@ bool Blame::EndedWell(ProcessId id) const {
 // Printing a traceback opens files too, so any success of the call counts only in a job that ended
 // well. Such a job has also done without the memory or the name that it was refused.
 bool Blame::Survived(const Failure& failure) const {
-  const Ending::How how = process(failure.process).ending.how;
+  const Ending& ending = process(failure.process).ending;
+  const bool end_known = ending.how != Ending::How::kUnknown && !ending.exit_lost;
   const bool dispensable = failure.shortage == Shortage::kMemory || failure.error == EEXIST;
   return failure.recovered || (dispensable && EndedWell(failure.process)) ||
-         (failure.call_worked_later && how != Ending::How::kUnknown &&
-          !EndedBadly(failure.process));
+         (failure.call_worked_later && end_known && !EndedBadly(failure.process));
 }
 
 std::vector<const Failure*> Blame::Leads(Shortage shortage) const {

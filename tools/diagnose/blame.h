@@ -39,6 +39,11 @@ class Blame {
     return process(id).began_mid_life && inherited && stack == 0;
   }
 
+  // Whether the process has a library whose file's name starts so.
+  bool HasLoaded(ProcessId id, std::string_view prefix) const;
+  // The job that the process descends from, as its last image.
+  ProcessId RootOf(ProcessId id) const;
+
   // "pid 4211", with its rank and host where there are several.
   std::string Who(ProcessId id) const;
 
@@ -83,7 +88,7 @@ const Site* BlamedSite(const Finding& finding);
 void AddRunnersUp(Finding& finding, const std::vector<Holder>& holders, Order order,
                   uint64_t total);
 
-// "most are 32 bytes each", if one size dominates, which tells the user which tensor it is.
+// "mostly 32 bytes each", if one size dominates, which tells the user which tensor it is.
 std::string CommonSize(const Holder& holder);
 
 }  // namespace gputrace

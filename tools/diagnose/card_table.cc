@@ -43,8 +43,7 @@ void AddOwnRows(const Blame& blame, const CardUser& user, CardTable& table) {
     by_owner[blame.OriginOf(block.stack).owner].push_back(block);
   for (const auto& [owner, blocks] : by_owner) {
     std::vector<Holder> holders = blame.Holders(format::kGpuMemory, blocks, Order::kByBytes);
-    uint64_t bytes = 0;
-    for (const Holder& holder : holders) bytes += holder.amount.bytes;
+    const uint64_t bytes = TotalOf(holders).bytes;
     // With no cache of its own, what PyTorch allocates is its tensors.
     if (owner == kPyTorch && user.tensors.empty() && user.idle == 0) {
       live_bytes += bytes;

@@ -121,8 +121,7 @@ Finding SystemWide(const Blame& blame, const Failure& failure, uint64_t open,
 Finding Explain(const Blame& blame, const Failure& failure) {
   const Scene& scene = *failure.scene;
   std::vector<Holding> holdings = scene.holdings;
-  uint64_t open = 0;
-  for (const Holding& holding : holdings) open += holding.amount.count;
+  uint64_t open = TotalOf(holdings).count;
   // With no monitor to list them, the kernel's own count still tells how many the hooks missed.
   if (scene.usage && scene.usage->fds > open &&
       std::ranges::none_of(holdings, &Holding::untraced)) {

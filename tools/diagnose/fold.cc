@@ -78,9 +78,7 @@ void SuspectRecovered(const Blame& blame, std::vector<Finding>& findings) {
     if (!IsExhaustion(finding) || finding.kind != "shm-exhaustion" ||
         finding.severity != Severity::kNote)
       continue;
-    ProcessId root = finding.failure->process;
-    while (blame.process(root).parent) root = *blame.process(root).parent;
-    const Ending& ending = blame.process(root).ending;
+    const Ending& ending = blame.process(blame.RootOf(finding.failure->process)).ending;
     if (!ending.failed() || ending.time > finding.time + kAftermath) continue;
     finding.severity = Severity::kWarning;
     finding.evidence.push_back(

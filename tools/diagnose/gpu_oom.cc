@@ -166,6 +166,7 @@ class Case {
           "pool.");
       finding_.advice = {"Delete each torch.cuda.MemPool or CUDA graph when you are done with it."};
     } else {
+      // A MemPool's segments look like any others here, so each advice has a cure that fits both.
       const bool stream = e_.failure.resource == format::kStream;
       Say(fmt::format("{} memory outside PyTorch's cache and cannot use what lies idle in it.",
                       stream                 ? "A stream takes"
@@ -174,9 +175,11 @@ class Case {
       finding_.advice = {
           e_.asker == "nccl"
               ? "Run one collective before training, or call torch.cuda.empty_cache() first."
-          : stream ? "Make a stream or run one collective before training, or call "
-                     "torch.cuda.empty_cache() first."
-                   : "Call torch.cuda.empty_cache() first."};
+          : stream
+              ? "Make a stream or run one collective before training, or call "
+                "torch.cuda.empty_cache() first."
+              : "Call torch.cuda.empty_cache() first, and delete any torch.cuda.MemPool that you "
+                "are done with, which keeps its part of the cache."};
     }
   }
 
@@ -333,8 +336,7 @@ Finding HostSide(const Blame& blame, const Failure& failure) {
                       {"CUDA says \"out of memory\", but the GPU is not the cause: this call locks "
                        "pages of the host's RAM."}};
   std::vector<Holding> holdings = failure.scene->holdings;
-  uint64_t held = 0;
-  for (const Holding& holding : holdings) held += holding.amount.bytes;
+  const uint64_t held = TotalOf(holdings).bytes;
   if (failure.size > held)
     holdings.push_back({.process = failure.process,
                         .stack = failure.stack,

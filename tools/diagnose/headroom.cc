@@ -112,7 +112,7 @@ class Survey {
     uint64_t job = own;
     for (ProcessId id = 0; id < blame_.ledger().processes.size(); ++id) {
       const Process& other = blame_.process(id);
-      const Time end = process_.teardown.value_or(process_.ending.time);
+      const Time end = process_.work_end();
       const bool together =
           other.start <= end && (!other.ending.over() || other.ending.time >= end - kSecond);
       if (id == id_ || other.host != process_.host || !together) continue;

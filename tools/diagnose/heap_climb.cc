@@ -4,6 +4,7 @@
 #include <array>
 #include <cmath>
 
+#include "tools/diagnose/climb_shape.h"
 #include "tools/ledger/less.h"
 
 namespace gputrace {
@@ -15,15 +16,6 @@ constexpr size_t kCellsPerStretch = 2;
 constexpr size_t kLastCells = kCells * 3 / 10;
 // Fewer rises than this are the steps of a start-up.
 constexpr size_t kLeastRises = 5;
-// A leak of one block per epoch stands still for an epoch. Returning from main takes a moment too.
-constexpr double kIdleShare = 0.35;
-constexpr Time kWindingDown = 100 * kMillisecond;
-// The gains of the climb's thirds are weighed as those of other leaks are: a cache fills ever more
-// slowly, and a final burst is no trend.
-constexpr double kLeastLastGain = 0.5;
-constexpr double kLeastMiddleGain = 0.2;
-constexpr double kSlowingGain = 0.75;
-constexpr double kLevellingRatio = 4;
 // A briefer climb's shape says more about the scheduler than about the program.
 constexpr Time kLeastShapedSpan = kSecond;
 // A full cache wanders up and down, and so does its estimate. A gain must dwarf both.
@@ -122,8 +114,7 @@ std::optional<HeapClimb> FindClimb(std::span<const HeapSource* const> sources, T
   if (kept[top] < kLeastHeapGrowth || rises < kLeastRises) return std::nullopt;
 
   HeapClimb climb = {.from = grid.Start(from), .to = grid.Start(to), .top = grid.End(top)};
-  const auto idle = static_cast<Time>(kIdleShare * static_cast<double>(climb.span()));
-  if (work_end - climb.to > std::max(idle, kWindingDown)) return std::nullopt;
+  if (!LastedToTheEnd(climb.span(), work_end - climb.to)) return std::nullopt;
   // Code that has filled and emptied before is just filling again.
   const bool refilling = DeepestFall(std::span(floors).first(from + 1)) > kept[top] / 2;
   if (refilling && to - from < to / 2) return std::nullopt;
@@ -135,18 +126,16 @@ std::optional<HeapClimb> FindClimb(std::span<const HeapSource* const> sources, T
     return std::lerp(static_cast<double>(kept[cell]),
                      static_cast<double>(kept[std::min(cell + 1, to)]), part);
   };
-  const double early = at_third(1) - at_third(0);
-  const double middle = at_third(2) - at_third(1);
-  const double last = at_third(3) - at_third(2);
-  climb.settled_gain = static_cast<uint64_t>(middle + last);
+  const Thirds gains = {at_third(1) - at_third(0), at_third(2) - at_third(1),
+                        at_third(3) - at_third(2)};
+  climb.settled_gain = static_cast<uint64_t>(gains.middle + gains.last);
   const uint64_t fall = DeepestFall(std::span(floors).subspan(from, top - from + 1));
   if (climb.settled_gain < std::max(kLeastHeapGrowth / 2, kLeastGainPerFall * fall) ||
-      middle + last < kLeastDeviations * Deviation(sources, climb)) {
+      gains.middle + gains.last < kLeastDeviations * Deviation(sources, climb)) {
     return std::nullopt;
   }
-  const bool levelling = last < kSlowingGain * middle && early > kLevellingRatio * last;
-  if (levelling && climb.span() >= kLeastShapedSpan) return std::nullopt;
-  climb.steady = !levelling && last >= kLeastLastGain * middle && middle >= kLeastMiddleGain * last;
+  if (gains.levelling() && climb.span() >= kLeastShapedSpan) return std::nullopt;
+  climb.steady = gains.steady();
   return climb;
 }
 

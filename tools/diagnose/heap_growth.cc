@@ -8,6 +8,7 @@
 #include "tools/diagnose/heap_holders.h"
 #include "tools/diagnose/heap_leak.h"
 #include "tools/diagnose/host_limit.h"
+#include "tools/diagnose/host_memory.h"
 #include "tools/diagnose/host_split.h"
 #include "tools/diagnose/suppressions.h"
 #include "tools/diagnose/wording.h"
@@ -30,7 +31,7 @@ constexpr uint64_t kManyBlocks = 16;
 constexpr uint64_t kMostBookkeeping = 256 << 10;
 
 bool IsHeapGrowth(const Finding& finding) {
-  return finding.kind == "host-growth" && finding.cause == "heap";
+  return finding.kind == kHostGrowth && finding.cause == "heap";
 }
 
 bool IsPyTorch(const Holder& holder) {
@@ -141,7 +142,7 @@ Finding Explain(const Blame& blame, const HeapLeak& leak) {
   std::vector<Holder> holders = HeapHolders(blame, shares);
   const Holder& top = holders[0];
   Finding finding = {
-      .kind = "host-growth",
+      .kind = kHostGrowth,
       .cause = "heap",
       .severity = Severity::kWarning,
       .summary = fmt::format("The heap keeps growing: about {} so far{} ({})", Bytes(total),

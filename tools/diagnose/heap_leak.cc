@@ -35,7 +35,7 @@ class LeakSearch {
   LeakSearch(const Blame& blame, ProcessId id)
       : blame_(blame),
         process_(blame.process(id)),
-        work_end_(process_.teardown.value_or(process_.ending.time)),
+        work_end_(process_.work_end()),
         leak_{.process = id} {}
 
   // A leak may show in one stack, in one line whose stacks vary, or only in the sum of many lines.
@@ -155,10 +155,7 @@ bool FreedUnseen(const HeapSource& source) {
 
 std::optional<HeapLeak> FindHeapLeak(const Blame& blame, ProcessId id,
                                      const std::function<bool(StackId)>& wanted) {
-  const Process& process = blame.process(id);
-  // The frees may be among what was lost.
-  if ((process.lost_records != 0 && process.stop_error == 0) || process.damaged_bytes != 0)
-    return std::nullopt;
+  if (blame.process(id).has_holes()) return std::nullopt;
   return LeakSearch(blame, id).Run(wanted);
 }
 

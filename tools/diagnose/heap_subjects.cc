@@ -67,8 +67,7 @@ std::string WhyUnseen(const Heap& heap) {
   if (!heap.visible()) {
     return fmt::format(
         "The heap cannot be seen: the malloc of {} comes before the hooks. Put libgputrace.so "
-        "first "
-        "in LD_PRELOAD, and this library after it",
+        "first in LD_PRELOAD, and this library after it",
         heap.allocator);
   }
   if (heap.dropped != 0) {

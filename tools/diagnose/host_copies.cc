@@ -107,8 +107,7 @@ void Explain(const Blame& blame, ProcessId parent, const std::vector<ProcessId>&
 
   const std::vector<Holder> objects =
       blame.Holders(kHostMemory, history.SmallObjects(forked, built), Order::kByBytes);
-  uint64_t object_bytes = 0;
-  for (const Holder& holder : objects) object_bytes += holder.amount.bytes;
+  const uint64_t object_bytes = TotalOf(objects).bytes;
   const bool of_objects = blame.process(parent).python_version != 0 && !objects.empty() &&
                           object_bytes >= (each - ordinary) / 2;
   if (of_objects) {

@@ -5,6 +5,7 @@
 #include "spdlog/fmt/fmt.h"
 #include "tools/diagnose/host_memory.h"
 #include "tools/diagnose/wording.h"
+#include "tools/ledger/handle_names.h"
 #include "trace_format/limited.h"
 
 namespace gputrace {
@@ -15,11 +16,7 @@ constexpr uint64_t kCausalShare = 10;
 // Long enough for a launcher to notice a dead rank, and for its peers to fail.
 constexpr Time kAftermath = 60 * kSecond;
 
-uint64_t Size(const Finding& finding) {
-  uint64_t bytes = 0;
-  for (const Holder& holder : finding.holders) bytes += holder.amount.bytes;
-  return bytes;
-}
+uint64_t Size(const Finding& finding) { return TotalOf(finding.holders).bytes; }
 
 bool Overlap(const Finding& a, const Finding& b) {
   return std::ranges::any_of(a.processes, [&](ProcessId id) { return b.processes.contains(id); });
@@ -52,26 +49,38 @@ bool GapsLead(const Finding& retained, const Finding& heap) {
   return Size(retained) > 2 * Size(heap);
 }
 
-bool BlamesThreads(const Finding& finding) {
-  return !finding.holders.empty() && (finding.holders[0].resource == format::kThread ||
-                                      finding.holders[0].resource == format::kJoinableThread);
+// The sort of host memory that a resource takes. Segments, locks and stacks all lie in mappings.
+std::string_view MemoryOf(std::string_view resource) {
+  const bool mapped =
+      resource == format::kShm || resource == format::kLockedMemory || IsThread(resource);
+  return mapped ? format::kMapping : resource;
+}
+
+// Whether the memory that grew is the very thing that `cause` blames. Growth that has no holder can
+// only be the stacks of threads, which glibc maps unseen.
+bool BlamesGrowth(const Finding& cause, const Finding& growth) {
+  if (growth.holders.empty()) {
+    return growth.cause == "unexplained" && Overlap(cause, growth) && !cause.holders.empty() &&
+           IsThread(cause.holders[0].resource);
+  }
+  const Holder& grown = growth.holders[0];
+  return cause.failure && cause.kind != "shm-lifetime" &&
+         std::ranges::any_of(cause.holders, [&](const Holder& holder) {
+           return SiteKey(holder.site) == SiteKey(grown.site) &&
+                  MemoryOf(holder.resource) == MemoryOf(grown.resource);
+         });
 }
 
 // Whether `cause` tells of the growth too, once it has taken what it needs of it.
 bool TakesInGrowth(Finding& cause, const Finding& growth) {
   if (cause.severity < growth.severity) return false;
-  // glibc maps stacks unseen.
-  if (growth.cause == "unexplained" && BlamesThreads(cause) && Overlap(cause, growth)) {
-    cause.evidence.push_back({growth.summary + ". That may be their stacks."});
+  if (BlamesGrowth(cause, growth)) {
+    if (growth.holders.empty())
+      cause.evidence.push_back({growth.summary + ". That may be their stacks."});
     return true;
   }
-  // What a line has mapped is also its growth, whether that counts as mappings or as segments.
-  if (cause.kind == "limit" && SameLine(cause, growth)) return true;
-  if (cause.failure)
-    return !growth.holders.empty() && cause.kind != "shm-lifetime" &&
-           Names(cause, growth.holders[0].site) &&
-           std::ranges::count(cause.holders, growth.holders[0].resource, &Holder::resource) > 0;
-  if (growth.cause == "copy-on-write" || cause.cause == "copy-on-write") return false;
+  if (cause.failure || growth.cause == "copy-on-write" || cause.cause == "copy-on-write")
+    return false;
   bool follows = false;
   if (cause.kind == "leak") {
     follows = growth.cause != "heap" && SameLine(cause, growth) && LeakLeads(cause, growth);

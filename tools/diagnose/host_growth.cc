@@ -28,12 +28,6 @@ constexpr double kWithOthers = 1.1;
 // What is left over when the parts are taken from the total has the errors of them all.
 constexpr uint64_t kLeastLeftOverShare = 4;
 
-uint64_t Sum(const std::vector<Holding>& holdings) {
-  uint64_t bytes = 0;
-  for (const Holding& holding : holdings) bytes += holding.amount.bytes;
-  return bytes;
-}
-
 class GrowthDiagnosis {
  public:
   GrowthDiagnosis(const Blame& blame, ProcessId id)
@@ -97,7 +91,7 @@ class GrowthDiagnosis {
         {fmt::format("{} ({}) {}", Count(holders[0].amount.count, holders[0].what),
                      Bytes(holders[0].amount.bytes), lead),
          holders[0].site});
-    AddRunnersUp(finding, holders, Order::kByBytes, Sum(holdings));
+    AddRunnersUp(finding, holders, Order::kByBytes, TotalOf(holdings).bytes);
     blame_.Accuse(finding, std::move(holders));
   }
 
@@ -118,7 +112,8 @@ class GrowthDiagnosis {
   // Nothing if imports, or stacks that come and go, made most of it.
   std::optional<std::vector<Holding>> Gains(Sort sort, const Rise& rise) const {
     std::vector<Holding> holdings = history_.Gains(sort, rise.from, rise.to);
-    return Sum(holdings) >= rise.bytes / 2 ? std::optional(std::move(holdings)) : std::nullopt;
+    return TotalOf(holdings).bytes >= rise.bytes / 2 ? std::optional(std::move(holdings))
+                                                     : std::nullopt;
   }
 
   void Python(const Rise& rise) {

@@ -132,7 +132,8 @@ std::vector<OomVerdict> FindOomKills(const Ledger& ledger) {
     const OomVerdict before = Circumstances(ledger, id);
     const MemoryScope* witness = WitnessOf(ledger, id);
     if (witness == nullptr) {
-      if (before.full && !WasToldToStop(ledger, id)) probable[before.scope].push_back(id);
+      if (before.full && !WasToldToStop(ledger, id) && !process.ending.exit_lost)
+        probable[before.scope].push_back(id);
       continue;
     }
     // A wider count also has the kills of other jobs at their own limits.

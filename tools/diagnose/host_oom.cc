@@ -4,7 +4,6 @@
 
 #include "spdlog/fmt/fmt.h"
 #include "tools/diagnose/host_kills.h"
-#include "tools/diagnose/host_limit.h"
 #include "tools/diagnose/host_memory.h"
 #include "tools/diagnose/host_split.h"
 #include "tools/diagnose/host_table.h"
@@ -18,12 +17,6 @@ constexpr uint64_t kTellingShare = 10;
 // Advice on one sort of memory is worth a line once that is a quarter of the limit.
 constexpr uint64_t kAdvisedShare = 4;
 constexpr size_t kLinesShown = 2;
-
-ProcessId RootOf(const Blame& blame, ProcessId id) {
-  while (blame.process(id).parent) id = *blame.process(id).parent;
-  while (blame.process(id).successor) id = *blame.process(id).successor;
-  return id;
-}
 
 std::string HowFull(const MemoryScope& scope, const MemoryMoment& moment) {
   return fmt::format(
@@ -117,7 +110,7 @@ void AddLastRequest(const Blame& blame, const OomVerdict& verdict, std::vector<H
 
 void AddAftermath(const Blame& blame, const OomVerdict& verdict, Finding& finding) {
   const Process& victim = blame.process(verdict.victims[0]);
-  const Process& root = blame.process(RootOf(blame, verdict.victims[0]));
+  const Process& root = blame.process(blame.RootOf(verdict.victims[0]));
   if (root.ending.how == Ending::How::kExited && root.ending.code == 0) {
     finding.severity = Severity::kWarning;
     finding.summary += ", though the job ended well";
@@ -225,7 +218,7 @@ std::vector<std::string> DescribeOtherKills(const Blame& blame) {
   std::optional<ProcessId> first;
   for (ProcessId id = 0; id < ledger.processes.size(); ++id) {
     const Ending& ending = blame.process(id).ending;
-    const Ending& job = blame.process(RootOf(blame, id)).ending;
+    const Ending& job = blame.process(blame.RootOf(id)).ending;
     if (ending.how == Ending::How::kSignalled && ending.code == SIGKILL && job.failed() &&
         ending.time <= job.time + kSecond && ending.time >= ledger.stretch.from &&
         (!first || ending.time < blame.process(*first).ending.time)) {
@@ -235,26 +228,6 @@ std::vector<std::string> DescribeOtherKills(const Blame& blame) {
   if (!first) return {};
   return {fmt::format("SIGKILL ended {} ({} in). {}", blame.Who(*first),
                       Duration(blame.process(*first).ending.time), WhoElse(ledger, *first))};
-}
-
-std::vector<HostTable> HostTables(const Blame& blame, std::vector<Holder>& holders) {
-  const Ledger& ledger = blame.ledger();
-  const std::vector<OomVerdict> kills = FindOomKills(ledger);
-  std::vector<HostTable> tables;
-  for (size_t place = 0; place < ledger.monitors.size(); ++place) {
-    const auto kill = std::ranges::find_if(kills, [&](const OomVerdict& verdict) {
-      return verdict.scope != nullptr && verdict.scope->place == place;
-    });
-    const MemoryScope* scope = kill != kills.end() ? kill->scope : TightestAtPeak(ledger, place);
-    if (scope == nullptr) continue;
-    const MemoryMoment& moment = kill != kills.end() ? *kill->moment : scope->peak;
-    tables.push_back(TableOf(blame, *scope, moment));
-    tables.back().at_kill = kill != kills.end();
-    std::ranges::move(HostHolders(blame, moment), std::back_inserter(holders));
-  }
-  std::ranges::stable_sort(holders, std::greater(),
-                           [](const Holder& at) { return at.amount.bytes; });
-  return tables;
 }
 
 }  // namespace gputrace

@@ -41,7 +41,7 @@ uint64_t BlockSize(const HeapSource& source) {
 Holding HeapHolding(ProcessId id, const HeapSource& source, uint64_t bytes) {
   return {.process = id,
           .stack = source.stack,
-          .what = "heap block",
+          .what = kHeapBlock,
           .amount = {std::max<uint64_t>(bytes / BlockSize(source), 1), bytes}};
 }
 

@@ -142,4 +142,24 @@ std::vector<Holder> HostHolders(const Blame& blame, const MemoryMoment& moment) 
   return holders;
 }
 
+std::vector<HostTable> HostTables(const Blame& blame, std::vector<Holder>& holders) {
+  const Ledger& ledger = blame.ledger();
+  const std::vector<OomVerdict> kills = FindOomKills(ledger);
+  std::vector<HostTable> tables;
+  for (size_t place = 0; place < ledger.monitors.size(); ++place) {
+    const auto kill = std::ranges::find_if(kills, [&](const OomVerdict& verdict) {
+      return verdict.scope != nullptr && verdict.scope->place == place;
+    });
+    const MemoryScope* scope = kill != kills.end() ? kill->scope : TightestAtPeak(ledger, place);
+    if (scope == nullptr) continue;
+    const MemoryMoment& moment = kill != kills.end() ? *kill->moment : scope->peak;
+    tables.push_back(TableOf(blame, *scope, moment));
+    tables.back().at_kill = kill != kills.end();
+    std::ranges::move(HostHolders(blame, moment), std::back_inserter(holders));
+  }
+  std::ranges::stable_sort(holders, std::greater(),
+                           [](const Holder& at) { return at.amount.bytes; });
+  return tables;
+}
+
 }  // namespace gputrace

@@ -4,7 +4,7 @@
 #include <optional>
 #include <vector>
 
-#include "tools/ledger/growth.h"
+#include "tools/ledger/time.h"
 
 namespace gputrace {
 

@@ -4,6 +4,7 @@
 
 #include "tools/diagnose/forecast.h"
 #include "tools/diagnose/host_limit.h"
+#include "tools/ledger/handle_names.h"
 #include "tools/ledger/less.h"
 #include "tools/ledger/live_holdings.h"
 #include "trace_format/gpu.h"
@@ -41,8 +42,7 @@ Amount HeldAtEnd(const Account& account, const std::vector<const Tally*>& leakin
 
 // The size of an fd is that of a segment, and of a thread that of a stack that it may never touch.
 bool MatterByBytes(const Leak& leak) {
-  return leak.gain.bytes != 0 && leak.resource != format::kFd && leak.resource != format::kThread &&
-         leak.resource != format::kJoinableThread;
+  return leak.gain.bytes != 0 && leak.resource != format::kFd && !IsThread(leak.resource);
 }
 
 }  // namespace

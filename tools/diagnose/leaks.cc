@@ -4,30 +4,20 @@
 #include <map>
 
 #include "spdlog/fmt/fmt.h"
+#include "tools/diagnose/climb_shape.h"
 #include "tools/diagnose/diagnoses.h"
 #include "tools/diagnose/leak_forecast.h"
 #include "tools/diagnose/suppressions.h"
 #include "tools/diagnose/thread_cure.h"
 #include "tools/diagnose/wording.h"
+#include "tools/ledger/handle_names.h"
 #include "tools/ledger/less.h"
-#include "tools/replay/handle_names.h"
 #include "trace_format/gpu.h"
 #include "trace_format/limited.h"
 
 namespace gputrace {
 namespace {
 
-// A leak of one per epoch stands still for an epoch. Returning from main takes a moment too.
-constexpr double kIdleShare = 0.35;
-constexpr Time kWindingDown = 100 * kMillisecond;
-// The last third of the climb must gain this much of the middle one: a cache fills ever more
-// slowly. The middle must gain this much of the last: a final burst is no trend.
-constexpr double kLeastLastGain = 0.5;
-constexpr double kLeastMiddleGain = 0.2;
-// Near the top a cache's gains are few and noisy. Slowing at all, after a first third that gained
-// many times more, is levelling off too.
-constexpr double kSlowingGain = 0.75;
-constexpr double kLevellingRatio = 4;
 // How much growth, for how long, is not start-up. Libraries fill pools and queues as a short job
 // begins, so what they acquire needs more evidence than what the user's own line does.
 constexpr uint64_t kLeastCount = 16;
@@ -46,10 +36,6 @@ struct Climb {
   Growth::Mark to;
 };
 
-bool IsThread(std::string_view resource) {
-  return resource == format::kThread || resource == format::kJoinableThread;
-}
-
 bool IsHandle(std::string_view resource) {
   return resource != format::kFd && resource != format::kShm && resource != format::kMapping &&
          resource != format::kTensor && !resource.ends_with("-memory") && !IsThread(resource);
@@ -64,10 +50,7 @@ std::optional<Climb> SteadyClimb(const Tally& tally, Time work_end) {
   });
   if (first == growth.marks().end() || peak.count < first->count + 2) return std::nullopt;
   const Time span = peak.time - first->time;
-  if (work_end - peak.time >
-      std::max(static_cast<Time>(kIdleShare * static_cast<double>(span)), kWindingDown)) {
-    return std::nullopt;
-  }
+  if (!LastedToTheEnd(span, work_end - peak.time)) return std::nullopt;
   // Code that has filled and emptied before is just filling again.
   if (growth.first_cycle() && span < (peak.time - *growth.first_cycle()) / 2) return std::nullopt;
 
@@ -75,13 +58,12 @@ std::optional<Climb> SteadyClimb(const Tally& tally, Time work_end) {
     const auto after = std::ranges::upper_bound(growth.marks(), time, {}, &Growth::Mark::time);
     return static_cast<double>(std::prev(after)->count);
   };
-  const double middle = count_at(first->time + span / 3 * 2) - count_at(first->time + span / 3);
-  const double last = static_cast<double>(peak.count) - count_at(first->time + span / 3 * 2);
-  const double early = count_at(first->time + span / 3) - static_cast<double>(first->count);
-  const bool levelling = last < kLeastLastGain * middle ||
-                         (last < kSlowingGain * middle && early > kLevellingRatio * last);
+  const double at_one = count_at(first->time + span / 3);
+  const double at_two = count_at(first->time + span / 3 * 2);
+  const Thirds gains = {at_one - static_cast<double>(first->count), at_two - at_one,
+                        static_cast<double>(peak.count) - at_two};
   // Over a few milliseconds the shape says more about the scheduler than about the program.
-  const bool steady = span < kLeastDirectSpan || (!levelling && middle >= kLeastMiddleGain * last);
+  const bool steady = span < kLeastDirectSpan || gains.steady();
   return steady ? std::optional(Climb{*first, peak}) : std::nullopt;
 }
 
@@ -182,9 +164,8 @@ Finding Explain(const Blame& blame, const std::vector<Leak>& leaks,
 
 void FindLeaks(const Blame& blame, ProcessId id, std::vector<std::vector<Leak>>& found) {
   const Process& process = blame.process(id);
-  if (process.lost_records != 0 && process.stop_error == 0) return;
-  if (process.damaged_bytes != 0) return;  // The releases may be among what was lost.
-  const Time work_end = process.teardown.value_or(process.ending.time);
+  if (process.has_holes()) return;
+  const Time work_end = process.work_end();
   // What a suppression covers is kept apart from what else the same line leaks.
   std::map<std::tuple<std::string, std::string, std::optional<size_t>>, Leak> by_site;
   for (const auto& [resource, account] : process.accounts) {

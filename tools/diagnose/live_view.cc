@@ -4,6 +4,7 @@
 
 #include "tools/diagnose/headroom.h"
 #include "tools/diagnose/host_limit.h"
+#include "tools/diagnose/host_memory.h"
 
 namespace gputrace {
 namespace {
@@ -49,7 +50,7 @@ Gauge GaugeOf(const Blame& blame, ProcessId id, const std::string& resource, con
 Gauge HostGauge(const Blame& blame, ProcessId id) {
   const Series& own = blame.process(id).memory.anonymous;
   const Time now = blame.ledger().end;
-  Gauge gauge = {id, own.At(now), {"host-memory", true, RateOf(own), own.At(now)}};
+  Gauge gauge = {id, own.At(now), {std::string(kHostMemory), true, RateOf(own), own.At(now)}};
   if (const MemoryScope* scope = NearestLimit(blame.ledger(), id, now)) {
     gauge.forecast.level = scope->used.At(now);
     gauge.forecast.limit = scope->limit;

@@ -29,16 +29,10 @@ std::optional<Request> RequestOf(const Failure& failure) {
   return maps && failure.error != ENOMEM ? std::optional(Request::kRange) : std::nullopt;
 }
 
-uint64_t BytesOf(const std::vector<Holding>& holdings) {
-  uint64_t bytes = 0;
-  for (const Holding& holding : holdings) bytes += holding.amount.bytes;
-  return bytes;
-}
-
 // The kernel's count leads: free() unlocks a large block by unmapping it, and no hook sees that.
 void AddHolders(const Blame& blame, const Failure& failure, std::vector<Holding> holdings,
                 uint64_t locked, Finding& finding) {
-  const uint64_t traced = BytesOf(holdings);
+  const uint64_t traced = TotalOf(holdings).bytes;
   const auto& everything = failure.scene->lock_of_everything;
   holdings.push_back({.process = failure.process,
                       .stack = everything ? everything->stack : 0,
@@ -89,7 +83,8 @@ std::optional<Finding> ExplainLockedMemory(const Blame& blame, const Failure& fa
   std::vector<Holding> holdings = scene.locks;
   std::erase_if(holdings,
                 [&](const Holding& held) { return (held.what == kLockedSegment) != of_segment; });
-  const uint64_t locked = scene.usage && !of_segment ? scene.usage->locked : BytesOf(holdings);
+  const uint64_t locked =
+      scene.usage && !of_segment ? scene.usage->locked : TotalOf(holdings).bytes;
   const uint64_t asked = *request != Request::kEverything ? failure.size
                          : scene.usage                    ? scene.usage->address_space
                                                           : 0;
@@ -102,8 +97,7 @@ std::optional<Finding> ExplainLockedMemory(const Blame& blame, const Failure& fa
   Finding finding = blame.Begin("limit", "locked-memory", failure, "Out of lockable memory");
   const Process& process = blame.process(failure.process);
   if (*request != Request::kLockedByDefault && finding.severity == Severity::kError &&
-      (!process.ending.failed() ||
-       process.teardown.value_or(process.ending.time) > failure.last_time + kAftermath)) {
+      (!process.ending.failed() || process.work_end() > failure.last_time + kAftermath)) {
     finding.severity = Severity::kNote;
     finding.summary += ", and the process went on";
   }

@@ -82,8 +82,7 @@ std::vector<std::string> MissingRanks(const Ledger& ledger) {
     if (!world.promised || absent.empty()) continue;
     gaps.insert(fmt::format(
         "No trace of {} of {} {}: a host's folder or pack is not among these, or {} ran untraced "
-        "or "
-        "never started.",
+        "or never started.",
         absent, WhoseRanks(launcher), Count(size), size - world.ranks.size() == 1 ? "it" : "they"));
   }
   return {gaps.begin(), gaps.end()};

@@ -62,12 +62,12 @@ Fates::End Fates::EndOf(ProcessId id) const {
     const Ending& above = blame_.process(*parent).ending;
     if (IsCancellation(above)) stop = std::min(stop.value_or(above.time), above.time);
   }
-  const Time time = std::min(process.teardown.value_or(ending.time), ending.time);
+  const Time time = std::min(process.work_end(), ending.time);
   // A scheduler also stops a job because a rank has just been killed.
   const Time slack = ending.how == How::kSignalled && ending.code != SIGABRT ? 0 : kSlack;
   if (stop && *stop >= process.start && *stop <= time + slack)
     return {Fate::kCancelled, std::min(*stop, time)};
-  if (!ending.over()) return {Fate::kAlive, time};
+  if (!ending.over() || ending.exit_lost) return {Fate::kAlive, time};
   if (IsCancellation(ending)) return {Fate::kCancelled, time};
   if (ending.how == How::kVanished) return {Fate::kVanished, time};
   return {ending.failed() ? Fate::kFailed : Fate::kFinished, time};

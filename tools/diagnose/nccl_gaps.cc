@@ -6,19 +6,12 @@
 #include "tools/diagnose/nccl.h"
 #include "tools/diagnose/nccl_wording.h"
 #include "tools/diagnose/wording.h"
-#include "tools/symbolize/ownership.h"
 
 namespace gputrace {
 namespace {
 
 // A communicator's size is the job's own word, and may be anything.
 constexpr uint64_t kMostRanksNamed = 1 << 20;
-
-bool Loaded(const Ledger& ledger, const Process& process, std::string_view prefix) {
-  return std::ranges::any_of(process.libraries, [&](uint32_t library) {
-    return BaseName(ledger.stacks.libraries[library].path).starts_with(prefix);
-  });
-}
 
 void AddHiddenNccl(const Blame& blame, std::vector<std::string>& gaps) {
   const Ledger& ledger = blame.ledger();
@@ -29,8 +22,8 @@ void AddHiddenNccl(const Blame& blame, std::vector<std::string>& gaps) {
                              : nullptr;
     const bool made_segments = log != nullptr && log->made_segments;
     const bool rank_on_gpu = WorldSizeOf(process) > 1 && !process.cards.empty() &&
-                             Loaded(ledger, process, "libtorch_cuda.so");
-    if ((!made_segments && !rank_on_gpu) || Loaded(ledger, process, "libnccl") ||
+                             blame.HasLoaded(id, "libtorch_cuda.so");
+    if ((!made_segments && !rank_on_gpu) || blame.HasLoaded(id, "libnccl") ||
         (log != nullptr && !log->other_totals.empty())) {
       continue;
     }

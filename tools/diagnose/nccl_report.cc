@@ -57,8 +57,8 @@ NcclRankRow RowOf(const Ledger& ledger, const CommunicatorNames& names, const Nc
   if (member.device != 0) row.device = member.device - 1;
   for (const auto& [key, total] : member.totals) {
     (NcclCall{.operation = total.operation}.point_to_point() ? row.messages : row.collectives) +=
-        total.calls;
-    row.bytes += total.bytes;
+        total.InStretch().calls;
+    row.bytes += total.InStretch().bytes;
   }
   const NcclLog& log = ledger.nccl->logs.at(seat.process);
   if (!log.entries.empty()) row.inside = log.functions.at(log.entries[0].call);
@@ -83,8 +83,9 @@ std::vector<NcclOperationRow> OperationsOf(const Blame& blame, const Communicato
   std::map<std::pair<NcclOp, StackId>, std::pair<NcclTotal, ProcessId>> by_stack;
   for (const auto& [process, member] : communicator.seats) {
     for (const auto& [key, total] : member->totals) {
+      if (total.InStretch().calls == 0) continue;
       by_stack.try_emplace({total.operation, key.second}, NcclTotal(), process)
-          .first->second.first += total;
+          .first->second.first += total.InStretch();
     }
   }
   std::map<std::pair<NcclOp, std::string>, NcclOperationRow> by_site;

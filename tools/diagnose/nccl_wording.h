@@ -9,6 +9,16 @@
 
 namespace gputrace {
 
+// As ncclResult_t.
+enum NcclStatus : uint8_t {
+  kNcclCuda = 1,
+  kNcclSystem,
+  kNcclInternal,
+  kNcclArgument,
+  kNcclUsage,
+  kNcclRemote
+};
+
 std::string Ranges(const std::set<int>& numbers);  // 0-2, 5; the first few, if there are many
 std::string Ranks(const std::set<int>& ranks);     // rank 3; ranks 0-2, 5
 std::string Capitalised(std::string text);

@@ -10,9 +10,9 @@
 
 #include "tools/diagnose/host_report.h"
 #include "tools/diagnose/phase.h"
-#include "tools/diagnose/suppression_rule.h"
 #include "tools/ledger/ledger.h"
 #include "tools/ledger/stack_source.h"
+#include "tools/ledger/suppression_rule.h"
 
 namespace gputrace {
 
@@ -188,6 +188,7 @@ struct StretchNote {
   Time from = 0;
   Time to = 0;
   Time sample_interval = 0;  // The monitor's longest within it; 0 without a monitor.
+  bool calls_exact = true;   // Otherwise it begins or ends in folded time.
 };
 
 enum class Subject { kEverything, kLeaks, kFds, kShm, kOom, kNccl, kCalls };

@@ -34,8 +34,7 @@ void ExplainOutside(const Scene& scene, uint64_t others, Order order, Finding& f
   std::vector<OutsideFiles> outside = scene.outside.value_or(std::vector<OutsideFiles>());
   std::ranges::stable_sort(outside, std::greater(),
                            [&](const OutsideFiles& files) { return Weight(files.amount, order); });
-  uint64_t listed = 0;
-  for (const OutsideFiles& files : outside) listed += Weight(files.amount, order);
+  const uint64_t listed = Weight(TotalOf(outside), order);
   for (size_t i = 0; i < outside.size() && i < kOutsideListed; ++i) {
     finding.evidence.push_back({fmt::format("  {}: {}, {}, of uid {}", outside[i].pattern,
                                             Count(outside[i].amount.count, "file"),
@@ -60,13 +59,9 @@ Finding Full(const Blame& blame, const Failure& failure, const format::ShmSpace&
   const Order order = inodes ? Order::kByCount : Order::kByBytes;
   const uint64_t used = inodes ? space.inodes - space.free_inodes : space.bytes - space.free_bytes;
   std::vector<Holder> holders = blame.Holders(format::kShm, scene.holdings, order);
-  uint64_t job = 0;
-  for (const Holder& holder : holders) job += Weight(holder.amount, order);
-  uint64_t known_others = Weight(scene.used_before_job, order);
-  if (scene.outside) {
-    known_others = 0;
-    for (const OutsideFiles& files : *scene.outside) known_others += Weight(files.amount, order);
-  }
+  const uint64_t job = Weight(TotalOf(holders), order);
+  const uint64_t known_others =
+      Weight(scene.outside ? TotalOf(*scene.outside) : scene.used_before_job, order);
   // When the request could never have fitted beside the job's own, the others are not the cause.
   const bool fits_alone = inodes || job + failure.size <= space.bytes;
   const bool outside = fits_alone && job < used / 2 &&

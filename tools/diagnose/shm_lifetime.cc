@@ -110,7 +110,7 @@ std::optional<Finding> SocketGone(const Blame& blame, const Failure& failure) {
 std::optional<Finding> NameGone(const Blame& blame, const Failure& failure) {
   const ProcessId id = failure.history.creator->process;
   const Process& sender = blame.process(id);
-  const Time leaving = sender.teardown.value_or(sender.ending.time);
+  const Time leaving = sender.work_end();
   if (id == failure.process || failure.call.find("open") == std::string::npos ||
       !EndedBy(sender, std::min(failure.time, failure.history.removed)) ||
       leaving > blame.process(failure.process).ending.time) {

@@ -36,9 +36,7 @@ std::optional<Finding> FindOrphans(const Blame& blame, const ShmStore& store) {
     all_over &= process.ending.over();
   }
   std::vector<Holder> holders = blame.Holders(format::kShm, store.left, Order::kByBytes);
-  Amount total;
-  for (const Holder& holder : holders)
-    total = {total.count + holder.amount.count, total.bytes + holder.amount.bytes};
+  const Amount total = TotalOf(holders);
   if (total.count < kManyOrphans && total.bytes <= total.count * kMarkerSize) return std::nullopt;
 
   const Holder& top = holders[0];

@@ -24,8 +24,7 @@ std::optional<Finding> FindOvercommit(const Blame& blame, ProcessId id) {
   const Process& process = blame.process(id);
   const bool bus_error =
       process.ending.how == Ending::How::kSignalled && process.ending.code == SIGBUS;
-  if (process.promises_at_end.empty() ||
-      (!bus_error && process.ending.how != Ending::How::kVanished)) {
+  if (process.promises_at_end.empty() || (!bus_error && !process.ending.vanished())) {
     return std::nullopt;
   }
   const Promise& promise = std::ranges::max(process.promises_at_end, {}, [](const Promise& p) {

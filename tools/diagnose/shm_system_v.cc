@@ -10,8 +10,7 @@ Finding ExplainSystemV(const Blame& blame, const Failure& failure, const format:
   const bool too_large = failure.error == EINVAL;
   const Order order = !too_large && space.free_inodes == 0 ? Order::kByCount : Order::kByBytes;
   std::vector<Holder> holders = blame.Holders(format::kShm, failure.scene->holdings, order);
-  uint64_t job = 0;
-  for (const Holder& holder : holders) job += Weight(holder.amount, order);
+  const uint64_t job = Weight(TotalOf(holders), order);
   const uint64_t used = order == Order::kByCount ? space.inodes : space.bytes - space.free_bytes;
   const bool outside = !too_large && job < used / 2;
   Finding finding = blame.Begin(kShmExhaustion,

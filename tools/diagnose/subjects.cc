@@ -191,7 +191,8 @@ Report BuildReport(const Ledger& ledger, StackSource& stacks, Subject subject, b
   }
   report.folded = ledger.folded;
   if (!ledger.stretch.whole())
-    report.stretch = {ledger.stretch.from, ledger.end, ledger.longest_sample_interval};
+    report.stretch = {ledger.stretch.from, ledger.end, ledger.longest_sample_interval,
+                      !ledger.folded.divided};
   if (subject == Subject::kOom) report.cards = CardTables(blame);
   if (subject == Subject::kNccl) report.nccl = TabulateNccl(blame);
   report.sections = SectionsOf(blame, subject, all);

@@ -6,8 +6,8 @@
 
 #include "spdlog/fmt/fmt.h"
 #include "tools/diagnose/wording.h"
+#include "tools/ledger/handle_names.h"
 #include "tools/symbolize/ownership.h"
-#include "trace_format/limited.h"
 
 namespace gputrace {
 namespace {
@@ -86,9 +86,8 @@ std::vector<Frame> AnswerableFrames(const Blame& blame, Act act) {
 }
 
 Order OrderOf(const Holder& holder) {
-  const bool counted = holder.amount.bytes == 0 || holder.resource == format::kFd ||
-                       holder.resource == format::kThread ||
-                       holder.resource == format::kJoinableThread;
+  const bool counted =
+      holder.amount.bytes == 0 || holder.resource == format::kFd || IsThread(holder.resource);
   return counted ? Order::kByCount : Order::kByBytes;
 }
 

@@ -113,12 +113,6 @@ std::vector<Holder> ByLine(const std::vector<Holder>& holders, uint64_t total, F
   return sorted;
 }
 
-uint64_t CountOf(const std::vector<Holding>& holdings) {
-  uint64_t count = 0;
-  for (const Holding& holding : holdings) count += holding.amount.count;
-  return count;
-}
-
 // With those of the failing process that the monitor counted and the hooks did not.
 std::vector<Holding> TasksOfJob(const Failure& failure) {
   std::vector<Holding> tasks = failure.scene->job_tasks;
@@ -157,13 +151,12 @@ Finding ExplainStacks(const Blame& blame, const Failure& failure, const std::str
                       bool of_mappings) {
   Finding finding = blame.Begin("limit", "threads", failure, kHeadline);
   const std::vector<Holding> threads = ThreadsWithStacks(failure);
-  uint64_t bytes = 0;
-  for (const Holding& held : threads) bytes += held.amount.bytes;
+  const uint64_t bytes = TotalOf(threads).bytes;
   finding.evidence.push_back(
       {fmt::format("There is no room for another stack: {}, and the process's stacks take {}.",
                    limit, of_mappings ? "two each" : Bytes(bytes))});
-  std::vector<Holder> holders =
-      ByLine(blame.Holders(format::kThread, threads, Order::kByCount), CountOf(threads), finding);
+  std::vector<Holder> holders = ByLine(blame.Holders(format::kThread, threads, Order::kByCount),
+                                       TotalOf(threads).count, finding);
   finding.evidence.push_back({"RAM is not the cause, and nor is `ulimit -u`."});
   finding.advice = {ThreadCure(blame, holders[0])};
   if (!of_mappings) {
@@ -180,7 +173,7 @@ std::optional<Finding> ExplainTaskLimit(const Blame& blame, const Failure& failu
   if (!StartsTask(failure)) return std::nullopt;
   const Scene& scene = *failure.scene;
   const std::vector<Holding> tasks = TasksOfJob(failure);
-  const uint64_t job = CountOf(tasks);
+  const uint64_t job = TotalOf(tasks).count;
   std::optional<TaskLimit> limit = LimitReached(scene, job);
   // The kernel's counts are read on a new thread. If that could start, it was the stack that
   // failed.

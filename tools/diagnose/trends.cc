@@ -128,7 +128,7 @@ bool IsToldInBytes(std::string_view resource) {
 std::vector<Trend> TrendsOf(const Blame& blame, ProcessId id) {
   const Process& process = blame.process(id);
   const Time start = std::max(process.start, blame.ledger().stretch.from);
-  const Time end = process.teardown.value_or(process.ending.time);
+  const Time end = process.work_end();
   std::vector<Trend> trends;
   for (const auto& [key, site] : Histories(blame, id)) {
     const std::string& resource = key.first;

@@ -158,8 +158,7 @@ std::string CheckpointOf(const Trace& trace, const Survey& survey, std::span<con
                          std::span<const SievedFile> files, std::span<const TraceFile> lingering) {
   SegmentPacker own;
   const auto list = [&](const TraceFile& file, format::FoldedFile record) {
-    const std::string header = BytesOf(file.header);
-    record.header = {header};
+    record.header = {BytesOf(file.header)};
     own.Write(survey.end() + 1, record);
   };
   for (const TraceFile& file : lingering) list(file, {.remainder = Remainder::kDropped});
@@ -189,7 +188,7 @@ std::string CheckpointOf(const Trace& trace, const Survey& survey, std::span<con
   const std::string listing = own.TakeSealed();
   format::FileHeader header = HeaderOf(trace, survey);
   header.end = sizeof header + listing.size();
-  return BytesOf(header) + listing + kept;
+  return std::string(BytesOf(header)) + listing + kept;
 }
 
 }  // namespace gputrace

@@ -9,7 +9,7 @@
 #include "spdlog/fmt/fmt.h"
 #include "tools/diagnose/wording.h"
 #include "tools/fold/checkpoint_writer.h"
-#include "tools/monitor/segment_packer.h"
+#include "tools/read/file.h"
 
 namespace gputrace {
 namespace {
@@ -58,7 +58,8 @@ class Folder {
     CutFiles();
 
     Survey survey = SurveyOf(trace_);
-    const uint64_t largest = format::LargestCheckpoint(options_.budget);
+    const uint64_t largest =
+        std::min(format::LargestCheckpoint(options_.budget), kLargestCheckpoint);
     std::string bytes = Make(survey, Generosity::For(options_.budget));
     for (const auto dispensable : {&SurveyedFile::histories, &SurveyedFile::marks}) {
       if (bytes.size() <= largest) break;

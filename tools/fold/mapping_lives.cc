@@ -2,14 +2,13 @@
 
 #include <algorithm>
 
+#include "tools/replay/addresses.h"
+
 namespace gputrace {
 namespace {
 
-constexpr uint64_t kPage = 4096;
 // An mremap or a munmap that takes longer than this, across a fold, is taken for a new mapping.
 constexpr uint64_t kLongestCall = 2'000'000'000;
-
-uint64_t EndOf(uint64_t start, uint64_t size) { return start + std::min(size, UINT64_MAX - start); }
 
 }  // namespace
 
@@ -28,7 +27,7 @@ void MappingLives::Inherit(const Pieces& pieces, uint64_t time) {
 
 void MappingLives::Cut(const Position& at, const format::Release& release, Unmapped& cut) {
   const uint64_t start = release.key.value;
-  const uint64_t end = EndOf(start, release.size);
+  const uint64_t end = EndOfRange(start, release.size);
   for (;;) {
     auto found = pieces_.upper_bound(start);
     if (found != pieces_.begin() && std::prev(found)->second.end > start) --found;
@@ -87,7 +86,7 @@ void MappingLives::Take(const Position& at, format::Acquire record, std::string_
   record.source = 0;
   record.device = piece.segment.device;
   record.inode = piece.segment.inode;
-  piece.end = EndOf(start, record.size);
+  piece.end = EndOfRange(start, record.size);
   piece.life = NewLife(at, record);
   piece.life->needs = segments_.Use(piece.segment, at.time);
   pieces_.emplace(start, std::move(piece));
@@ -99,7 +98,7 @@ void MappingLives::Take(const Position& at, const format::Release& record) {
   cut.at = at;
   cut.start = start;
   cut.pieces.clear();
-  if (start % kPage != 0) return;
+  if (start % kPageSize != 0) return;
   if (record.size != 0) return Cut(at, record, cut);
   const auto whole = pieces_.find(start);
   if (whole != pieces_.end() && --whole->second.opens == 0)
@@ -107,7 +106,7 @@ void MappingLives::Take(const Position& at, const format::Release& record) {
 }
 
 void MappingLives::Take(const Position& at, const format::InheritMapping& record) {
-  if (record.start % kPage != 0 || record.start + record.size <= record.start) return;
+  if (record.start % kPageSize != 0 || record.start + record.size <= record.start) return;
   Unmapped replaced;
   Cut(at.Beside(-1), {0, {record.start}, record.size}, replaced);
   const Piece piece = {NewLife(at, record),

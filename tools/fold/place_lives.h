@@ -11,11 +11,9 @@
 #include "tools/fold/plan.h"
 #include "tools/fold/segment_lives.h"
 #include "tools/fold/thinning.h"
+#include "tools/replay/any_of.h"
 
 namespace gputrace {
-
-template <typename Record, typename... Types>
-concept AnyOf = (std::is_same_v<Record, Types> || ...);
 
 class PlaceLives {
  public:

@@ -1,6 +1,6 @@
 #include "tools/fold/process_lives.h"
 
-#include "tools/replay/handle_names.h"
+#include "tools/ledger/handle_names.h"
 #include "trace_format/limited.h"
 
 namespace gputrace {

@@ -8,11 +8,9 @@
 #include <string_view>
 #include <vector>
 
-namespace gputrace {
+#include "tools/ledger/time.h"
 
-using Time = int64_t;  // Nanoseconds since the run began.
-inline constexpr Time kMillisecond = 1'000'000;
-inline constexpr Time kSecond = 1'000'000'000;
+namespace gputrace {
 
 class Growth {
  public:

@@ -41,4 +41,12 @@ struct Holding {
   std::vector<Arrival> arrivals;       // Of fds.
 };
 
+// Of holdings, holders, or whatever else has an `amount`.
+Amount TotalOf(const auto& holdings) {
+  Amount total;
+  for (const auto& holding : holdings)
+    total = {total.count + holding.amount.count, total.bytes + holding.amount.bytes};
+  return total;
+}
+
 }  // namespace gputrace

@@ -112,8 +112,10 @@ struct Ending {
     kDisarmed,  // `gputrace attach` let go of it, and it went on untraced.
   };
   bool failed() const {
-    return how == How::kSignalled || how == How::kVanished || (how == How::kExited && code != 0);
+    return how == How::kSignalled || vanished() || (how == How::kExited && code != 0);
   }
+  // Whether it would have recorded an exit, and did not.
+  bool vanished() const { return how == How::kVanished && !exit_lost; }
   // Whether anything more can be learnt of it, and whether it is gone.
   bool traced_on() const { return how == How::kUnknown || how == How::kRunning; }
   bool over() const { return !traced_on() && how != How::kDisarmed; }
@@ -121,6 +123,7 @@ struct Ending {
   How how = How::kUnknown;
   int code = 0;  // An exit status or a signal.
   Time time = 0;
+  bool exit_lost = false;  // It is gone, and its records had stopped before, so it may have exited.
 };
 
 // One fd, mapping or segment.
@@ -165,8 +168,12 @@ struct Process {
   uint64_t torn_bytes = 0;
   int stop_error = 0;
   format::Stop stop = format::Stop::kNone;
-  std::optional<Time> folded_until;  // Before this, only what a checkpoint keeps is known.
+
   bool whole() const { return lost_records + damaged_bytes + torn_bytes + stop_error == 0; }
+  // Records that are missing from the middle may be the releases of what seems to be held.
+  bool has_holes() const { return damaged_bytes != 0 || (lost_records != 0 && stop_error == 0); }
+  // What it does after this is shutting down.
+  Time work_end() const { return teardown.value_or(ending.time); }
 
   std::map<std::string, Account, std::less<>> accounts;  // By resource.
   uint64_t untraced_fds = 0;                             // The most that the monitor confirmed.

@@ -1,6 +1,7 @@
 // What each process did with NCCL, and the communicators that join them.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <map>
 #include <string>
@@ -27,13 +28,26 @@ constexpr NcclChannel ReceivesFrom(uint64_t peer) { return 3 + 2 * peer; }
 
 struct NcclTotal {
   void operator+=(const NcclTotal& more) {
-    *this = {more.operation, calls + more.calls, bytes + more.bytes, captured + more.captured};
+    *this = {more.operation,
+             calls + more.calls,
+             bytes + more.bytes,
+             captured + more.captured,
+             earlier_calls + more.earlier_calls,
+             earlier_bytes + more.earlier_bytes};
+  }
+  // What is left of it in the stretch that is reported on.
+  NcclTotal InStretch() const {
+    const uint64_t later = calls - earlier_calls;
+    return {operation, later, bytes - earlier_bytes, std::min(captured, later)};
   }
 
   NcclOp operation = NcclOp::kNone;
   uint64_t calls = 0;
   uint64_t bytes = 0;
   uint64_t captured = 0;
+  // Before that stretch. Ranks are compared from their first call all the same.
+  uint64_t earlier_calls = 0;
+  uint64_t earlier_bytes = 0;
 };
 
 // By call and stack.

@@ -8,9 +8,7 @@ namespace {
 
 // A loss in the middle shifts every later call. One at the end leaves those before it sound.
 bool Comparable(const Ledger& ledger, const NcclSeat& seat) {
-  const Process& process = ledger.processes[seat.process];
-  return seat.member->trust != NcclTrust::kNone && process.damaged_bytes == 0 &&
-         (process.lost_records == 0 || process.stop_error != 0);
+  return seat.member->trust != NcclTrust::kNone && !ledger.processes[seat.process].has_holes();
 }
 
 bool CapturedMessages(const NcclMember& member) {

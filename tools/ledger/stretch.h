@@ -1,7 +1,7 @@
 // The part of a run that a report is about.
 #pragma once
 
-#include "tools/ledger/growth.h"
+#include "tools/ledger/time.h"
 
 namespace gputrace {
 

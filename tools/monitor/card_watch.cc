@@ -1,11 +1,10 @@
 #include "tools/monitor/card_watch.h"
 
-#include <pthread.h>
-
 #include <condition_variable>
-#include <csignal>
 #include <mutex>
 
+#include "tools/ledger/time.h"
+#include "tools/monitor/detached_thread.h"
 #include "tools/monitor/nvml.h"
 #include "tools/monitor/proc.h"
 
@@ -16,7 +15,7 @@ namespace {
 constexpr std::chrono::milliseconds kWaitAtFailure(350);
 constexpr std::chrono::milliseconds kWait(100);
 // NVML's own start can take seconds on a machine with many cards.
-constexpr uint64_t kHang = 10'000'000'000;
+constexpr uint64_t kHang = 10 * kSecond;
 
 }  // namespace
 
@@ -56,25 +55,8 @@ void CardWatch::NoteHang() {
 void CardWatch::Sample(bool at_failure) {
   if (exchange_ == nullptr) {
     exchange_ = std::make_shared<Exchange>();
-    sigset_t all;
-    sigset_t given;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &given);
-    pthread_t thread = {};
-    auto* shared = new std::shared_ptr<Exchange>(exchange_);
-    const auto run = [](void* argument) -> void* {
-      const std::unique_ptr<std::shared_ptr<Exchange>> own(
-          static_cast<std::shared_ptr<Exchange>*>(argument));
-      (*own)->Serve();
-      return nullptr;
-    };
-    if (pthread_create(&thread, nullptr, run, shared) == 0) {
-      pthread_detach(thread);
-    } else {
-      delete shared;
+    if (!StartDetachedThread([exchange = exchange_] { exchange->Serve(); }))
       exchange_->absent = true;
-    }
-    pthread_sigmask(SIG_SETMASK, &given, nullptr);
   }
   Exchange& exchange = *exchange_;
   std::unique_lock lock(exchange.mutex);

@@ -3,12 +3,12 @@
 #include <algorithm>
 #include <set>
 
+#include "tools/ledger/time.h"
 #include "tools/monitor/proc.h"
 
 namespace gputrace {
 namespace {
 
-constexpr uint64_t kMillisecond = 1'000'000;
 // Rest for each unit of work: together, 0.5% of a core. The kernel visits every page of a process
 // for smaps_rollup, so that gets the most.
 constexpr uint64_t kRestPerLook = 500;

@@ -2,14 +2,13 @@
 
 #include <linux/futex.h>
 #include <sys/mman.h>
-#include <sys/resource.h>
 #include <sys/syscall.h>
 
 #include <algorithm>
-#include <csignal>
 #include <cstring>
 
 #include "spdlog/fmt/fmt.h"
+#include "tools/ledger/time.h"
 #include "tools/monitor/proc.h"
 #include "tools/monitor/surroundings.h"
 #include "tools/read/trace.h"
@@ -20,7 +19,6 @@ namespace {
 
 using format::MonitorState;
 
-constexpr uint64_t kMillisecond = 1'000'000;
 // Often at first, then a fiftieth of the run so far, and never more than 0.5% of a core.
 constexpr uint64_t kFirstInterval = 100 * kMillisecond;
 constexpr uint64_t kLongestInterval = 10'000 * kMillisecond;
@@ -31,8 +29,6 @@ constexpr uint64_t kRestPerSearch = 50;
 // A killed process rings no bell. One that has rung is about to be gone.
 constexpr uint64_t kLongestSleep = 200 * kMillisecond;
 constexpr uint64_t kSleepAfterBell = 10 * kMillisecond;
-
-volatile std::sig_atomic_t terminated = 0;
 
 bool Claim(format::ControlPage& control) {
   auto unclaimed = MonitorState::kUnclaimed;
@@ -47,30 +43,6 @@ bool TakeOver(format::ControlPage& control) {
   const bool silent = control.heartbeat.exchange(now) + format::kMonitorSilence < now;
   if (state == MonitorState::kClaimed) return silent;
   return control.state.compare_exchange_strong(state, MonitorState::kClaimed);
-}
-
-// It was started from inside the job, with the job's fds, limits, signal mask and working folder.
-void LeaveTheJob() {
-  for (const uint64_t fd : FdsOf(getpid()).value_or(std::vector<uint64_t>()))
-    close(static_cast<int>(fd));
-  for (int fd = 0; fd <= STDERR_FILENO; ++fd) open("/dev/null", O_RDWR);
-  std::error_code error;
-  std::filesystem::current_path("/", error);
-  for (const auto resource : {RLIMIT_NOFILE, RLIMIT_AS, RLIMIT_DATA, RLIMIT_FSIZE}) {
-    rlimit limit = {};
-    getrlimit(resource, &limit);
-    limit.rlim_cur = limit.rlim_max;
-    setrlimit(resource, &limit);
-  }
-  signal(SIGXFSZ, SIG_IGN);
-  signal(SIGTERM, [](int) {
-    terminated = 1;
-    HostWatch::NoteStopSignal();
-    Spool::Hurry();
-  });
-  sigset_t none;
-  sigemptyset(&none);
-  sigprocmask(SIG_SETMASK, &none, nullptr);
 }
 
 }  // namespace
@@ -237,23 +209,6 @@ void Monitor::Discard() {
   if (known_files_.empty())
     std::filesystem::remove(run_ / (prefix_ + std::string(format::kControlSuffix)), error);
   spool_.Finish(*control_);
-}
-
-int RunDetachedMonitor(const std::filesystem::path& run) {
-  LeaveTheJob();
-  const auto monitor = Monitor::Start(run, false);
-  if (!monitor.ok()) return 1;
-  // A scheduler signals the whole job, which then has some seconds to end. They are worth seeing.
-  constexpr uint64_t kGrace = 5000 * kMillisecond;
-  uint64_t deadline = UINT64_MAX;
-  do {
-    while ((*monitor)->Busy()) {
-      if (terminated != 0) deadline = std::min(deadline, MonotonicNow() + kGrace);
-      if (MonotonicNow() > deadline) return 1;
-      (*monitor)->Step();
-    }
-  } while (!(*monitor)->Finish(false));
-  return 0;
 }
 
 }  // namespace gputrace

@@ -10,6 +10,7 @@
 
 #include "absl/strings/str_split.h"
 #include "spdlog/fmt/fmt.h"
+#include "tools/ledger/time.h"
 #include "tools/monitor/kernel_figures.h"
 #include "tools/read/file.h"
 #include "trace_format/names.h"
@@ -17,7 +18,6 @@
 namespace gputrace {
 namespace {
 
-constexpr uint64_t kSecond = 1'000'000'000;
 constexpr size_t kProcFileSize = 8192;
 
 uint64_t Read(clockid_t clock) {

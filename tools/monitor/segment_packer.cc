@@ -1,5 +1,7 @@
 #include "tools/monitor/segment_packer.h"
 
+#include "tools/read/file.h"
+
 namespace gputrace {
 
 char* SegmentPacker::Extend(uint64_t time, size_t room) {

@@ -9,11 +9,6 @@
 
 namespace gputrace {
 
-template <typename Header>
-std::string BytesOf(const Header& header) {
-  return {reinterpret_cast<const char*>(&header), sizeof header};
-}
-
 class SegmentPacker {
  public:
   template <typename Record>

@@ -14,6 +14,10 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr size_t kSearchSize = 64 << 10;
+// All but the trace's own bytes stays in memory. A PyTorch job's names take a few mebibytes.
+constexpr uint64_t kRoomForNames = 64 << 20;
+// About what one more frame, line or gap takes there, however short it is in the pack.
+constexpr uint64_t kEntrySize = 128;
 
 std::optional<ChunkHeader> HeaderIn(std::string_view bytes) {
   ChunkHeader header;
@@ -67,16 +71,18 @@ class Reader {
       const auto file = contents_.find(chunk.header.file);
       return file != contents_.end() && file->second->Add(chunk);
     }
-    const auto bytes = Decompress(frame);
-    if (!bytes) return false;
+    const auto bytes = room_ != 0 ? Decompress(frame) : std::nullopt;
+    if (!bytes || !Spend(bytes->size() + kEntrySize)) return false;
     Payload payload(*bytes);
     if (chunk.header.kind == Kind::kFile) return TakeFile(chunk.header.file, payload);
     if (chunk.header.kind == Kind::kGap) gaps_.emplace_back(payload.Text());
     if (chunk.header.kind == Kind::kLibrary) TakeLibrary(payload);
     if (chunk.header.kind == Kind::kLines) TakeLines(payload);
     ended_ = chunk.header.kind == Kind::kEnd;
-    return payload.ok();
+    return payload.ok() && room_ != 0;
   }
+
+  bool Spend(uint64_t bytes) { return (room_ -= std::min(room_, bytes)) != 0; }
 
   bool TakeFile(uint32_t number, Payload& payload) {
     const fs::path name = fs::path(payload.Text()).filename();
@@ -97,10 +103,11 @@ class Reader {
       const std::string_view text = payload.Text();
       if (field->empty()) *field = text;
     }
-    while (payload.more()) {
+    while (payload.more() && room_ != 0) {
       const uint64_t address = payload.Number();
       std::vector<NativeSymbol> frames;
-      for (uint64_t count = payload.Number(); count > 0 && payload.ok(); --count) {
+      for (uint64_t count = payload.Number(); count > 0 && payload.ok() && Spend(kEntrySize);
+           --count) {
         frames.push_back({std::string(payload.Text()), std::string(payload.Text()),
                           static_cast<uint32_t>(payload.Number())});
       }
@@ -110,7 +117,7 @@ class Reader {
 
   void TakeLines(Payload& payload) {
     const std::string file(payload.Text());
-    while (payload.more()) {
+    while (payload.more() && Spend(kEntrySize + file.size())) {
       std::string& line = names_.lines[{file, static_cast<uint32_t>(payload.Number())}];
       const std::string_view text = payload.Text();
       if (line.empty()) line = text;
@@ -121,6 +128,7 @@ class Reader {
   File pack_;
   SavedNames& names_;
   uint64_t offset_ = sizeof(PackHeader);
+  uint64_t room_ = kRoomForNames;
   std::vector<TraceFile> files_;
   std::map<uint32_t, std::shared_ptr<PackedFile>> contents_;
   std::vector<std::string> gaps_;

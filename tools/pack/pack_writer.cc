@@ -22,11 +22,6 @@ constexpr int kLevel = 7;
 // No report has room for more of a function's name or of a line.
 constexpr size_t kMaxTextSize = 16 << 10;
 
-template <typename Header>
-std::string_view BytesOf(const Header& header) {
-  return {reinterpret_cast<const char*>(&header), sizeof header};
-}
-
 std::string_view Bounded(std::string_view text) { return text.substr(0, kMaxTextSize); }
 
 class Writer {

@@ -53,17 +53,13 @@ Bytes ReadAll(const TraceFile& file) {
   constexpr size_t kStep = 1 << 20;
   const TraceBytes source(file);
   std::string bytes;
-  for (size_t size = 0; size == bytes.size(); size += kStep) {
+  for (size_t size = 0; size == bytes.size() && size < kLargestCheckpoint; size += kStep) {
     const std::string step = source.Read(size, kStep);
     // No segment has this much unused room, and a sparse file can be of any length.
     if (step.size() == kStep && step.find_first_not_of('\0') == std::string::npos) break;
     bytes += step;
   }
   return std::make_shared<const std::string>(std::move(bytes));
-}
-
-auto IdentityOf(const FileHeader& header) {
-  return std::tuple(header.boot, header.start_time, header.pid);
 }
 
 bool IsCheckpoint(const TraceFile& file) {
@@ -182,7 +178,7 @@ Unfolded Unfold(Trace& trace) {
 }
 
 std::optional<Trace> ReopenIfFolded(const Trace& trace) {
-  auto again = OpenTrace(trace.names);
+  auto again = OpenTrace(trace.names, trace.host);
   if (!again.ok() || trace.names.empty() || CheckpointsOf(*again) == CheckpointsOf(trace))
     return std::nullopt;
   return *std::move(again);

@@ -10,6 +10,10 @@
 
 namespace gputrace {
 
+// A reader holds a checkpoint in memory, and a pack can make a few bytes stand for any length. This
+// is room for some ten million live resources.
+inline constexpr uint64_t kLargestCheckpoint = 512 << 20;
+
 // A place in a file that several threads write. Before it lie all segments up to `resume`, except
 // that of those in `open`, only so many bytes of records do.
 struct Frontier {

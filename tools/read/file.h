@@ -67,6 +67,13 @@ class File {
   int fd_;
 };
 
+// A header or a number as it lies in a file. The view lasts as long as `value`.
+template <typename Value>
+  requires std::is_trivially_copyable_v<Value>
+std::string_view BytesOf(const Value& value) {
+  return {reinterpret_cast<const char*>(&value), sizeof value};
+}
+
 // Calls `visit` with each entry of a folder, and stops quietly at an error.
 void ForEachEntry(const std::filesystem::path& folder, auto visit) {
   std::error_code error;

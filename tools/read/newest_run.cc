@@ -6,6 +6,7 @@
 #include <map>
 #include <set>
 
+#include "tools/ledger/time.h"
 #include "tools/pack/pack_reader.h"
 #include "tools/read/file.h"
 #include "tools/read/process_launch.h"
@@ -18,7 +19,7 @@ namespace {
 namespace fs = std::filesystem;
 
 // torchrun gives its hosts this long to meet, and pods are seldom further apart.
-constexpr uint64_t kLaunchSpread = uint64_t{600} * 1'000'000'000;
+constexpr uint64_t kLaunchSpread = 600 * kSecond;
 
 struct Candidate {
   FoundRun run;
@@ -30,7 +31,7 @@ uint64_t TimeOf(const fs::path& path) {
   // A run that cannot be read must not be passed over in silence for an older one.
   struct stat file = {};
   stat(path.c_str(), &file);
-  return static_cast<uint64_t>(file.st_mtim.tv_sec) * 1'000'000'000 + file.st_mtim.tv_nsec;
+  return static_cast<uint64_t>(file.st_mtim.tv_sec) * kSecond + file.st_mtim.tv_nsec;
 }
 
 bool IsOfHost(const fs::path& path, std::string_view host) {

@@ -48,8 +48,7 @@ std::string BehindItsSpool(const std::vector<fs::path>& markers) {
   const std::string place = markers[0].stem();
   return fmt::format(
       "The last seconds of {}{} may be missing: the job wrote to a local spool, and the copy of it "
-      "is "
-      "not finished. If the spool is still there, `gputrace pack` on its host takes all of it; "
+      "is not finished. If the spool is still there, `gputrace pack` on its host takes all of it; "
       "GPUTRACE_SPOOL=off writes directly.",
       place.substr(0, place.rfind('-')),
       markers.size() == 1 ? "" : fmt::format(" and {} more", markers.size() - 1));

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cstring>
 
+#include "tools/read/segment_header.h"
+
 namespace gputrace {
 namespace {
 
@@ -11,26 +13,17 @@ using format::SegmentHeader;
 
 constexpr uint64_t kSearchSize = 64 << 10;
 
-std::optional<SegmentHeader> HeaderIn(std::string_view bytes) {
-  SegmentHeader header;
-  if (bytes.size() < sizeof header) return std::nullopt;
-  memcpy(&header, bytes.data(), sizeof header);
-  const bool valid = header.magic == format::kSegmentMagic &&
-                     header.check == header.ExpectedCheck() && header.size > sizeof header &&
-                     header.size <= format::kMaxSegmentSize && header.size % kSegmentAlignment == 0;
-  return valid ? std::optional(header) : std::nullopt;
-}
-
 }  // namespace
 
 // The records are read after the header that counts them. A seal can be read together with an
 // older `committed`, but a header read after that is final.
 std::optional<Piece> CopySegment(const TraceBytes& file, uint64_t offset) {
-  auto header = HeaderIn(file.Read(offset, sizeof(SegmentHeader)));
-  if (header && header->seal != 0) header = HeaderIn(file.Read(offset, sizeof(SegmentHeader)));
+  auto header = SegmentHeaderIn(file.Read(offset, sizeof(SegmentHeader)));
+  if (header && header->seal != 0)
+    header = SegmentHeaderIn(file.Read(offset, sizeof(SegmentHeader)));
   if (!header) return std::nullopt;
   Piece piece = {offset, file.Read(offset, header->size), header};
-  if (!HeaderIn(piece.bytes)) return std::nullopt;
+  if (!SegmentHeaderIn(piece.bytes)) return std::nullopt;
   memcpy(piece.bytes.data(), &*header, sizeof *header);
   const size_t size = piece.bytes.size();
   piece.bytes.resize(std::min<size_t>(size, sizeof *header + header->committed));
@@ -54,7 +47,8 @@ std::optional<Piece> SegmentCopier::Next() {
     Piece piece = {offset_, file_.Read(offset_, std::min(kSearchSize, end_ - offset_))};
     if (piece.bytes.empty()) break;
     size_t size = kSegmentAlignment;
-    while (size < piece.bytes.size() && !HeaderIn(std::string_view(piece.bytes).substr(size))) {
+    while (size < piece.bytes.size() &&
+           !SegmentHeaderIn(std::string_view(piece.bytes).substr(size))) {
       size += kSegmentAlignment;
     }
     piece.bytes.resize(std::min(size, piece.bytes.size()));

@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "tools/read/checkpoint.h"
+#include "tools/read/segment_header.h"
 
 namespace gputrace {
 namespace {
@@ -11,16 +12,8 @@ namespace {
 using format::kSegmentAlignment;
 using format::SegmentHeader;
 
-bool IsValid(const SegmentHeader& header) {
-  return header.magic == format::kSegmentMagic && header.check == header.ExpectedCheck() &&
-         header.size > sizeof header && header.size <= format::kMaxSegmentSize &&
-         header.size % kSegmentAlignment == 0;
-}
-
 std::optional<SegmentHeader> HeaderAt(const TraceBytes& bytes, uint64_t offset) {
-  SegmentHeader header = {.magic = 0};
-  bytes.Read(offset, sizeof header).copy(reinterpret_cast<char*>(&header), sizeof header);
-  return IsValid(header) ? std::optional(header) : std::nullopt;
+  return SegmentHeaderIn(bytes.Read(offset, sizeof(SegmentHeader)));
 }
 
 }  // namespace
@@ -41,9 +34,7 @@ std::optional<SegmentHeader> SegmentReader::FindHeader(const TraceBytes& bytes, 
       return std::nullopt;
     }
     for (size_t at = 0; at + sizeof(SegmentHeader) <= found.size(); at += kSegmentAlignment) {
-      SegmentHeader header;
-      memcpy(&header, &found[at], sizeof header);
-      if (IsValid(header)) return header;
+      if (const auto header = SegmentHeaderIn(std::string_view(found).substr(at))) return header;
       if (offset_ >= end) return std::nullopt;
       damage_.damaged_bytes += kSegmentAlignment;
       offset_ += kSegmentAlignment;

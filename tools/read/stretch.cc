@@ -16,20 +16,23 @@ constexpr std::array kDateFormats = {"%Y-%m-%dT%H:%M:%E*S%Ez", "%Y-%m-%dT%H:%M:%
                                      "%Y-%m-%dT%H:%M",         "%Y-%m-%d %H:%M:%E*S",
                                      "%Y-%m-%d %H:%M",         "%Y-%m-%d"};
 
-struct LastRecord {
-  void Begin(size_t /*file*/) {}
-  void Handle(const RecordPlace& at, const auto& /*record*/) { time = std::max(time, at.time); }
-  void End(size_t /*file*/, const Damage& /*damage*/) {}
-
-  uint64_t time = 0;
-};
+// Any segment may hold the last record, since threads fill theirs at their own pace. Only the
+// records' times are decoded.
+uint64_t LastTimeIn(const TraceFile& file) {
+  uint64_t last = 0;
+  SegmentReader reader(file);
+  while (const auto segment = reader.Next()) {
+    for (format::Decoder decoder(segment->records, segment->start_time); decoder.Next();)
+      last = std::max({last, decoder.time(), segment->not_before});
+  }
+  return last;
+}
 
 Time EndOf(const Trace& trace) {
   Time end = 0;
   ForEachClock(trace.files, [&](std::span<const TraceFile> files) {
-    LastRecord last;
-    Merge(files, last).Run();
-    end = std::max(end, RunClock(trace, files[0].header)(last.time));
+    const RunClock clock(trace, files[0].header);
+    for (const TraceFile& file : files) end = std::max(end, clock(LastTimeIn(file)));
   });
   return end;
 }

@@ -26,7 +26,7 @@ constexpr const char* kVariable = "GPUTRACE_SUPPRESSIONS";
 constexpr size_t kLargest = 1 << 20;
 constexpr size_t kLongestQuote = 60;
 
-absl::StatusOr<std::string> BytesOf(const std::string& path) {
+absl::StatusOr<std::string> ContentsOf(const std::string& path) {
   const std::unique_ptr<FILE, int (*)(FILE*)> file(fopen(path.c_str(), "rbe"), fclose);
   std::string bytes(kLargest + 1, '\0');
   if (file != nullptr) bytes.resize(fread(bytes.data(), 1, bytes.size(), file.get()));
@@ -51,7 +51,7 @@ std::optional<std::string> Decode(std::string bytes, const char* encoding) {
 }
 
 absl::StatusOr<std::string> TextOf(const std::string& path) {
-  const auto bytes = BytesOf(path);
+  const auto bytes = ContentsOf(path);
   if (!bytes.ok()) return bytes.status();
   const bool wide = bytes->starts_with("\xff\xfe") || bytes->starts_with("\xfe\xff");
   auto text = Decode(*bytes, wide ? "UTF-16" : "UTF-8");

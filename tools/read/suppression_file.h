@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "tools/diagnose/suppression_rule.h"
+#include "tools/ledger/suppression_rule.h"
 
 namespace gputrace {
 

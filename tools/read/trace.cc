@@ -16,7 +16,8 @@ namespace {
 
 namespace fs = std::filesystem;
 
-absl::Status AddPlace(const fs::path& place, std::string_view host, Trace& trace) {
+absl::Status AddPlace(const fs::path& place, Trace& trace) {
+  const std::string& host = trace.host;
   std::error_code error;
   const fs::file_status status = fs::status(place, error);
   if (status.type() == fs::file_type::not_found) {
@@ -43,9 +44,7 @@ absl::Status AddPlace(const fs::path& place, std::string_view host, Trace& trace
 
 // Of copies of one file the longest is taken, and of equally long ones one that is not packed.
 void DropCopies(std::vector<TraceFile>& files) {
-  const auto identity = [](const TraceFile& file) {
-    return std::tuple(file.header.boot, file.header.start_time, file.header.pid);
-  };
+  const auto identity = [](const TraceFile& file) { return IdentityOf(file.header); };
   std::ranges::stable_sort(files, {}, [&](const TraceFile& file) {
     return std::tuple(identity(file), ~file.header.end, file.packed);
   });
@@ -86,9 +85,9 @@ absl::StatusOr<format::FileHeader> ParseHeader(std::string_view bytes) {
 }
 
 absl::StatusOr<Trace> OpenTrace(const std::vector<std::string>& places, std::string_view host) {
-  Trace trace;
+  Trace trace = {.host = std::string(host)};
   for (const std::string& place : places) {
-    if (absl::Status status = AddPlace(place, host, trace); !status.ok()) return status;
+    if (absl::Status status = AddPlace(place, trace); !status.ok()) return status;
   }
   DropCopies(trace.files);
   Unfold(trace);

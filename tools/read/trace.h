@@ -5,6 +5,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <tuple>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -37,12 +38,18 @@ struct Trace {
   std::vector<TraceFile> files;             // In the order in which they were started.
   std::vector<std::string> gaps;            // Files that were left out or salvaged.
   std::shared_ptr<SavedNames> saved_names;  // What its packs say of the job's own files, or null.
+  std::string host;                         // If set, only its part of each folder was taken.
 };
 
 // Each of `places` is a run, a file, a pack, or a folder of runs, of which the newest is taken. An
 // error is one sentence for the user.
 // With a `host`, only that host's part of each folder counts.
 absl::StatusOr<Trace> OpenTrace(const std::vector<std::string>& places, std::string_view host = {});
+
+// Equal for copies of one file. Files of one clock are in its order.
+inline auto IdentityOf(const format::FileHeader& header) {
+  return std::tuple(header.boot, header.start_time, header.pid);
+}
 
 // An error completes "<path> ...". It is kUnimplemented for a newer format, and kUnavailable for a
 // file that has no header yet.

@@ -42,8 +42,9 @@ std::string PerMinute(double per_second, bool in_bytes) {
 }
 
 std::string Describe(const StretchNote& stretch) {
-  std::string text = fmt::format("Only from {} to {}: calls exactly", Duration(stretch.from),
-                                 Duration(stretch.to));
+  std::string text =
+      fmt::format("Only from {} to {}: calls {}", Duration(stretch.from), Duration(stretch.to),
+                  stretch.calls_exact ? "exactly" : "approximately");
   if (stretch.sample_interval != 0)
     text += fmt::format(", and the monitor's samples to {}", Duration(stretch.sample_interval));
   return text + ".";

@@ -2,16 +2,10 @@
 
 #include <algorithm>
 
+#include "tools/replay/addresses.h"
 #include "tools/replay/holdings.h"
 
 namespace gputrace {
-namespace {
-
-constexpr uint64_t kPage = 4096;
-
-uint64_t EndOf(uint64_t start, uint64_t size) { return start + std::min(size, UINT64_MAX - start); }
-
-}  // namespace
 
 AddressSpace::AddressSpace(const Books& books)
     : books_(books), account_(books.AccountOf(format::kMapping)) {
@@ -97,7 +91,7 @@ void AddressSpace::Map(uint64_t tid, StackId stack, const format::Acquire& recor
       mapping.traits = format::kMappingAnonymous;
     }
   }
-  mapping.end = EndOf(start, record.size);
+  mapping.end = EndOfRange(start, record.size);
   mapping.stack = stack;
   mapping.inherited = false;
   Unmapped replaced;
@@ -113,8 +107,8 @@ void AddressSpace::Unmap(uint64_t tid, const format::Release& record) {
   cut.released = 0;
   cut.split_first = cut.split_last = false;
   cut.pieces.clear();
-  if (start % kPage != 0) return;  // The call is bound to fail.
-  if (record.size != 0) return Cut(start, EndOf(start, record.size), cut);
+  if (start % kPageSize != 0) return;  // The call is bound to fail.
+  if (record.size != 0) return Cut(start, EndOfRange(start, record.size), cut);
   const auto whole = mappings_.find(start);
   if (whole != mappings_.end() && --whole->second.opens == 0) Cut(start, whole->second.end, cut);
 }

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <set>
 
+#include "tools/replay/addresses.h"
 #include "tools/replay/device_memory.h"
 #include "tools/replay/holdings.h"
 
@@ -20,7 +21,7 @@ struct Span {
 
 Span SpanOf(uint64_t start, uint64_t size, StackId stack, bool captured = false,
             bool joins = false) {
-  return {start, start + std::min(size, UINT64_MAX - start), stack, captured, joins};
+  return {start, EndOfRange(start, size), stack, captured, joins};
 }
 
 // Both are sorted by address.

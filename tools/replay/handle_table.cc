@@ -1,6 +1,6 @@
 #include "tools/replay/handle_table.h"
 
-#include "tools/replay/handle_names.h"
+#include "tools/ledger/handle_names.h"
 
 namespace gputrace {
 namespace {

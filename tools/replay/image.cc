@@ -182,13 +182,8 @@ void Image::Observe(const format::ShmListing& listing, const std::vector<Outside
   scene->outside = outside;
   // The listing has measured what calls do not show. Otherwise the moment itself is the better
   // view.
-  const auto total = [](const Scene& of) {
-    uint64_t bytes = 0;
-    for (const Holding& holding : of.holdings) bytes += holding.amount.bytes;
-    return bytes;
-  };
   if (scene->unmeasured_segments ||
-      total(*scene) > scene->space->bytes - scene->space->free_bytes) {
+      TotalOf(scene->holdings).bytes > scene->space->bytes - scene->space->free_bytes) {
     books_.segments.Describe(listing.device, *scene);
   }
 }

@@ -3,14 +3,13 @@
 #include <algorithm>
 
 #include "tools/ledger/live_holdings.h"
+#include "tools/replay/addresses.h"
 #include "trace_format/limited.h"
 
 namespace gputrace {
 namespace {
 
 using format::kLockedMemory;
-
-uint64_t EndOf(uint64_t start, uint64_t size) { return start + std::min(size, UINT64_MAX - start); }
 
 }  // namespace
 
@@ -43,7 +42,7 @@ void LockedMemory::Lock(StackId stack, const format::Acquire& record) {
   account.peak_by_bytes = true;
   const auto tally =
       books_.TallyFor(account, stack, segment ? kLockedSegment : kLockedRange, false, {});
-  const uint64_t end = EndOf(key, record.size);
+  const uint64_t end = EndOfRange(key, record.size);
   ++account.acquired;
   account.Change(tally, books_.now, 1, end - key);
   if (segment) {
@@ -59,7 +58,7 @@ void LockedMemory::Unlock(const format::Release& record) {
     everything_.reset();
     Cut(0, UINT64_MAX);
   } else if (key < format::kLockOfSegment) {
-    Cut(key, EndOf(key, record.size));
+    Cut(key, EndOfRange(key, record.size));
   } else if (const auto segment = segments_.extract(key)) {
     const auto [size, tally] = segment.mapped();
     Account& account = books_.AccountOf(kLockedMemory);

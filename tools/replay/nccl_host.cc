@@ -10,8 +10,8 @@ namespace {
 // Gives a book's summary the ledger's stacks and times.
 class Translation {
  public:
-  Translation(Definitions& definitions, RunClock clock, NcclLog& log)
-      : definitions_(definitions), clock_(clock), log_(log) {}
+  Translation(Definitions& definitions, RunClock clock, Time from, NcclLog& log)
+      : definitions_(definitions), clock_(clock), from_(from), log_(log) {}
 
   void Run() {
     for (auto& [number, member] : log_.members) {
@@ -27,10 +27,11 @@ class Translation {
     }
     Translate(log_.other_totals);
     for (NcclFailure& failure : log_.failures) {
-      definitions_.Call(failure.call).failures += failure.repeats;
-      if (failure.asynchronous != 0) definitions_.Call(failure.call).others += failure.repeats;
       Translate(failure, failure.at);
       failure.entered = clock_(failure.entered);
+      if (static_cast<Time>(failure.at) < from_) continue;
+      definitions_.Call(failure.call).failures += failure.repeats;
+      if (failure.asynchronous != 0) definitions_.Call(failure.call).others += failure.repeats;
     }
     for (format::NcclKeptEntry& entry : log_.entries) Translate(entry, entry.entered);
   }
@@ -46,7 +47,7 @@ class Translation {
   void Translate(NcclTotals& totals) {
     NcclTotals translated;
     for (const auto& [key, total] : totals) {
-      definitions_.Call(key.first).others += total.calls;
+      definitions_.Call(key.first).others += total.InStretch().calls;
       translated[{key.first, definitions_.Stack(key.second)}] += total;
     }
     totals = std::move(translated);
@@ -54,8 +55,20 @@ class Translation {
 
   Definitions& definitions_;
   RunClock clock_;
+  Time from_;
   NcclLog& log_;
 };
+
+void MarkEarlier(NcclLog& log) {
+  const auto mark = [](NcclTotals& totals) {
+    for (auto& [key, total] : totals) {
+      total.earlier_calls = total.calls;
+      total.earlier_bytes = total.bytes;
+    }
+  };
+  for (auto& [number, member] : log.members) mark(member.totals);
+  mark(log.other_totals);
+}
 
 void Settle(Communicator& communicator) {
   std::vector<NcclSeat>& seats = communicator.seats;
@@ -88,8 +101,15 @@ void NcclHost::End(size_t file, ProcessId process, Definitions& definitions) {
   if (ledger_.nccl == nullptr) ledger_.nccl = std::make_shared<NcclLedger>();
   NcclLog& log = ledger_.nccl->logs[process] = std::move(user->book.Summary());
   log.made_segments = user->made_segments;
-  Translation(definitions, clock_, log).Run();
+  Translation(definitions, clock_, ledger_.stretch.from, log).Run();
   sources_.try_emplace(process, NcclSource{&files_[file], clock_});
+}
+
+void NcclHost::ForgetCalls() {
+  for (const auto& user : users_) {
+    if (user != nullptr) MarkEarlier(user->book.Summary());
+  }
+  for (const auto& [process, source] : sources_) MarkEarlier(ledger_.nccl->logs[process]);
 }
 
 void JoinNccl(const NcclSources& sources, Ledger& ledger) {

@@ -40,6 +40,9 @@ class NcclHost {
   // Moves what the file told into the ledger, and counts its calls.
   void End(size_t file, ProcessId process, Definitions& definitions);
 
+  // The calls so far were made before the stretch that is reported on.
+  void ForgetCalls();
+
   NcclSources& sources() { return sources_; }
 
  private:

@@ -66,7 +66,7 @@ void Restoration::OfPlace(const format::FoldedWorkerTotals& record) {
 
 void Restoration::OfProcess(const format::FoldedProcess& record) {
   Process& own = process();
-  own.folded_until = now_;
+
   if (!after_stretch()) own.ending.time = TimeAtAge(now_, record.ending_age);
   own.sent_segments = record.sent_segments != 0;
   own.untraced_fds = record.untraced_fds;

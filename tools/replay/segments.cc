@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "tools/replay/addresses.h"
 #include "tools/replay/holdings.h"
 
 namespace gputrace {
@@ -11,9 +12,8 @@ using format::ShmAction;
 
 constexpr size_t kRetiredKept = 16384;
 constexpr size_t kOutsideGroupsKept = 1024;
-constexpr uint64_t kPage = 4096;
 
-uint64_t WholePages(uint64_t size) { return (size + kPage - 1) / kPage * kPage; }
+uint64_t WholePages(uint64_t size) { return (size + kPageSize - 1) / kPageSize * kPageSize; }
 
 Account& ShmAccount(Process& process) {
   Account& account = process.accounts[std::string(format::kShm)];

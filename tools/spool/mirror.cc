@@ -17,11 +17,6 @@ using format::SegmentHeader;
 constexpr size_t kWriteSize = 1 << 20;
 constexpr int kCreate = O_WRONLY | O_CREAT | O_NOFOLLOW;
 
-template <typename Header>
-std::string BytesOf(const Header& header) {
-  return {reinterpret_cast<const char*>(&header), sizeof header};
-}
-
 fs::path Temporary(const fs::path& path) { return path.string() + ".tmp"; }
 
 // Some FUSE file systems cannot sync, and write through instead.

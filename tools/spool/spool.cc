@@ -1,14 +1,13 @@
 #include "tools/spool/spool.h"
 
 #include <linux/futex.h>
-#include <pthread.h>
 #include <sys/file.h>
 
-#include <csignal>
 #include <cstring>
 
 #include "spdlog/fmt/fmt.h"
-#include "tools/ledger/growth.h"
+#include "tools/ledger/time.h"
+#include "tools/monitor/detached_thread.h"
 #include "tools/monitor/proc.h"
 #include "tools/render/render.h"
 #include "tools/spool/mirror.h"
@@ -133,25 +132,7 @@ Spool::Spool(const fs::path& run, const format::FileHeader& header, bool may_sta
 
 void Spool::Step() {
   if (copier_ == nullptr || started_) return;
-  sigset_t all;
-  sigset_t given;
-  sigfillset(&all);
-  pthread_sigmask(SIG_SETMASK, &all, &given);
-  // Not std::thread, which throws when the job has used up the user's threads. This tries again.
-  auto share = std::make_unique<std::shared_ptr<Copier>>(copier_);
-  pthread_t thread = {};
-  const auto run = [](void* given_share) -> void* {
-    const std::unique_ptr<std::shared_ptr<Copier>> own(
-        static_cast<std::shared_ptr<Copier>*>(given_share));
-    (*own)->Run();
-    return nullptr;
-  };
-  started_ = pthread_create(&thread, nullptr, run, share.get()) == 0;
-  if (started_) {
-    std::ignore = share.release();
-    pthread_detach(thread);
-  }
-  pthread_sigmask(SIG_SETMASK, &given, nullptr);
+  started_ = StartDetachedThread([copier = copier_] { copier->Run(); });
 }
 
 void Spool::Hurry() {

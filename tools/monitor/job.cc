@@ -1,4 +1,4 @@
-#include "tools/cli/job.h"
+#include "tools/monitor/job.h"
 
 #include <fcntl.h>
 #include <sys/resource.h>

@@ -1,4 +1,4 @@
-#include "tools/replay/handle_names.h"
+#include "tools/ledger/handle_names.h"
 
 #include <array>
 
@@ -58,6 +58,10 @@ constexpr auto kBackendTypes = std::to_array<What>({
 });
 
 }  // namespace
+
+bool IsThread(std::string_view resource) {
+  return resource == format::kThread || resource == format::kJoinableThread;
+}
 
 What HandleName(std::string_view resource, uint64_t traits) {
   if (resource == format::kThread) return "running thread";

@@ -1,0 +1,16 @@
+// The input is a run, which is folded. See inputs.h.
+#include <cstdint>
+
+#include "tests/fuzz/checks.h"
+#include "tests/fuzz/inputs.h"
+
+namespace gputrace::fuzz {
+
+extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
+  const auto& run = EmptyFolder();
+  WriteRun({reinterpret_cast<const char*>(data), size}, run);
+  CheckFolding(run, size);
+  return 0;
+}
+
+}  // namespace gputrace::fuzz

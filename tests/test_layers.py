@@ -1,0 +1,54 @@
+"""Code includes only what lies before it on the one way from a hook to a report."""
+
+import re
+
+import pytest
+
+from tracing import ROOT
+
+# What each folder may include beside itself: a whole folder, or one header.
+FORMAT = ["trace_format/"]
+# These know a path or a table of bytes, and read no file.
+OWNERSHIP = ["tools/symbolize/ownership.h"]
+LINE_TABLE = ["tools/symbolize/line_table.h"]
+LEDGER = [*FORMAT, "tools/ledger/"]
+READ = [*LEDGER, "tools/read/"]
+REPLAY = [*READ, "tools/replay/"]
+WORDING = ["tools/diagnose/wording.h", "tools/render/render.h"]
+MAY_INCLUDE = {
+    "trace_format": [],
+    "interpose": [*FORMAT, "include/"],
+    "tools/ledger": FORMAT,
+    "tools/read": [*LEDGER, "tools/pack/pack_reader.h"],  # A pack is one more way to store a run.
+    "tools/symbolize": [*LEDGER, "tools/read/file.h"],
+    "tools/replay": [*READ, *OWNERSHIP, *LINE_TABLE],
+    "tools/diagnose": [*LEDGER, *OWNERSHIP],
+    "tools/render": [*LEDGER, *OWNERSHIP, "tools/diagnose/"],
+    "tools/dump": [*READ, *WORDING],
+    "tools/pack": [*REPLAY, "tools/symbolize/"],
+    "tools/fold": [*REPLAY, *WORDING, "tools/monitor/segment_packer.h"],
+    "tools/spool": [*READ, *WORDING, "tools/monitor/proc.h", "tools/monitor/detached_thread.h"],
+    "tools/monitor": [*READ, "tools/fold/fold.h", "tools/spool/spool.h"],
+    "tools/attach": [*READ, "tools/monitor/"],
+    "tools/doctor": [*REPLAY, *WORDING, "tools/symbolize/", "tools/monitor/proc.h"],
+    "tools/cli": [*FORMAT, "tools/"],
+}
+OURS = re.compile(r'^#include "((?:interpose|tools|trace_format|tests|include)/[^"]+)"', re.M)
+
+
+def test_every_folder_has_its_place():
+    folders = {f"tools/{path.name}" for path in (ROOT / "tools").iterdir() if path.is_dir()}
+    assert folders | {"interpose", "trace_format"} == set(MAY_INCLUDE)
+
+
+@pytest.mark.parametrize("folder", MAY_INCLUDE)
+def test_includes_go_one_way(folder):
+    allowed = (f"{folder}/", *MAY_INCLUDE[folder])
+    includes = [
+        (str(path.relative_to(ROOT)), header)
+        for path in (ROOT / folder).rglob("*")
+        if path.suffix in (".h", ".cc")
+        for header in OURS.findall(path.read_text())
+    ]
+    assert includes
+    assert [pair for pair in includes if not pair[1].startswith(allowed)] == []
