@@ -6,6 +6,8 @@ import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
+import json_schema
+
 ROOT = Path(__file__).resolve().parent.parent
 EXAMPLES = ROOT / "examples"
 
@@ -25,9 +27,10 @@ class Tracer:
         return {name: str(value) for name, value in settings.items()}
 
     def call(self, arguments, env=None, timeout=180, **options):
-        """Runs any command in the test's own folder."""
-        return subprocess.run(
-            [str(argument) for argument in arguments],
+        """Runs any command in the test's own folder, and checks any JSON that gputrace writes."""
+        words = [str(argument) for argument in arguments]
+        result = subprocess.run(
+            words,
             env=env or self.environment(),
             cwd=self.folder.parent,
             capture_output=True,
@@ -37,6 +40,10 @@ class Tracer:
             check=False,
             **options,
         )
+        if str(self.command) in words:
+            own = words[words.index(str(self.command)) + 1 :]
+            json_schema.check_output(own, result.stdout, self.folder.parent)
+        return result
 
     def trace(self, *job, mode="run", prefix=(), env=None, **options):
         """Runs `job` under `gputrace run`, or with mode="preload" under a bare LD_PRELOAD.

@@ -10,6 +10,7 @@
 #include "interpose/process/environment.h"
 #include "interpose/process/monitor_link.h"
 #include "interpose/process/secrets.h"
+#include "trace_format/settings.h"
 
 namespace gputrace::interpose {
 namespace {
@@ -42,6 +43,7 @@ constexpr auto kRecordedVariables = std::to_array<std::string_view>({
     "MALLOC_ARENA_MAX",
     "LD_PRELOAD",
     "LD_LIBRARY_PATH",
+    "GPUTRACE_MONITOR",
 });
 
 // Kept for forked children, since programs overwrite their arguments.
@@ -66,6 +68,11 @@ void DescribeCommand() {
     if (Setting(name).empty()) continue;
     SecretMask().Append(variables << name << "=", Setting(name));
     variables << kTerminator;
+  }
+  // So that the report can tell of a mistyped name. The value could be anything, and is left out.
+  for (char** entry = Environment(); *entry != nullptr; ++entry) {
+    const std::string_view name(*entry, strcspn(*entry, "="));
+    if (format::IsUnknownSetting(name)) variables << name << "=set" << kTerminator;
   }
 }
 

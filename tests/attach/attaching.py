@@ -13,6 +13,7 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
+from json_schema import parse
 from tracing import Tracer
 
 JOBS = Path(__file__).parent / "jobs"
@@ -85,7 +86,7 @@ class Attach(Steered):
         """Waits for it to end by itself."""
         output, errors = self.communicate(timeout=DEADLINE)
         assert self.returncode == 0, errors
-        return json.loads(output)
+        return parse(output)
 
     def stop(self):
         self.send_signal(signal.SIGINT)

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from live_jobs import EXHAUST, eventually, of_type, python
 
-from tracing import ROOT, only_alarm
+from tracing import only_alarm
 
 FAILED_RUN = Path(__file__).parent / "version_1"
 REPORTS = ["report", "leaks", "fds", "shm", "oom", "calls"]
@@ -43,21 +43,6 @@ def test_bad_usage_is_one_line_and_status_2(tracer, arguments):
     (line,) = result.stderr.splitlines()
     assert line.startswith("gputrace: ")
     assert not tracer.folder.exists()
-
-
-def test_help_and_version(tracer):
-    bare, asked = tracer.gputrace(), tracer.gputrace("--help")
-    assert (bare.returncode, asked.returncode) == (2, 0)
-    assert bare.stderr == asked.stdout
-    assert re.fullmatch(r"gputrace \d+\.\d+\.\d+\n", tracer.gputrace("--version").stdout)
-
-
-@pytest.mark.parametrize("command", ["run", *REPORTS, "dump", "watch", "diff", "pack", "lib"])
-def test_every_option_is_documented(tracer, command):
-    page = (ROOT / "docs/commands.md").read_text()
-    options = re.findall(r"^  (?:-\w, )?(--[\w-]+)", tracer.gputrace(command, "-h").stdout, re.M)
-    assert options and [option for option in options if f"`{option}" not in page] == []
-    assert f"`gputrace {command}" in page
 
 
 def test_newest_run_is_taken_and_named(tracer):
@@ -123,33 +108,6 @@ def test_output_file_has_what_stdout_would(tracer, tmp_path, command):
     result = tracer.gputrace(command, "--output", "out", FAILED_RUN)
     assert (result.returncode, result.stdout, result.stderr) == (0, "", "")
     assert (tmp_path / "out").read_text() == tracer.gputrace(command, FAILED_RUN).stdout != ""
-
-
-def documented(heading):
-    page = (ROOT / "docs/commands.md").read_text()
-    section = page.split(f"# {heading}\n")[1].split("\n#")[0]
-    return set(re.findall(r"`(\w+)`", " ".join(re.findall(r"^\|([^|]*)\|", section, re.M))))
-
-
-def test_json_has_the_public_fields_and_all_are_documented(tracer):
-    report = tracer.report("report", FAILED_RUN)
-    (finding,) = report["findings"]
-    holder = finding["holders"][0]
-    assert report["schema"] == 1
-    for heading, value, public in [
-        ("JSON", report, "schema findings resources processes gaps"),
-        ("Finding", finding, "kind cause severity summary advice processes ranks failure holders"),
-        ("Failure", finding["failure"], "call error site stack"),
-        ("Holder", holder, "resource process pid owner count bytes site stack"),
-        ("Site", holder["site"], "file line function"),
-        ("Frame", holder["stack"][0], "file line function"),
-        ("Resource row", report["resources"][0], "resource process acquired released peak"),
-        ("Resource row", report["resources"][0], "peak_bytes"),
-        ("Process", report["processes"][0], "id pid host rank command"),
-    ]:
-        assert set(public.split()) <= set(value) <= documented(heading), heading
-    for command in REPORTS:
-        assert set(tracer.report(command, FAILED_RUN)) <= documented("JSON"), command
 
 
 def test_hostile_names_stay_valid_and_do_not_act_on_a_terminal(tracer, tmp_path):

@@ -1,6 +1,5 @@
 """`gputrace watch`, and reports of a trace that is still being written."""
 
-import json
 import os
 import pty
 import signal
@@ -9,6 +8,7 @@ import sys
 import pytest
 from live_jobs import eventually, started
 
+from json_schema import parse
 from tracing import assert_culprit
 
 JOB = """
@@ -76,10 +76,10 @@ def test_it_follows_its_own_job_to_the_end(tracer, source):
         job.stdout.readline()
         watch = [tracer.command, "watch", "--format", "json", "--interval", "0.05"]
         with started(tracer, *watch) as watcher:
-            first = json.loads(watcher.stdout.readline())
+            first = parse(watcher.stdout.readline(), "watch")
             tracer.trace("true")
             job.stdin.close()
-            later = [json.loads(line) for line in watcher.stdout]
+            later = [parse(line, "watch") for line in watcher.stdout]
             assert watcher.wait() == 0
     assert {view["traces"][0] for view in later} == set(first["traces"])
     assert [view["running"] for view in later] == [True] * (len(later) - 1) + [False]

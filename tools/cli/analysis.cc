@@ -6,6 +6,7 @@
 #include <set>
 
 #include "spdlog/fmt/fmt.h"
+#include "tools/cli/progress.h"
 #include "tools/diagnose/subjects.h"
 #include "tools/diagnose/wording.h"
 #include "tools/monitor/proc.h"
@@ -61,6 +62,10 @@ absl::StatusOr<Trace> Open(const ReportOptions& options) {
 absl::StatusOr<std::unique_ptr<Analysis>> Analysis::Of(const ReportOptions& options) {
   auto trace = Open(options);
   if (!trace.ok()) return trace.status();
+  std::optional<Progress> progress;
+  // A time that counts from the end takes a pass to find that.
+  const bool twice = options.from.starts_with('-') || options.to.starts_with('-');
+  if (options.progress) progress.emplace("Reading", *trace, twice ? 2 : 1);
   const auto stretch = ParseStretch(options.from, options.to, *trace);
   if (!stretch.ok()) return stretch.status();
   Ledger ledger = Replay(*trace, {.with_items = options.all,
@@ -90,6 +95,8 @@ Analysis::Analysis(ReportOptions options, Trace trace, Ledger ledger)
              trace_.saved_names.get()) {}
 
 Report Analysis::BuildReport() {
+  std::optional<Progress> progress;
+  if (options_.progress) progress.emplace("Naming the lines", trace_, 0);
   Report report =
       gputrace::BuildReport(ledger_, names_, options_.subject, options_.all, options_.suppressions);
   const bool json = options_.format == "json";

@@ -1,7 +1,6 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <iostream>
 #include <nlohmann/json.hpp>
 
 #include "spdlog/fmt/fmt.h"
@@ -30,18 +29,18 @@ Label LabelOf(Outcome outcome) {
   return {"not checked", "not-checked", Ink::kDim};
 }
 
-void PrintJson(const std::vector<Check>& checks, bool ok) {
+void PrintJson(const std::vector<Check>& checks, bool ok, std::ostream& out) {
   using Json = nlohmann::ordered_json;
   Json json = {{"schema", 1}, {"ok", ok}, {"checks", Json::array()}};
   for (const Check& check : checks) {
     json["checks"].push_back(
         {{"name", check.name}, {"status", LabelOf(check.outcome).json}, {"detail", check.detail}});
   }
-  std::cout << json.dump(2, ' ', true, Json::error_handler_t::replace) << '\n';
+  out << json.dump(2, ' ', true, Json::error_handler_t::replace) << '\n';
 }
 
-void PrintText(const std::vector<Check>& checks, const TextStyle& style) {
-  Page page(std::cout, style);
+void PrintText(const std::vector<Check>& checks, const TextStyle& style, std::ostream& out) {
+  Page page(out, style);
   for (const Check& check : checks) {
     const Label label = LabelOf(check.outcome);
     page.Paragraph(fmt::format("{:<13}{:<16}", label.text, check.name), check.detail, label.ink);
@@ -62,9 +61,11 @@ int Doctor(CommandLine& line) {
                    : std::vector<Check>{
                          {"library", Outcome::kFailed, std::string(library.status().message())}};
   const bool ok = std::ranges::count(checks, Outcome::kFailed, &Check::outcome) == 0;
-  options.format == "json" ? PrintJson(checks, ok)
-                           : PrintText(checks, StyleFor(options, STDOUT_FILENO));
-  if (!std::cout.flush()) return Fail("cannot write the checks.");
+  const int status = WriteTo(options, STDOUT_FILENO, [&](std::ostream& out) {
+    if (options.format == "json") return PrintJson(checks, ok, out);
+    PrintText(checks, StyleFor(options, STDOUT_FILENO), out);
+  });
+  if (status != 0) return status;
   return ok ? 0 : kCheckFailed;
 }
 

@@ -2,6 +2,7 @@
 
 #include "tools/cli/analysis.h"
 #include "tools/cli/output.h"
+#include "tools/cli/progress.h"
 #include "tools/dump/dump.h"
 #include "tools/read/stretch.h"
 
@@ -20,7 +21,11 @@ int DumpCommand(CommandLine& line) {
   const auto stretch = ParseStretch(options.from, options.to, *trace);
   if (!stretch.ok()) return Fail(stretch.status());
   return WriteTo(options, STDOUT_FILENO, [&](std::ostream& out) {
-    for (const std::string& gap : Dump(*trace, *stretch, options.format == "json", out)) Fail(gap);
+    std::optional<Progress> progress;
+    if (!options.output.empty()) progress.emplace("Writing", *trace);
+    const auto gaps = Dump(*trace, *stretch, options.format == "json", out);
+    progress.reset();
+    for (const std::string& gap : gaps) Say(gap);
   });
 }
 

@@ -6,6 +6,7 @@
 
 #include "spdlog/fmt/fmt.h"
 #include "tools/cli/commands.h"
+#include "tools/cli/progress.h"
 #include "tools/diagnose/wording.h"
 #include "tools/fold/fold.h"
 #include "tools/monitor/proc.h"
@@ -33,6 +34,13 @@ bool WasQuiet(const fs::path& run, const std::string& place) {
     }
   });
   return latest + kQuietSeconds < time(nullptr);
+}
+
+auto FoldShowingProgress(Trace trace, const fs::path& run, const std::string& place,
+                         const FoldOptions& options) {
+  std::erase_if(trace.files, [&](const TraceFile& file) { return PlaceOf(file.header) != place; });
+  const Progress progress("Folding", trace, 3);  // To cut, to survey and to sieve.
+  return Fold(run, place, options);
 }
 
 int FoldRuns(const std::vector<std::string>& traces, std::optional<double> until, bool ended) {
@@ -74,7 +82,7 @@ int FoldRuns(const std::vector<std::string>& traces, std::optional<double> until
                                first.start_time + wall_time - std::min(wall_time, first.wall_time));
     }
     sizes[run].first += DiskUseOf(run, place).bytes;
-    const auto result = Fold(run, place, options);
+    const auto result = FoldShowingProgress(*trace, run, place, options);
     if (!result.ok()) return Fail(std::string(result.status().message()));
     sizes[run].second += DiskUseOf(run, place).bytes;
   }

@@ -2,13 +2,16 @@
 #include <unistd.h>
 
 #include <array>
+#include <cstring>
 #include <iostream>
 
 #include "spdlog/fmt/fmt.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/help.h"
 #include "tools/cli/output.h"
+#include "tools/diagnose/mistyped_settings.h"
 #include "tools/diagnose/spelling.h"
+#include "tools/read/setting.h"
 
 // With LD_PRELOAD exported, a report would otherwise make a new run and then read that.
 extern "C" [[gnu::visibility("default")]] const int gputrace_untraced = 1;
@@ -38,6 +41,15 @@ int Unknown(std::string_view word) {
       word));
 }
 
+void SayMistypedSettings() {
+  std::map<std::string, std::string> environment;
+  for (char** entry = environ; entry != nullptr && *entry != nullptr; ++entry) {
+    const std::string name(*entry, strcspn(*entry, "="));
+    environment[name] = Setting(name.c_str());
+  }
+  for (const std::string& sentence : MistypedSettings(environment)) Say(sentence);
+}
+
 int Main(std::span<char*> words) {
   if (words.empty()) {
     PrintHelp(kCommands, STDERR_FILENO);
@@ -55,6 +67,7 @@ int Main(std::span<char*> words) {
   }
   for (const Command* command : kCommands) {
     if (name != command->name) continue;
+    if (command != &kMonitorCommand) SayMistypedSettings();
     CommandLine line(*command, words.subspan(1));
     return command->run(line);
   }

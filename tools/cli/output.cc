@@ -2,7 +2,7 @@
 
 #include <unistd.h>
 
-#include <algorithm>
+#include <csignal>
 #include <cstring>
 #include <fstream>
 #include <iostream>
@@ -14,6 +14,11 @@
 #include "tools/read/setting.h"
 
 namespace gputrace {
+namespace {
+
+constexpr int kBySignal = 128;
+
+}  // namespace
 
 int WriteTo(const ReportOptions& options, int fallback,
             const std::function<void(std::ostream&)>& write) {
@@ -23,6 +28,7 @@ int WriteTo(const ReportOptions& options, int fallback,
   std::ostream& out = !path.empty() ? file : fallback == STDERR_FILENO ? std::clog : std::cout;
   if (out) write(out);
   if (out.flush()) return 0;
+  if (errno == EPIPE) return kBySignal + SIGPIPE;  // The reader has had enough, as `head` does.
   return Fail(fmt::format("cannot write {}: {}.", path.empty() ? "the report" : path,
                           std::strerror(errno)));
 }
@@ -32,7 +38,7 @@ TextStyle StyleFor(const ReportOptions& options, int fallback) {
   const Terminal terminal(options.output.empty() ? fallback : -1);
   style.colour = options.colour == "always" ||
                  (options.colour == "auto" && terminal.Capable() && Setting("NO_COLOR").empty());
-  style.width = std::min(style.width, terminal.Columns().value_or(style.width));
+  style.columns = terminal.Columns().value_or(style.columns);
   return style;
 }
 

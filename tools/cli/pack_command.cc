@@ -6,6 +6,7 @@
 
 #include "spdlog/fmt/fmt.h"
 #include "tools/cli/analysis.h"
+#include "tools/cli/progress.h"
 #include "tools/cli/under_launcher.h"
 #include "tools/diagnose/wording.h"
 #include "tools/monitor/proc.h"
@@ -107,8 +108,10 @@ int Write(const fs::path& path, const Trace& trace, bool one_of_many, std::vecto
   pack::PendingFile out(path);
   if (const absl::Status status = out.Begin(); !status.ok()) return fail(status);
   if (one_of_many && Holds(path, trace)) return 0;
-  const auto packed =
-      pack::WritePack(trace, RunOf(trace.files[0]), out.file(), out.path(), std::move(locks));
+  const auto packed = [&] {
+    const Progress progress("Packing", trace, 2);  // To copy it, and to find what needs names.
+    return pack::WritePack(trace, RunOf(trace.files[0]), out.file(), out.path(), std::move(locks));
+  }();
   if (!packed.ok()) return fail(packed.status());
   if (const absl::Status status = out.Commit(); !status.ok()) return fail(status);
 

@@ -25,6 +25,7 @@ struct ReportOptions {
   bool stacks = false;
   bool all = false;
   bool await_monitor = true;  // For a moment, in case it is just finishing.
+  bool progress = true;
 };
 
 void AddTraces(CommandLine& line, ReportOptions& options);

@@ -26,6 +26,7 @@ double CpuSeconds() { return static_cast<double>(std::clock()) / CLOCKS_PER_SEC;
 
 int Follow(ReportOptions options, double interval, bool once) {
   const bool json = options.format == "json";
+  options.progress = false;
   std::optional<Screen> screen;
   for (bool first = true, ended = false;;) {
     const double cpu_before = CpuSeconds();

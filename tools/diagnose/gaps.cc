@@ -6,6 +6,7 @@
 #include "tools/diagnose/diagnoses.h"
 #include "tools/diagnose/heap_subjects.h"
 #include "tools/diagnose/missing_ranks.h"
+#include "tools/diagnose/mistyped_settings.h"
 #include "tools/diagnose/nccl.h"
 #include "tools/diagnose/wording.h"
 #include "trace_format/budget.h"
@@ -151,6 +152,12 @@ std::vector<std::string> FindGaps(const Blame& blame) {
                     names, listed > kProgramsListed ? " and more" : ""));
   }
   AddNcclGaps(blame, gaps);
+  std::set<std::string> mistyped;
+  for (const Process& process : ledger.processes) {
+    for (std::string& sentence : MistypedSettings(process.environment))
+      mistyped.insert(std::move(sentence));
+  }
+  gaps.insert(gaps.end(), mistyped.begin(), mistyped.end());
   return gaps;
 }
 

@@ -8,6 +8,7 @@
 #include <span>
 
 #include "spdlog/fmt/fmt.h"
+#include "tools/read/bytes_read.h"
 #include "tools/pack/collect_names.h"
 #include "tools/pack/columns.h"
 #include "tools/pack/layout.h"
@@ -82,6 +83,7 @@ class Writer {
       }
       columns.Add(*piece);
       taken += piece->bytes.size();
+      trace_bytes_read += piece->bytes.size();
     }
     const bool ends_in_hole = start + columns.size() < copier.offset();
     continue_at(copier.offset());

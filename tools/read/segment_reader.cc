@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "tools/read/bytes_read.h"
 #include "tools/read/checkpoint.h"
 #include "tools/read/segment_header.h"
 
@@ -73,6 +74,7 @@ std::optional<LoadedSegment> SegmentReader::NextIn(const TraceFile& file, uint64
     const auto header = FindHeader(bytes, std::min(file.header.end, stop));
     if (!header || offset_ >= stop) break;
     offset_ += header->size;
+    trace_bytes_read += header->size;
     if (auto segment = Load(bytes, offset_ - header->size, *header)) return segment;
   }
   if (file.packed || file.path.empty()) return std::nullopt;

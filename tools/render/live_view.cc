@@ -2,7 +2,6 @@
 #include "tools/diagnose/live_view.h"
 
 #include <algorithm>
-#include <cmath>
 
 #include "spdlog/fmt/fmt.h"
 #include "tools/diagnose/wording.h"
@@ -18,12 +17,10 @@ constexpr size_t kSitesListed = 5;
 constexpr size_t kLeastGauges = 4;
 constexpr size_t kBarWidth = 10;
 
-std::string Bar(const Forecast& forecast) {
+std::string InUse(const Forecast& forecast) {
   if (forecast.limit == 0) return "";
   const double share = static_cast<double>(forecast.level) / static_cast<double>(forecast.limit);
-  std::string bar(std::lround(std::min(share, 1.0) * kBarWidth), '#');
-  bar.resize(kBarWidth, '.');
-  return fmt::format("{} {:>4}", bar, Percent(forecast.level, forecast.limit));
+  return fmt::format("{:.<{}} {:>4}", Bar(share, kBarWidth), kBarWidth, Percent(forecast.level, forecast.limit));
 }
 
 std::string Who(const Report& report, ProcessId id) {
@@ -41,7 +38,7 @@ void WriteGauges(std::span<const Gauge> gauges, const Report& report, Page& page
     rows.push_back({std::to_string(report.processes[process].pid), forecast.resource,
                     Quantity(held, forecast.in_bytes),
                     forecast.limit != 0 ? Quantity(forecast.limit, forecast.in_bytes) : "",
-                    Bar(forecast), per_second > 0 ? PerMinute(per_second, forecast.in_bytes) : "",
+                    InUse(forecast), per_second > 0 ? PerMinute(per_second, forecast.in_bytes) : "",
                     left ? Duration(*left) : "",
                     named.insert(process).second ? Who(report, process) : ""});
   }

@@ -11,13 +11,8 @@
 namespace gputrace {
 namespace {
 
-using Rows = std::vector<std::vector<std::string>>;
-
 constexpr size_t kCommunicatorsListed = 4;
 constexpr size_t kRowsListed = 4;
-
-std::string CountOrBlank(uint64_t count) { return count == 0 ? "" : Count(count); }
-std::string BytesOrBlank(uint64_t bytes) { return bytes == 0 ? "" : Bytes(bytes); }
 
 // Ranks that fared alike share a row, which has the most that any of them cost.
 struct Alike {

@@ -1,4 +1,5 @@
 // Lays text out: wrapped paragraphs and aligned tables. All that it is given is made printable.
+// Where a terminal is too narrow for one of them, it takes more lines and leaves nothing out.
 #pragma once
 
 #include <ostream>
@@ -14,6 +15,16 @@ enum class Ink { kPlain, kBold, kDim, kRed, kYellow, kBlue };
 
 using Rows = std::vector<std::vector<std::string>>;
 using Terms = std::vector<std::pair<std::string, std::string>>;
+
+struct BarRow {
+  std::string label;
+  uint64_t bytes = 0;
+  bool free = false;
+  std::string note;
+};
+
+// That share of `width` characters.
+std::string Bar(double share, size_t width, char fill = '#');
 
 class Page {
  public:
@@ -31,6 +42,9 @@ class Page {
   // Columns that are empty in every other row are left out.
   void Table(Rows rows);
 
+  // The parts of `whole`, which stands beside the first of them if `named`.
+  void Bars(size_t indent, const std::vector<BarRow>& rows, uint64_t whole, bool named);
+
   // Each term, and what it means.
   void Glossary(const Terms& terms);
 
@@ -45,9 +59,14 @@ class Page {
 
  private:
   std::string Inked(const std::string& text, Ink ink) const;
+  void Wrap(size_t indent, std::string_view text, Ink ink);
+  std::string Tail(const std::string& text, size_t used) const;
+  bool Fits(const std::string& tail, size_t used) const;
+  void List(const Rows& rows);
 
   std::ostream& out_;
   bool colour_;
+  size_t columns_;
   size_t width_;
   bool written_ = false;
 };

@@ -1,6 +1,7 @@
 // Reports as text and as JSON.
 #pragma once
 
+#include <cstdint>
 #include <ostream>
 #include <string>
 #include <string_view>
@@ -13,7 +14,7 @@ struct TextStyle {
   bool stacks = false;
   bool colour = false;
   bool all = false;
-  size_t width = 100;  // In columns. Longer lines are hard to read, however wide the window.
+  size_t columns = SIZE_MAX;  // Of the terminal.
 };
 
 void RenderText(const Report& report, StackSource& stacks, const TextStyle& style,

@@ -20,8 +20,6 @@ namespace {
 
 constexpr size_t kRowsListed = 8;
 
-std::string CountOrBlank(uint64_t count) { return count == 0 ? "" : Count(count); }
-std::string BytesOrBlank(uint64_t bytes) { return bytes == 0 ? "" : Bytes(bytes); }
 
 class TextReport {
  public:

@@ -35,6 +35,9 @@ std::string SiteCell(const Site& site) {
   return Where(site) + (label.empty() ? "   " + site.source : label);
 }
 
+std::string CountOrBlank(uint64_t count) { return count == 0 ? "" : Count(count); }
+std::string BytesOrBlank(uint64_t bytes) { return bytes == 0 ? "" : Bytes(bytes); }
+
 std::string PerMinute(double per_second, bool in_bytes) {
   const double per_minute = std::min(per_second * 60, 1e18);
   if (per_minute < 1) return fmt::format("+{:.2g}/min", per_minute);

@@ -17,6 +17,8 @@ std::string SiteCell(const Site& site);
 // A process's command line, or who started it if that says more.
 std::string Command(const Report& report, const ProcessRow& process);
 
+std::string CountOrBlank(uint64_t count);
+std::string BytesOrBlank(uint64_t bytes);
 std::string PerMinute(double per_second, bool in_bytes);  // +3 MiB/min
 std::string Describe(const StretchNote& stretch);
 
