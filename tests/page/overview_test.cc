@@ -6,6 +6,7 @@
 #include "tests/analyzer/scripted_nccl.h"
 #include "tests/catch.h"
 #include "tools/fold/fold.h"
+#include "tools/read/checkpoint.h"
 #include "tools/render/html.h"
 
 namespace gputrace {
