@@ -47,9 +47,13 @@ def _look() -> Callable[[int, bytes, int], int] | None:
     global _annotate, _next_look
     try:
         _annotate = _function_at(int(os.confstr(_CONFSTR_NAME) or ""))
-    except (OSError, ValueError, AttributeError, ImportError):
+    except (OSError, ValueError, AttributeError, ImportError, MemoryError, RuntimeError):
         _next_look = monotonic() + _SECONDS_BETWEEN_LOOKS
     return _annotate
+
+
+# Importing ctypes takes fds, memory and depth of stack, which the job may lack by its first mark.
+_look()
 
 
 def _compiling() -> bool:

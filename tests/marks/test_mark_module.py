@@ -69,9 +69,24 @@ def test_untraced_it_loads_nothing(tracer, dormant):
     assert not tracer.folder.exists()
 
 
-def test_a_python_without_ctypes_goes_on(tracer):
-    run_job(tracer, 'sys.modules["ctypes"] = None\nmark("a")\nwith scope("b"): pass', 0)
+@pytest.mark.parametrize("error", ["ImportError", "MemoryError", "RecursionError"])
+def test_it_goes_on_if_ctypes_cannot_be_imported(tracer, tmp_path, error):
+    (tmp_path / "broken").mkdir()
+    (tmp_path / "broken/ctypes.py").write_text(f"raise {error}")
+    env = {"PYTHONPATH": f"{tmp_path / 'broken'}:{MODULE['PYTHONPATH']}"}
+    run_job(tracer, 'time.sleep(0.02)\nmark("a")\nwith scope("b"): pass', 0, env=env)
     assert annotations(tracer.records()) == []
+
+
+def test_the_first_mark_needs_no_fd(tracer):
+    body = """
+        resource.setrlimit(resource.RLIMIT_NOFILE, (3, 3))
+        mark("full")
+    """
+    run_job(tracer, body, 0)
+    records = tracer.records()
+    assert annotations(records) == ["full"]
+    assert [record for record in records if record["type"] == "refuse"] == []
 
 
 def test_names_are_cut_between_characters(tracer):
