@@ -12,9 +12,14 @@ target_compile_options(gputrace_library PRIVATE
     -fvisibility=hidden -fvisibility-inlines-hidden -ftls-model=initial-exec
     -fasynchronous-unwind-tables -fno-stack-protector -U_FORTIFY_SOURCE -U_GLIBCXX_ASSERTIONS>)
 
-# Large tables go after all else, so that the small variables share a few pages.
-target_compile_options(gputrace_library PRIVATE
-  $<$<COMPILE_LANGUAGE:CXX>:-mcmodel=medium -mlarge-data-threshold=4000>)
+# Large tables go after all else, so that the small variables share a few pages. Older versions of
+# Clang cannot be told what is large.
+include(CheckCXXCompilerFlag)
+check_cxx_compiler_flag("-mcmodel=medium -mlarge-data-threshold=4000" HAVE_LARGE_DATA_THRESHOLD)
+if(HAVE_LARGE_DATA_THRESHOLD)
+  target_compile_options(gputrace_library PRIVATE
+    $<$<COMPILE_LANGUAGE:CXX>:-mcmodel=medium -mlarge-data-threshold=4000>)
+endif()
 
 # Linked as C, so that any use of libstdc++ fails here. Binding is immediate because the loader's
 # lazy path needs kilobytes of stack, and the library is never unloaded.
