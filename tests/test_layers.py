@@ -27,7 +27,7 @@ MAY_INCLUDE = {
     "tools/dump": [*READ, *WORDING],
     "tools/pack": [*REPLAY, "tools/symbolize/"],
     "tools/fold": [*REPLAY, *WORDING, "tools/monitor/segment_packer.h"],
-    "tools/spool": [*READ, *WORDING, "tools/monitor/proc.h", "tools/monitor/detached_thread.h"],
+    "tools/spool": [*READ, "tools/monitor/proc.h", "tools/monitor/detached_thread.h"],
     "tools/monitor": [*READ, "tools/fold/fold.h", "tools/spool/spool.h"],
     "tools/attach": [*READ, "tools/monitor/"],
     "tools/doctor": [*REPLAY, *WORDING, "tools/symbolize/", "tools/monitor/proc.h"],

@@ -1,5 +1,5 @@
-// All that the library knows about the processor. A port adds a branch here and a file of
-// trampolines beside it.
+// The processor's system calls and entry code. This folder has all that the library knows about the
+// processor: a port adds a branch to each header, and a file of trampolines.
 #pragma once
 
 #include <sys/syscall.h>

@@ -8,7 +8,6 @@
 #include "tools/diagnose/heap_holders.h"
 #include "tools/diagnose/heap_leak.h"
 #include "tools/diagnose/wording.h"
-#include "tools/symbolize/ownership.h"
 
 namespace gputrace {
 namespace {

@@ -9,7 +9,6 @@
 #include "tools/diagnose/trends.h"
 #include "tools/diagnose/wording.h"
 #include "tools/ledger/live_holdings.h"
-#include "trace_format/gpu.h"
 
 namespace gputrace {
 namespace {

@@ -9,7 +9,6 @@
 #include "tools/diagnose/thread_cure.h"
 #include "tools/diagnose/wording.h"
 #include "tools/ledger/less.h"
-#include "tools/ledger/live_holdings.h"
 #include "trace_format/limited.h"
 
 namespace gputrace {

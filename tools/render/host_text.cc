@@ -1,7 +1,5 @@
 #include "tools/render/host_text.h"
 
-#include "spdlog/fmt/fmt.h"
-#include "tools/diagnose/wording.h"
 #include "tools/render/captions.h"
 
 namespace gputrace {

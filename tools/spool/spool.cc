@@ -9,8 +9,8 @@
 #include "tools/ledger/time.h"
 #include "tools/monitor/detached_thread.h"
 #include "tools/monitor/proc.h"
-#include "tools/render/render.h"
 #include "tools/spool/mirror.h"
+#include "trace_format/printable.h"
 #include "trace_format/spool.h"
 
 namespace gputrace {
@@ -48,8 +48,9 @@ struct System {
 };
 
 void Say(std::string_view message) {
-  const std::string line = fmt::format("gputrace: {}\n", Printable(message));
-  fputs(line.c_str(), stderr);
+  std::string line = "gputrace: ";
+  format::PutPrintable(message, [&](std::string_view piece) { line += piece; });
+  fputs((line + "\n").c_str(), stderr);
 }
 
 }  // namespace
