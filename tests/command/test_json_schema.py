@@ -6,6 +6,7 @@ from pathlib import Path
 
 import fastjsonschema
 import pytest
+
 from json_schema import SCHEMA, check_output, parse
 
 FAILED_RUN = Path(__file__).parent / "version_1"

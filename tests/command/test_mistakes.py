@@ -13,6 +13,8 @@ def test_help_and_version(tracer):
     bare, asked = tracer.gputrace(), tracer.gputrace("--help")
     assert (bare.returncode, asked.returncode) == (2, 0)
     assert bare.stderr == asked.stdout == tracer.gputrace("help").stdout
+    assert asked.stdout == tracer.gputrace("help", "help").stdout
+    assert asked.stdout == tracer.gputrace("--help", "--version").stdout
     assert tracer.gputrace("help", "fds").stdout == tracer.gputrace("fds", "-h").stdout != ""
     assert re.fullmatch(r"gputrace \d+\.\d+\.\d+\n", tracer.gputrace("--version").stdout)
 
@@ -24,12 +26,16 @@ def test_help_and_version(tracer):
         ("leak", "did you mean `gputrace leaks`?"),
         ("OOM", "did you mean `gputrace oom`?"),
         ("version", "did you mean `gputrace --version`?"),
+        ("-V", "did you mean `gputrace --version`?"),
         ("python train.py", "trace it with `gputrace run -- python`."),
         ("--stacks report", "options follow the command."),
         ("report --formt json", "did you mean `--format`?"),
         ("report -stacks", "did you mean `--stacks`?"),
         ("report --colour=never", "did you mean `--color`?"),
         ("report --json", "did you mean `--format json`?"),
+        ("report -o report.html", "did you mean `--output`?"),
+        ("report -f json", "no option `-f`; see `gputrace report --help`."),
+        ("run -o a.html -- true", "`--output a.html`? If not, end it with a slash."),
         ("report --frobnicate", "no option `--frobnicate`; see `gputrace report --help`."),
         ("report --format jsno", "did you mean `json`?"),
         ("report --fail-on warn", "did you mean `warning`?"),
@@ -45,6 +51,11 @@ def test_a_mistake_is_named(tracer, words, said):
     result = tracer.gputrace(*words.split())
     assert (result.returncode, result.stdout) == (2, "")
     assert result.stderr.endswith(f"{said}\n") and result.stderr.count("\n") == 1
+
+
+def test_a_folder_of_runs_may_be_named_like_a_report(tracer):
+    assert tracer.gputrace("run", "-o", "a.html/", "--", "true").returncode == 0
+    assert len(tracer.report("report", "a.html")["processes"]) == 1
 
 
 @pytest.mark.parametrize("name", ["[a,b]", "-x"])

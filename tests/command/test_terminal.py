@@ -127,7 +127,9 @@ def test_long_work_shows_a_bar_and_erases_it(tracer, slow_disk):
     assert report.startswith("ERROR")
 
 
-@pytest.mark.parametrize("how", [{"TERM": "dumb"}, {"own": False}, {"streams": ["stdout"]}], ids=str)
+@pytest.mark.parametrize(
+    "how", [{"TERM": "dumb"}, {"own": False}, {"streams": ["stdout"]}], ids=str
+)
 def test_no_bar_where_it_could_not_be_redrawn(tracer, slow_disk, how):
     text = on_terminal(tracer, "calls", FAILED_RUN, LD_PRELOAD=slow_disk, **how)
     assert "open" in text and "\r" not in text

@@ -130,6 +130,9 @@ absl::Status CommandLine::UnknownOption(const std::string& word) const {
   const std::string name = word.substr(0, word.find('='));
   const std::string bare = name.substr(std::min(name.find_first_not_of('-'), name.size()));
   std::optional<std::string> meant = Closest(bare, names);
+  const auto begins = [&](const std::string& whole) { return whole.starts_with(bare); };
+  if (!meant && bare.size() == 1 && std::ranges::count_if(names, begins) == 1)  // As in -o.
+    meant = *std::ranges::find_if(names, begins);
   for (const Option& option : options_) {  // As in --json.
     const std::vector<std::string> choices = absl::StrSplit(option.value, '|');
     if (!meant && choices.size() > 1 && std::ranges::count(choices, bare) != 0)

@@ -32,7 +32,7 @@ int Unknown(std::string_view word) {
   for (const Command* command : kCommands) {
     if (command->summary != nullptr) names.emplace_back(command->name);
   }
-  if (const auto meant = Closest(word, names))
+  if (const auto meant = Closest(word == "-v" || word == "-V" ? "--version" : word, names))
     return Fail(fmt::format("`{}` is not a command; did you mean `gputrace {}`?", word, *meant));
   if (word.starts_with('-'))
     return Fail(fmt::format("`{}` is not a command, and options follow the command.", word));
@@ -62,7 +62,8 @@ int Main(std::span<char*> words) {
   }
   std::string help = "--help";
   if (name == help || name == "-h" || name == "help") {
-    if (words.size() == 1) return PrintHelp(kCommands, STDOUT_FILENO);
+    if (words.size() == 1 || words[1][0] == '-' || words[1] == std::string_view("help"))
+      return PrintHelp(kCommands, STDOUT_FILENO);
     name = std::exchange(words[1], help.data());
   }
   for (const Command* command : kCommands) {

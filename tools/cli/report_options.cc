@@ -14,6 +14,12 @@ void AddTraces(CommandLine& line, ReportOptions& options) {
 void AddRunsFolder(CommandLine& line, std::string& folder) {
   line.Text("-o,--dir", "DIR", folder,
             "The folder of runs (default: $GPUTRACE_DIR, or gputrace.out)");
+  // Other programs' -o names a file, and the mistake would show only when the job is over.
+  line.Check([&folder] {
+    if (!folder.ends_with(".html") && !folder.ends_with(".json")) return absl::OkStatus();
+    return absl::InvalidArgumentError("-o names the folder of runs; did you mean `--output " +
+                                      folder + "`? If not, end it with a slash.");
+  });
 }
 
 void AddFormat(CommandLine& line, ReportOptions& options, std::vector<std::string> formats) {
