@@ -41,7 +41,9 @@ def blocks(page):
     for match in BLOCK.finditer(text):
         group = "indented" if match["indented"] else "text"
         line = text.count("\n", 0, match.start()) + 1
-        yield Block(page, line, match.span(group), match[group], match["language"], match["command"])
+        yield Block(
+            page, line, match.span(group), match[group], match["language"], match["command"]
+        )
 
 
 def prose(page):

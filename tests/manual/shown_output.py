@@ -8,7 +8,6 @@ import difflib
 import os
 import re
 import socket
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
@@ -23,9 +22,10 @@ UNIT = r"(?:[µm]?s|min|h|hours?|days?|bytes?|[KMGT]iB)\b"
 # What differs from one run to the next. Lines of source, ranks and statuses do not.
 VARIABLE = [
     (r"(?<=\s)[#.]+(?=\s)", ""),
-    (r"/tmp/tmp\w+", "TEMPORARY"),
+    (r"/\S*tmp\w{8}\b", "TEMPORARY"),
     (r"(\.py:|\.txt:|\.c:|[Rr]anks? |status )(\d+)", r"\1_\2"),
     (rf"(?<![\w.]){NUMBER}(?: {UNIT})?", "N"),
+    (r"(?<=N )(?:aborted|open)\b", "STATE"),  # The ranks' watchdogs race.
 ]
 
 
@@ -39,7 +39,7 @@ class Shell:
     def __init__(self, build_dir, folder, python=sys.executable):
         self.folder = folder / "home"
         self.folder.mkdir()
-        for name in ("examples", "tests", "scripts"):
+        for name in ("examples", "tests"):
             (self.folder / name).symlink_to(ROOT / name)
         self.tracer = Tracer(build_dir / "bin/gputrace", None, self.folder / "gputrace.out")
         path = [build_dir / "bin", Path(python).parent, os.environ["PATH"]]
@@ -64,7 +64,7 @@ class Shell:
 
 def steady(text):
     """The words that every run has, however they are wrapped."""
-    text = f" {text} "
+    text = f" {' '.join(text.split())} "
     for pattern, replacement in VARIABLE:
         text = re.sub(pattern, replacement, text)
     return " ".join(text.split())

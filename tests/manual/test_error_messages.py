@@ -8,8 +8,8 @@ import pytest
 
 from tracing import ROOT
 
-PAGE = (ROOT / "docs/errors.md").read_text()
-ROWS = re.findall(r"^\| (.*?) \| (PyTorch|NCCL|Python|libc)\b", PAGE, re.M)
+INDEX = (ROOT / "docs/errors.md").read_text().partition("\n## ")[0]
+ROWS = re.findall(r"^\| (.*?) \| (PyTorch|NCCL|Python|libc)\b", INDEX, re.M)
 FILES = """
 import multiprocessing, sys, sysconfig
 print(sysconfig.get_path("purelib"), multiprocessing.__path__[0], sys.executable, sep="\\n")

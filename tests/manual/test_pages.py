@@ -8,7 +8,7 @@ from pages import PAGES, prose
 from tracing import ROOT
 
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
-COMMANDS = (ROOT / "docs/commands.md").read_text()
+COMMANDS = prose(ROOT / "docs/commands.md")
 
 
 def anchors(page):

@@ -1,6 +1,7 @@
 """Each command in the README works as it is written."""
 
 import re
+import shlex
 import shutil
 import subprocess
 import sys
@@ -49,11 +50,14 @@ def shell(build_dir, tmp_path):
 def test_the_demo_prints_the_report_on_the_first_screen(shell):
     report = next(block for block in BLOCKS if block.command)
     assert LINES[0] == "scripts/demo" and report.line + report.text.count("\n") < 30
-    result = shell.run(LINES[0], prefix=())
+    shell.environment["GPUTRACE_DIR"] = str(shell.folder)
+    result = shell.run(f"cd {shlex.quote(str(ROOT))} && {LINES[0]}", prefix=())
     assert result.returncode == 0 and matches(report.text, result.stderr), result.stderr
 
 
-@pytest.mark.parametrize("line", [line for line in LINES[1:] if line not in (*RUN_ELSEWHERE, ATTACH)])
+@pytest.mark.parametrize(
+    "line", [line for line in LINES[1:] if line not in (*RUN_ELSEWHERE, ATTACH)]
+)
 def test_a_command_reports_on_the_job(shell, line):
     result = shell.run(line, prefix=())
     pages = [path.read_text() for path in shell.folder.glob("*.html")]

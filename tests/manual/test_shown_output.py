@@ -60,6 +60,7 @@ OUTPUT = "ERROR  Rank 0 lost 99 fds in\n  1.2 s\n  From:\n    a.py:12   keep(eve
 
 def test_figures_and_wrapping_may_differ():
     assert matches(SHOWN, OUTPUT)
+    assert matches(SHOWN, OUTPUT.replace("1.2 s", "1.2\n  s").replace("Rank 0", "Rank\n  0"))
 
 
 @pytest.mark.parametrize("change", [("lost", "kept"), ("Rank 0", "Rank 1"), (":12", ":13")])
