@@ -30,8 +30,8 @@ QUERIES = {
         order by ts, depth""",
     "counters": """
         select t.name, parent.name as parent, t.unit, max(value) as peak, count(*) as points
-        from counter c join counter_track t on t.id = c.track_id
-        left join track parent on parent.id = t.parent_id group by t.id""",
+        from counter c join counter_track t on t.id = c.track_id join track own on own.id = t.id
+        left join track parent on parent.id = own.parent_id group by t.id order by t.id""",
 }
 
 

@@ -11,7 +11,13 @@ class XMLHttpRequest {
 }
 
 const bundle = Deno.readTextFileSync(`${folder}/engine_bundle.js`);
-const globals = { self, XMLHttpRequest, WorkerGlobalScope: {}, process: undefined, window: undefined };
+const globals = {
+  self,
+  XMLHttpRequest,
+  WorkerGlobalScope: {},
+  process: undefined,
+  window: undefined,
+};
 new Function(...Object.keys(globals), bundle)(...Object.values(globals));
 
 const responses = [];

@@ -53,7 +53,7 @@ def test_bytes_counts_processes_and_native_frames(tracer):
         kept.append(bytearray(b"x") * (64 << 20))
     """
     run_job(tracer, body, 0)
-    hostile = "a,b\\x0a<c> 7"
+    hostile = "a,b\\x0a(c) 7"  # flamegraph.pl itself rounds the angle brackets.
     sizes, _ = in_flame_graph(tracer, "--resource", "mapping")
     assert by_function(sizes)[hostile] == 25 * MIB
     assert len([name for name in sizes if name.startswith("pid ")]) == 2

@@ -34,14 +34,13 @@ def test_the_example_raw_folded_and_packed(tracer, tmp_path):
     assert failure.name == "open: EMFILE"
     assert failure.ts == pytest.approx(finding["failure"]["time"] * 1e9, abs=1)
     assert json.loads(failure.details)["phase"] == "in eval, after epoch 41"
-    for around in (epochs[-1], scopes[-1]):
-        assert around.ts < failure.ts < around.ts + around.dur
+    assert [row.ts + row.dur for row in epochs[:-1]] == [row.ts for row in epochs[1:]]
+    assert epochs[-1].ts < scopes[-1].ts < failure.ts < scopes[-1].ts + scopes[-1].dur
 
     counters = {(row.parent, row.name): row for row in tables["counters"]}
     assert (counters[None, "fd"].peak, counters[None, "fd"].unit) == (128, "count")
-    assert counters["fd", "the fd limit"].peak == 128
-    (line,) = [row for key, row in counters.items() if key[0] == "fd" and "epochs.py:16" in key[1]]
-    assert line.peak == 125
+    parts = [(row.name, row.peak) for row in tables["counters"] if row.parent == "fd"]
+    assert parts[:2] == [("the fd limit", 128), ("files: marked_epochs.py:16", 125)]
     assert counters[None, "heap"].unit == "bytes"
 
     assert tracer.gputrace("fold", "--ended").returncode == 0

@@ -2,7 +2,9 @@
 // fields are needed that they are written directly, by their numbers in perfetto_trace.proto.
 #include "tools/render/perfetto.h"
 
+#include <algorithm>
 #include <array>
+#include <functional>
 #include <set>
 
 #include "spdlog/fmt/fmt.h"
@@ -95,7 +97,7 @@ class Writer {
     end_until(INT64_MAX);
   }
 
-  // The total, and folded beneath it its limit and its parts.
+  // The total, and folded beneath it its limit and its parts, the largest first.
   void AddTimeline(uint64_t parent, const std::string& name, const Timeline& timeline) {
     const std::string axis = std::to_string(last_track_);
     const auto add = [&](uint64_t under, std::string_view label,
@@ -117,7 +119,10 @@ class Writer {
     };
     const uint64_t total = add(parent, name, TotalsOf(timeline));
     if (timeline.limit != 0) add(total, timeline.limit_name, {timeline.limit});
-    for (const Layer& layer : timeline.layers) {
+    std::vector<std::reference_wrapper<const Layer>> layers(timeline.layers.begin(),
+                                                            timeline.layers.end());
+    std::ranges::stable_sort(layers, std::greater(), &Layer::peak);
+    for (const Layer& layer : layers) {
       add(total,
           layer.holder ? fmt::format("{}: {}", layer.label, Where(layer.holder->site))
                        : layer.label,
