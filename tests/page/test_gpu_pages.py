@@ -25,6 +25,8 @@ def test_a_full_card(simulate, view, tracer):
     widths = [float(part.evaluate("(part) => part.style.width")[:-1]) for part in parts]
     shares = [100 * row["bytes"] / card["capacity"] for row in card["rows"] if row["bytes"]]
     assert widths == pytest.approx(shares, abs=0.01)
+    blamed = page.locator(".finding .breakdown .entry:has(.ink-blamed) .words > :first-child")
+    assert blamed.all_text_contents() == ["PyTorch, live tensors"]
 
     # Tensors, the idle cache around them and the context fill the card, and nothing counts twice.
     chart = page.locator("[data-resource=gpu-memory]")
@@ -32,13 +34,18 @@ def test_a_full_card(simulate, view, tracer):
     outside = chart.locator(".outside").bounding_box()
     assert top == pytest.approx(outside["y"] + outside["height"], abs=3)
     page.locator(".flame .holder").first.click()
+    # The line makes tensors of several sizes, each by its own stack.
+    assert page.locator("dialog h3").text_content().startswith("The largest of their stacks")
+    assert "Sizes" not in page.locator("dialog dt").all_text_contents()
     assert page.locator("dialog .listing code").text_content() == "total += loss_fn(model(x), y)"
 
 
 def test_ranks_side_by_side(simulate, view):
     torchrun = ["-m", "torch.distributed.run", "--master-addr=127.0.0.1", "--nproc-per-node=2"]
     simulate(*torchrun, EXAMPLES / "nccl/rank_zero_only.py", devices=2)
-    page = view("nccl")
+    page = view("nccl", viewport={"width": 360, "height": 700})
+    lineup = page.locator(".lineup").bounding_box()
+    assert lineup["x"] + lineup["width"] <= 360
     assert page.locator(".lineup .name").all_text_contents() == ["Rank 1", "Rank 0blamed"]
     usual, odd = page.locator(".lineup .parted .what").all_text_contents()
     assert odd.startswith("≠ ") and usual.split()[0] != odd.split()[1]

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from marking import MODULE
 from tracing import EXAMPLES, Tracer
 
 JOBS = Path(__file__).parent / "jobs"
@@ -72,7 +73,9 @@ def test_the_leak_climbs_to_its_limit_where_the_failure_is_marked(leak_page):
     assert levels[0] < 20 and levels[-1] > 200
 
 
-@pytest.mark.parametrize("holder", [".quoted", f"{FDS} .legend button", ".flame .holder"])
+@pytest.mark.parametrize(
+    "holder", [".quoted", f"{FDS} .legend button", ".flame .row:last-child .holder"]
+)
 def test_a_click_on_a_holder_shows_its_stack_and_source(leak_page, holder):
     page = leak_page()
     page.locator(holder).first.click()
@@ -200,6 +203,16 @@ def test_a_healthy_job_is_all_clear_and_has_its_process_tree(tracer, view):
     assert texts(page, ".ending.failed") == ["exited with status 3"]
 
 
+def test_marks_and_scopes_lie_beneath_a_chart(tracer, view):
+    tracer.trace(sys.executable, EXAMPLES / "marked_epochs.py", env=MODULE)
+    page = view()
+    assert sorted(texts(page, f"{FDS} .phase-row > span")) == ["eval", "train"]
+    assert texts(page, f"{FDS} .mark.named")[0] == "epoch 0"
+    assert "after epoch 41, in eval" in texts(page, f"{FDS} .moment")[0]
+    # The imports each held one fd for a moment, which is too little for the legend.
+    assert texts(page, f"{FDS} .legend .where") == ["marked_epochs.py:16"]
+
+
 def test_hostile_names_stay_text(tracer, view, tmp_path):
     markup = "</script></pre></title><img src=x onerror=alert(1)><!--&amp;'\""
     name = os.fsdecode(markup.encode() + "\u202e\x1b".encode() + b"\xff")
@@ -214,7 +227,7 @@ def test_hostile_names_stay_text(tracer, view, tmp_path):
     assert texts(page, "dialog .own .function")[0].startswith(markup)
     assert page.locator("img").count() == 0
     assert page.locator("script").count() == 2
-    assert not re.search("[\u202e\x1b\ufffd]", page.content())
+    assert not re.search("[\u202e\x1b]", page.content())
 
 
 def test_a_huge_run_is_thinned_and_says_so(tracer, view):

@@ -105,7 +105,7 @@ class Writer {
                                   .site = failed->site,
                                   .stack = failed->stack});
     }
-    if (finding.card) json["table"] = Of(*finding.card);
+    if (finding.card) json["table"] = Of(*finding.card, finding.holders);
     if (finding.host) json["table"] = Of(*finding.host);
     return json;
   }
@@ -134,6 +134,18 @@ class Writer {
             {"size", card.capacity},
             {"rows", List(card.rows, kSentences)},
             {"holders", List(card.holders, kRows)}};
+  }
+
+  // A row that is mostly the first holder's takes the colour which that has in the chart beside it.
+  Json Of(const CardTable& card, const std::vector<Holder>& holders) {
+    Json json = Of(card);
+    if (holders.empty() || holders[0].process != card.process) return json;
+    for (size_t i = 0; i < json["rows"].size(); ++i) {
+      const CardRow& row = card.rows[i];
+      json["rows"][i]["blamed"] = row.owner == holders[0].owner && row.part != "idle" &&
+                                  holders[0].amount.bytes > row.bytes / 2;
+    }
+    return json;
   }
 
   Json Of(const HostTable& host) {
@@ -209,7 +221,7 @@ class Writer {
             {"notes", timeline.notes},
             {"failure", snapshot.failure ? Json(Seconds(*snapshot.failure)) : Json()},
             {"ownPeaks", snapshot.own_peaks},
-{"total", total},
+            {"total", total},
             {"holders", List(snapshot.holders, stacks)}};
   }
 

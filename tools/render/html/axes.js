@@ -47,7 +47,8 @@ export function phaseAt(phases, time) {
   });
 }
 
-// A scope is a bar, and a mark is a tick. Each has its name where there is room.
+// A scope is a bar, and a mark is a tick. Each has its name where there is room, and a row in which
+// all have the same name has it in the margin.
 export function phaseAxis(phases, start, end) {
   const span = end - start;
   return rowsOf(phases).map((row) => {
@@ -64,6 +65,13 @@ export function phaseAxis(phases, start, end) {
       const style = { left, maxWidth: named ? share(room, span) : "0" };
       return el(named ? "span.mark.named" : "span.mark", { style, title: name }, named && name);
     });
-    return el("div.phases", {}, parts);
+    const { name } = row[0];
+    const alike = row.length > 1 && row.every((phase) => phase.name === name);
+    return el(
+      "div.phase-row",
+      {},
+      alike && el("span", { title: name }, name),
+      el("div.phases", {}, parts),
+    );
   });
 }

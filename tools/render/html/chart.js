@@ -9,6 +9,8 @@ import { moment, percent, quantity } from "./wording.js";
 // Below this share of its limit, a chart that showed the limit would show little else.
 const NEAR_LIMIT = 0.2;
 const COLOURS = 7;
+// Under this share of a chart's height, a layer that comes and goes is not seen.
+const THINNEST = 0.02;
 
 export function totalsOf(timeline) {
   const sum = (step) => timeline.layers.reduce((total, layer) => total + layer.values[step], 0);
@@ -89,14 +91,20 @@ class Chart {
     }, areas);
   }
 
+  isEarly(refusal) {
+    return refusal.time - this.timeline.from < this.span / 2;
+  }
+
   limitLines() {
     const { limit, outside, inBytes, limitName } = this.timeline;
     if (!this.toLimit) return [];
     const band = { bottom: share(limit - outside, this.top), height: share(outside, this.top) };
     const label = el("span", {}, `${limitName}: ${quantity(limit, inBytes)}`);
+    // The label keeps out of the way of the failure's line.
+    const side = this.lead && this.isEarly(this.lead) ? ".late" : "";
     return [
       outside > 0 && el("div.outside.ink-outside", { style: band }),
-      el("div.limit", { style: { bottom: share(limit, this.top) } }, label),
+      el(`div.limit${side}`, { style: { bottom: share(limit, this.top) } }, label),
     ];
   }
 
@@ -104,8 +112,8 @@ class Chart {
     return this.timeline.refusals.map((refusal) => {
       const at = refusal.time - this.timeline.from;
       const text = refusal.label + (refusal.recovered ? ", recovered" : "");
-      const side = at < this.span / 2 ? "early" : "late";
-      const classes = `.${side}${refusal.recovered ? ".recovered" : ""}`;
+      const side = this.isEarly(refusal) ? ".early" : "";
+      const classes = side + (refusal.recovered ? ".recovered" : "");
       const options = { style: { left: share(at, this.span) }, title: text };
       return el(`div.refusal${classes}`, options, refusal === this.lead && el("span", {}, text));
     });
@@ -118,7 +126,8 @@ class Chart {
       return [el(`span.swatch.${ink}`), reading, el("span.words", {}, words)];
     };
     const rows = layers.map((layer, i) => {
-      const { holder, label } = layer;
+      const { holder, label, values } = layer;
+      if (values[this.home] === 0 && Math.max(...values) < THINNEST * this.top) return null;
       if (!holder) {
         return el("li", {}, el("div.entry", {}, entry(this.inks[i], this.readings[i], label)));
       }

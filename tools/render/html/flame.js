@@ -41,6 +41,12 @@ function usersBoxes(frames) {
   });
 }
 
+// What is in a resource's chart, but has no stack.
+const UNHELD = new Map([
+  ["gpu-memory", " Idle caches and contexts have no stack, and are left out."],
+  ["host-memory", " Only what a traced call acquired is here."],
+]);
+
 const VIEWS = [
   ["Your code", usersBoxes],
   ["Python frames", (frames) => {
@@ -49,6 +55,19 @@ const VIEWS = [
   }],
   ["All frames", (frames) => frames.map(boxOfFrame)],
 ];
+
+// Holders that end in one box. The largest comes first, and its stack speaks for the rest.
+function joined(sum, holder) {
+  const alike = sum.who === holder.who || sum.who.endsWith("others");
+  return {
+    ...sum,
+    who: alike ? sum.who : `${sum.who} and others`,
+    count: sum.count + holder.count,
+    bytes: sum.bytes + holder.bytes,
+    sizes: sum.sizes === holder.sizes && sum.sizes,
+    otherStacks: sum.otherStacks || holder.stack !== sum.stack,
+  };
+}
 
 function treeOf(timeline, boxesOf) {
   const root = { name: "All", sort: "root", value: timeline.total, children: new Map() };
@@ -72,12 +91,7 @@ function treeOf(timeline, boxesOf) {
       [...boxesOf(framesOf(holder)), { name, sort: "holder" }],
       timeline.inBytes ? holder.bytes : holder.count,
     );
-    // The largest comes first, and speaks for the rest.
-    const sum = leaf.holder ?? { ...holder, count: 0, bytes: 0 };
-    const who = sum.who.startsWith(holder.who) || sum.who.endsWith("others")
-      ? sum.who
-      : `${sum.who} and others`;
-    leaf.holder = { ...sum, who, count: sum.count + holder.count, bytes: sum.bytes + holder.bytes };
+    leaf.holder = leaf.holder ? joined(leaf.holder, holder) : holder;
   }
   if (listed < timeline.total) {
     add([{ name: "smaller stacks, left out", sort: "break" }], timeline.total - listed);
@@ -209,7 +223,14 @@ export function flameCard() {
       " Click a frame to zoom, or a holder at the bottom for its stack.",
     );
     body.replaceChildren(
-      el("p.dim.peak", {}, when, " Callers are above what they called.", help),
+      el(
+        "p.dim.peak",
+        {},
+        when,
+        UNHELD.get(timeline.resource),
+        " Callers are above what they called.",
+        help,
+      ),
       flame.status,
       flame.graph,
     );

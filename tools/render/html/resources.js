@@ -16,6 +16,7 @@ const TITLES = new Map([
   ["managed-memory", "Managed memory"],
   ["mapping", "Mappings"],
   ["thread", "Threads"],
+  ["joinable-thread", "Joinable threads"],
   ["locked-memory", "Locked memory"],
 ]);
 
@@ -42,22 +43,33 @@ function resourceCard(timelines) {
   const body = el("div");
   const show = (index) =>
     body.replaceChildren(el("p.dim.peak", {}, peakText(timelines[index])), chart(timelines[index]));
-  show(0);
+  // A forked worker can be the largest, and have nothing but what it inherited.
+  const telling = ({ findings, layers }) =>
+    findings.length > 0 || layers.some((layer) => layer.kind === "held");
+  const chosen = Math.max(timelines.findIndex(telling), 0);
+  show(chosen);
   const scopes = timelines.map((timeline) => timeline.scope);
   return el(
     "div.card.resource",
     { "data-resource": first.resource },
-    el("header", {}, el("h3", {}, titleOf(first)), chooser(`${titleOf(first)} of`, scopes, show)),
+    el(
+      "header",
+      {},
+      el("h3", {}, titleOf(first)),
+      chooser(`${titleOf(first)} of`, scopes, show, chosen),
+    ),
     body,
     first.omitted &&
       el("p.dim.small", {}, `${count(first.omitted, "other")} held less, with no chart here.`),
   );
 }
 
-// A handful of threads or handles is no story.
+// Fewer threads or handles are no story: PyTorch alone makes 128 streams for each GPU.
+const MANY = 200;
+
 function matters(timeline) {
   if (timeline.findings.length > 0 || timeline.resource === "fd") return true;
-  return timeline.inBytes ? TITLES.has(timeline.resource) : Math.max(...totalsOf(timeline)) >= 100;
+  return timeline.inBytes ? TITLES.has(timeline.resource) : Math.max(...totalsOf(timeline)) >= MANY;
 }
 
 export function resourceCards() {
@@ -65,7 +77,7 @@ export function resourceCards() {
   const main = groups.filter(([first]) => matters(first));
   const others = groups.filter((group) => !main.includes(group));
   const grid = (some) => el("div.grid", {}, some.map(resourceCard));
-  const names = others.map(([first]) => first.resource).join(", ");
+  const names = others.map(([first]) => titleOf(first)).join(", ");
   return [
     main.length > 0 && grid(main),
     others.length > 0 &&

@@ -72,6 +72,7 @@ export function showStack(holder) {
     onclick: (event) => event.target === dialog && dialog.close(),
   });
   const title = holder.count || holder.bytes ? capitalised(amountOf(holder)) : holder.what;
+  const heading = holder.otherStacks ? "The largest of their stacks" : "Stack";
   dialog.append(el(
     "div.panel",
     {},
@@ -84,7 +85,7 @@ export function showStack(holder) {
     listing(siteOf(holder)),
     facts(holder),
     frames.length
-      ? [el("h3", {}, "Stack, innermost first"), el("ol.stack", {}, stackRows(frames))]
+      ? [el("h3", {}, `${heading}, innermost first`), el("ol.stack", {}, stackRows(frames))]
       : el("p.dim", {}, "No stack was recorded for this."),
   ));
   document.body.append(dialog);
