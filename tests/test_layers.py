@@ -1,5 +1,6 @@
 """Code includes only what lies before it on the one way from a hook to a report."""
 
+import graphlib
 import re
 
 import pytest
@@ -19,18 +20,19 @@ MAY_INCLUDE = {
     "trace_format": [],
     "interpose": [*FORMAT, "include/"],
     "tools/ledger": FORMAT,
-    "tools/read": [*LEDGER, "tools/pack/pack_reader.h"],  # A pack is one more way to store a run.
+    "tools/read": LEDGER,
+    "tools/host": [*LEDGER, "tools/read/file.h"],
     "tools/symbolize": [*LEDGER, "tools/read/file.h"],
     "tools/replay": [*READ, *OWNERSHIP, *LINE_TABLE],
     "tools/diagnose": [*LEDGER, *OWNERSHIP],
     "tools/render": [*LEDGER, *OWNERSHIP, "tools/diagnose/"],
     "tools/dump": [*READ, *WORDING],
     "tools/pack": [*REPLAY, "tools/symbolize/"],
-    "tools/fold": [*REPLAY, *WORDING, "tools/monitor/segment_packer.h"],
-    "tools/spool": [*READ, "tools/monitor/proc.h", "tools/monitor/detached_thread.h"],
-    "tools/monitor": [*READ, "tools/fold/fold.h", "tools/spool/spool.h"],
-    "tools/attach": [*READ, "tools/monitor/"],
-    "tools/doctor": [*REPLAY, *WORDING, "tools/symbolize/", "tools/monitor/proc.h"],
+    "tools/fold": [*REPLAY, *WORDING],
+    "tools/spool": [*READ, "tools/host/"],
+    "tools/monitor": [*READ, "tools/host/", "tools/fold/", "tools/spool/spool.h"],
+    "tools/attach": [*READ, "tools/host/", "tools/monitor/"],
+    "tools/doctor": [*REPLAY, *WORDING, "tools/symbolize/", "tools/host/"],
     "tools/cli": [*FORMAT, "tools/"],
 }
 OURS = re.compile(r'^#include "((?:interpose|tools|trace_format|tests|include)/[^"]+)"', re.M)
@@ -39,6 +41,14 @@ OURS = re.compile(r'^#include "((?:interpose|tools|trace_format|tests|include)/[
 def test_every_folder_has_its_place():
     folders = {f"tools/{path.name}" for path in (ROOT / "tools").iterdir() if path.is_dir()}
     assert folders | {"interpose", "trace_format"} == set(MAY_INCLUDE)
+
+
+def test_no_folders_may_include_each_other():
+    def below(folder):
+        return {f for f in MAY_INCLUDE for h in MAY_INCLUDE[folder] if h.startswith(f"{f}/")}
+
+    order = graphlib.TopologicalSorter({folder: below(folder) for folder in MAY_INCLUDE})
+    assert set(order.static_order()) == set(MAY_INCLUDE)
 
 
 @pytest.mark.parametrize("folder", MAY_INCLUDE)

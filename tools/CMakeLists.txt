@@ -1,6 +1,6 @@
 file(GLOB sources CONFIGURE_DEPENDS
   read/*.cc ledger/*.cc replay/*.cc symbolize/*.cc diagnose/*.cc render/*.cc dump/*.cc monitor/*.cc
-  fold/*.cc pack/*.cc spool/*.cc)
+  host/*.cc fold/*.cc pack/*.cc spool/*.cc)
 add_library(analyzer STATIC ${sources})
 include(render/html/assets.cmake)
 target_link_libraries(analyzer

@@ -4,9 +4,9 @@
 #include "tests/analyzer/scripted_run.h"
 #include "tests/catch.h"
 #include "tests/fuzz/inputs.h"
-#include "tools/pack/layout.h"
 #include "tools/pack/pack_writer.h"
 #include "tools/read/checkpoint.h"
+#include "tools/read/pack_layout.h"
 #include "tools/symbolize/saved_names.h"
 
 namespace gputrace {

@@ -132,6 +132,10 @@ TEST_CASE("The specification's example is what the encoder writes") {
         "\xc1\x05\x10"s);
 }
 
+// A repeat drops any field that format::Shape lacks, so a new one belongs there and in this test.
+static_assert(sizeof(format::Acquire) == 9 * sizeof(uint64_t) + sizeof(format::Name));
+static_assert(sizeof(format::Release) == 4 * sizeof(uint64_t));
+
 TEST_CASE("Repeats come back as they were, also past the last shape and in a later segment") {
   RandomRecords random(GENERATE(1, 2, 3));
   const uint64_t sites = GENERATE(3, 30, format::Shapes::kMost);

@@ -1,8 +1,8 @@
 #include <random>
 
 #include "tests/catch.h"
-#include "tools/pack/columns.h"
-#include "tools/pack/layout.h"
+#include "tools/read/pack_columns.h"
+#include "tools/read/pack_layout.h"
 
 namespace gputrace::pack {
 namespace {

@@ -8,7 +8,7 @@
 #include "tools/attach/container.h"
 #include "tools/attach/inject.h"
 #include "tools/attach/target.h"
-#include "tools/monitor/proc.h"
+#include "tools/host/proc.h"
 #include "tools/read/setting.h"
 #include "trace_format/names.h"
 

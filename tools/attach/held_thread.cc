@@ -13,7 +13,7 @@
 #include <csignal>
 #include <cstring>
 
-#include "tools/monitor/proc.h"
+#include "tools/host/proc.h"
 #include "tools/read/file.h"
 
 namespace gputrace {

@@ -9,7 +9,7 @@
 #include "tools/cli/progress.h"
 #include "tools/diagnose/subjects.h"
 #include "tools/diagnose/wording.h"
-#include "tools/monitor/proc.h"
+#include "tools/host/proc.h"
 #include "tools/read/stretch.h"
 #include "tools/replay/replay.h"
 #include "tools/symbolize/library_version.h"

@@ -9,7 +9,7 @@
 #include "tools/cli/progress.h"
 #include "tools/diagnose/wording.h"
 #include "tools/fold/fold.h"
-#include "tools/monitor/proc.h"
+#include "tools/host/proc.h"
 #include "tools/read/checkpoint.h"
 #include "tools/read/file.h"
 #include "tools/render/render.h"

@@ -15,9 +15,10 @@ absl::Status SettleFormat(const std::vector<std::string>& formats, ReportOptions
                               : name.ends_with(".folded")                           ? "folded"
                                                                                     : "";
   options.format = std::ranges::count(formats, implied) != 0 ? implied : formats[0];
-  if (implied != "html" || options.format == implied) return absl::OkStatus();
+  if (implied.empty() || options.format == implied) return absl::OkStatus();
   return absl::InvalidArgumentError("this command writes " + absl::StrJoin(formats, " or ") +
-                                    ", not the html that " + options.output + " asks for.");
+                                    ", not the " + implied + " that " + options.output +
+                                    " asks for.");
 }
 
 absl::Status RequireFileForPage(const ReportOptions& options) {

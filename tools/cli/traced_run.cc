@@ -8,9 +8,9 @@
 
 #include "spdlog/fmt/fmt.h"
 #include "tools/cli/commands.h"
+#include "tools/host/proc.h"
 #include "tools/monitor/job.h"
 #include "tools/monitor/monitor.h"
-#include "tools/monitor/proc.h"
 #include "tools/read/setting.h"
 #include "trace_format/names.h"
 #include "trace_format/planted_link.h"

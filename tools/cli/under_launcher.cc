@@ -3,7 +3,7 @@
 #include <sys/file.h>
 
 #include "spdlog/fmt/fmt.h"
-#include "tools/monitor/proc.h"
+#include "tools/host/proc.h"
 #include "tools/read/file.h"
 #include "tools/spool/spool.h"
 #include "trace_format/launch.h"

@@ -27,8 +27,4 @@ void FoldHostMemory(std::vector<Finding>& findings);
 // What is known of a SIGKILL that ended the job and is no `host-oom`, as sentences.
 std::vector<std::string> DescribeOtherKills(const Blame& blame);
 
-// For each place, who held what at the first OOM kill, or else at the job's peak. The lines
-// behind that go into `holders`.
-std::vector<HostTable> HostTables(const Blame& blame, std::vector<Holder>& holders);
-
 }  // namespace gputrace

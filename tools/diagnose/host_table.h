@@ -12,4 +12,8 @@ HostTable TableOf(const Blame& blame, const MemoryScope& scope, const MemoryMome
 // The lines behind it, the largest first.
 std::vector<Holder> HostHolders(const Blame& blame, const MemoryMoment& moment);
 
+// For each place, who held what at the first OOM kill, or else at the job's peak. The lines
+// behind that go into `holders`.
+std::vector<HostTable> HostTables(const Blame& blame, std::vector<Holder>& holders);
+
 }  // namespace gputrace

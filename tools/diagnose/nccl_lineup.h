@@ -20,7 +20,7 @@ struct LineupCall {
 
   State state = State::kUnknown;
   std::optional<Holder> call;  // Its `what` is the call in words.
-  std::optional<Time> time;  // With no time, the call's site is not known either.
+  std::optional<Time> time;    // With no time, the call's site is not known either.
 };
 
 // Ranks that made the same calls there.

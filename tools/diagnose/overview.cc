@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "tools/diagnose/card_table.h"
-#include "tools/diagnose/host_memory.h"
+#include "tools/diagnose/host_table.h"
 #include "tools/diagnose/timeline_phases.h"
 
 namespace gputrace {

@@ -7,6 +7,7 @@
 #include "tools/diagnose/diagnoses.h"
 #include "tools/diagnose/heap_subjects.h"
 #include "tools/diagnose/host_memory.h"
+#include "tools/diagnose/host_table.h"
 #include "tools/diagnose/nccl.h"
 #include "tools/diagnose/nccl_report.h"
 #include "tools/diagnose/suppressions.h"

@@ -46,7 +46,7 @@ struct PhaseSpan {
 // Who held a resource at one moment. Unlike in a finding, each stack is a holder of its own.
 struct Snapshot {
   std::optional<Time> failure;  // Otherwise it is of the peak.
-  bool own_peaks = false;  // Of several processes, each at its own.
+  bool own_peaks = false;       // Of several processes, each at its own.
   std::vector<Holder> holders;  // The largest first.
 };
 

@@ -43,7 +43,8 @@ std::map<std::string, uint64_t> PeaksOf(const Process& process) {
   std::map<std::string, uint64_t> peaks;
   for (const auto& [resource, account] : process.accounts) {
     if (!HasCourse(process, account)) continue;
-    uint64_t& peak = peaks[resource == format::kTensor ? std::string(format::kGpuMemory) : resource];
+    uint64_t& peak =
+        peaks[resource == format::kTensor ? std::string(format::kGpuMemory) : resource];
     peak = std::max(peak, IsToldInBytes(resource) ? account.peak.bytes : account.peak.count);
   }
   return peaks;

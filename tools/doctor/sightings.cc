@@ -4,7 +4,7 @@
 
 #include <map>
 
-#include "tools/monitor/proc.h"
+#include "tools/host/proc.h"
 #include "tools/read/merge.h"
 #include "tools/read/trace.h"
 

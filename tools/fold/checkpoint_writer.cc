@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "absl/container/flat_hash_set.h"
-#include "tools/monitor/segment_packer.h"
+#include "tools/fold/segment_packer.h"
 #include "trace_format/decoder.h"
 
 namespace gputrace {

@@ -9,7 +9,7 @@
 #include <csignal>
 
 #include "tools/fold/fold.h"
-#include "tools/monitor/proc.h"
+#include "tools/host/proc.h"
 #include "tools/read/checkpoint.h"
 #include "tools/read/setting.h"
 

@@ -8,8 +8,8 @@
 #include <cstring>
 
 #include "spdlog/fmt/fmt.h"
+#include "tools/host/proc.h"
 #include "tools/ledger/time.h"
-#include "tools/monitor/proc.h"
 #include "tools/monitor/surroundings.h"
 #include "tools/read/trace.h"
 #include "trace_format/names.h"

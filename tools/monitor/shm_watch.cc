@@ -5,7 +5,7 @@
 #include <sys/statfs.h>
 
 #include "spdlog/fmt/fmt.h"
-#include "tools/monitor/proc.h"
+#include "tools/host/proc.h"
 
 namespace gputrace {
 namespace {

@@ -4,7 +4,7 @@
 #include <filesystem>
 #include <string>
 
-#include "tools/monitor/segment_packer.h"
+#include "tools/fold/segment_packer.h"
 #include "tools/read/file.h"
 #include "trace_format/budget.h"
 

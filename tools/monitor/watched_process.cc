@@ -7,7 +7,7 @@
 #include <algorithm>
 #include <array>
 
-#include "tools/monitor/proc.h"
+#include "tools/host/proc.h"
 #include "tools/monitor/task_watch.h"
 
 namespace gputrace {

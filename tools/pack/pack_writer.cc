@@ -8,10 +8,10 @@
 #include <span>
 
 #include "spdlog/fmt/fmt.h"
-#include "tools/read/bytes_read.h"
 #include "tools/pack/collect_names.h"
-#include "tools/pack/columns.h"
-#include "tools/pack/layout.h"
+#include "tools/read/bytes_read.h"
+#include "tools/read/pack_columns.h"
+#include "tools/read/pack_layout.h"
 #include "trace_format/spool.h"
 
 namespace gputrace::pack {

@@ -7,8 +7,8 @@
 #include <set>
 
 #include "tools/ledger/time.h"
-#include "tools/pack/pack_reader.h"
 #include "tools/read/file.h"
+#include "tools/read/pack_reader.h"
 #include "tools/read/process_launch.h"
 #include "tools/read/run_files.h"
 #include "trace_format/spool.h"

@@ -8,7 +8,7 @@
 
 #include "absl/strings/str_split.h"
 #include "spdlog/fmt/fmt.h"
-#include "tools/pack/pack_reader.h"
+#include "tools/read/pack_reader.h"
 #include "tools/read/segment_reader.h"
 #include "trace_format/spool.h"
 

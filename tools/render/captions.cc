@@ -11,7 +11,9 @@
 namespace gputrace {
 
 std::string ShortName(const std::string& function) {
-  if (function.starts_with('<') || function.find("operator") != std::string::npos) return function;
+  // Python's "<module>" and "main.<locals>.step" have no template arguments.
+  const bool python = function.starts_with('<') || function.find(".<") != std::string::npos;
+  if (python || function.find("operator") != std::string::npos) return function;
   std::string name;
   int depth = 0;
   for (const char c : function) {

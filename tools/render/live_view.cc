@@ -20,7 +20,8 @@ constexpr size_t kBarWidth = 10;
 std::string InUse(const Forecast& forecast) {
   if (forecast.limit == 0) return "";
   const double share = static_cast<double>(forecast.level) / static_cast<double>(forecast.limit);
-  return fmt::format("{:.<{}} {:>4}", Bar(share, kBarWidth), kBarWidth, Percent(forecast.level, forecast.limit));
+  return fmt::format("{:.<{}} {:>4}", Bar(share, kBarWidth), kBarWidth,
+                     Percent(forecast.level, forecast.limit));
 }
 
 std::string Who(const Report& report, ProcessId id) {

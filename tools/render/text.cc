@@ -20,7 +20,6 @@ namespace {
 
 constexpr size_t kRowsListed = 8;
 
-
 class TextReport {
  public:
   TextReport(const Report& report, StackSource& stacks, const TextStyle& style, std::ostream& out)

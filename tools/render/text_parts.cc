@@ -32,7 +32,7 @@ std::string Command(const Report& report, const ProcessRow& process) {
 
 std::string SiteCell(const Site& site) {
   const std::string label = Label(site);
-  return Where(site) + (label.empty() ? "   " + site.source : label);
+  return Where(site) + (label.empty() && !site.source.empty() ? "   " + site.source : label);
 }
 
 std::string CountOrBlank(uint64_t count) { return count == 0 ? "" : Count(count); }

@@ -6,9 +6,9 @@
 #include <cstring>
 
 #include "spdlog/fmt/fmt.h"
+#include "tools/host/detached_thread.h"
+#include "tools/host/proc.h"
 #include "tools/ledger/time.h"
-#include "tools/monitor/detached_thread.h"
-#include "tools/monitor/proc.h"
 #include "tools/spool/mirror.h"
 #include "trace_format/printable.h"
 #include "trace_format/spool.h"

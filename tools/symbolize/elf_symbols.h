@@ -7,14 +7,9 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "tools/ledger/saved_names.h"
 
 namespace gputrace {
-
-struct NativeSymbol {
-  std::string function;  // Demangled, without parameters; empty if no symbol covers the address.
-  std::string file;      // Empty without debug information.
-  uint32_t line = 0;
-};
 
 class ElfSymbols {
  public:

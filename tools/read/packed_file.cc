@@ -1,4 +1,4 @@
-#include "tools/pack/packed_file.h"
+#include "tools/read/packed_file.h"
 
 #include <zstd.h>
 
@@ -6,7 +6,7 @@
 #include <atomic>
 #include <list>
 
-#include "tools/pack/columns.h"
+#include "tools/read/pack_columns.h"
 
 namespace gputrace::pack {
 namespace {

@@ -6,8 +6,8 @@
 #include <string>
 #include <vector>
 
-#include "tools/pack/layout.h"
 #include "tools/read/file.h"
+#include "tools/read/pack_layout.h"
 #include "tools/read/trace.h"
 
 namespace gputrace::pack {

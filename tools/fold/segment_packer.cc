@@ -1,4 +1,4 @@
-#include "tools/monitor/segment_packer.h"
+#include "tools/fold/segment_packer.h"
 
 #include "tools/read/file.h"
 

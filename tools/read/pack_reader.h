@@ -4,7 +4,7 @@
 #include <filesystem>
 
 #include "absl/status/statusor.h"
-#include "tools/pack/layout.h"
+#include "tools/read/pack_layout.h"
 #include "tools/read/trace.h"
 
 namespace gputrace::pack {

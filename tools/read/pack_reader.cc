@@ -1,12 +1,12 @@
-#include "tools/pack/pack_reader.h"
+#include "tools/read/pack_reader.h"
 
 #include <algorithm>
 #include <cstring>
 #include <map>
 
 #include "spdlog/fmt/fmt.h"
-#include "tools/pack/packed_file.h"
-#include "tools/symbolize/saved_names.h"
+#include "tools/ledger/saved_names.h"
+#include "tools/read/packed_file.h"
 
 namespace gputrace::pack {
 namespace {

@@ -1,4 +1,4 @@
-#include "tools/monitor/proc.h"
+#include "tools/host/proc.h"
 
 #include <dirent.h>
 #include <sys/stat.h>
@@ -10,8 +10,8 @@
 
 #include "absl/strings/str_split.h"
 #include "spdlog/fmt/fmt.h"
+#include "tools/host/kernel_figures.h"
 #include "tools/ledger/time.h"
-#include "tools/monitor/kernel_figures.h"
 #include "tools/read/file.h"
 #include "trace_format/names.h"
 

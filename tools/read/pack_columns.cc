@@ -1,8 +1,8 @@
-#include "tools/pack/columns.h"
+#include "tools/read/pack_columns.h"
 
 #include <utility>
 
-#include "tools/pack/layout.h"
+#include "tools/read/pack_layout.h"
 #include "trace_format/framing.h"
 
 namespace gputrace::pack {

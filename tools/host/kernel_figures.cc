@@ -1,4 +1,4 @@
-#include "tools/monitor/kernel_figures.h"
+#include "tools/host/kernel_figures.h"
 
 #include <charconv>
 #include <fstream>
