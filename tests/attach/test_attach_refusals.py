@@ -136,4 +136,4 @@ def test_a_pid_that_is_no_process(bench):
         eventually(lambda: status_of(ended.pid, "State") == "Z")
         assert "it has ended" in bench.refusal(bench.begin_attach(ended.pid))
     assert "no such process" in bench.refusal(bench.begin_attach(ended.pid))
-    assert "PID" in bench.refusal(bench.begin_attach("python"))
+    assert "the id of one process" in bench.refusal(bench.begin_attach("python"))

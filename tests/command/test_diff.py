@@ -113,7 +113,7 @@ def test_what_a_run_did_not_record_is_not_called_different(tracer):
     good = record(tracer, "good", "sleep", "0.2")
     bad = record(tracer, "bad", "sleep", "0.2", env={"GPUTRACE_MONITOR": "off"})
     diff = tracer.report("diff", good, bad)
-    assert differences(diff) == {}
+    assert differences(diff) == {("settings", "GPUTRACE_MONITOR"): (None, "off")}
     assert "Not compared: mounts, machine" in diff["gaps"][0]
 
 

@@ -34,6 +34,8 @@ def test_help_and_version(tracer):
         ("report --colour=never", "did you mean `--color`?"),
         ("report --json", "did you mean `--format json`?"),
         ("report -o report.html", "did you mean `--output`?"),
+        ("export --output a.json", "not the json that a.json asks for."),
+        ("report --output a.folded", "not the folded that a.folded asks for."),
         ("report -f json", "no option `-f`; see `gputrace report --help`."),
         ("run -o a.html -- true", "`--output a.html`? If not, end it with a slash."),
         ("report --frobnicate", "no option `--frobnicate`; see `gputrace report --help`."),

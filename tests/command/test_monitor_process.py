@@ -218,4 +218,4 @@ def test_pid_1_starts_none_but_run_below_it_is_one(tracer, isolated):
     assert monitors(tracer) == []
     job = ["sh", "-c", '"$0" run true; exit', tracer.command]
     tracer.trace(*job, mode="preload", prefix=container)
-    assert of_type(tracer.records(), "sample")
+    assert of_type(tracer.records(), "monitor-end")

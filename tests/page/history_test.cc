@@ -32,7 +32,8 @@ std::vector<Moment> RandomMoments(uint64_t seed) {
   Moment moment;
   for (int i = 0; i < 2000; ++i) {
     moment.time += static_cast<Time>(random() % (uint64_t{1} << random() % (10 + i / 70)));
-    moment.bytes[random() % kStrands] = random() % 3 == 0 ? 0 : random() % 1'000'000'000;
+    uint64_t& bytes = moment.bytes[random() % kStrands];
+    bytes = bytes != 0 && random() % 3 == 0 ? 0 : 1 + random() % 1'000'000'000;
     moments.push_back(moment);
   }
   return moments;

@@ -73,7 +73,11 @@ void Segments::Use(SegmentKey key, const SegmentUse& use) {
   Segment& segment = segments_[key];
   const auto by_process = [&](const auto& entry) { return entry.first.process == use.process; };
   if (std::ranges::none_of(segment.uses, by_process)) {
-    Account& account = ShmAccount(ledger_.processes[use.process]);
+    Process& process = ledger_.processes[use.process];
+    // One that is only handed segments has not looked at their file system.
+    if (process.shm_device == 0 && key.device != format::kSystemVDevice)
+      process.shm_device = key.device;
+    Account& account = ShmAccount(process);
     ++(use.inherited ? account.inherited : account.acquired);
   }
   const auto same =

@@ -3,8 +3,9 @@
 
 #include "tests/library/check.h"
 
+// More than fits the window that the library maps under an address-space limit.
 static void Write(void) {
-  for (int i = 0; i < 200000; ++i) CHECK(close(dup(1)) == 0);
+  for (int i = 0; i < 400000; ++i) CHECK(close(dup(1)) == 0);
 }
 
 int main(int argc, char** argv) {
