@@ -4,6 +4,9 @@ import pytest
 
 from tracing import EXAMPLES, ROOT
 
+TORCHRUN = ["-m", "torch.distributed.run", "--master-addr=127.0.0.1"]
+BLAMED_ROWS = ".finding .breakdown .entry:has(.ink-blamed) .words > :first-child"
+
 
 @pytest.fixture
 def simulate(tracer, build_dir, isolated, torch_python, tmp_path):
@@ -25,8 +28,7 @@ def test_a_full_card(simulate, view, tracer):
     widths = [float(part.evaluate("(part) => part.style.width")[:-1]) for part in parts]
     shares = [100 * row["bytes"] / card["capacity"] for row in card["rows"] if row["bytes"]]
     assert widths == pytest.approx(shares, abs=0.01)
-    blamed = page.locator(".finding .breakdown .entry:has(.ink-blamed) .words > :first-child")
-    assert blamed.all_text_contents() == ["PyTorch, live tensors"]
+    assert page.locator(BLAMED_ROWS).all_text_contents() == ["PyTorch, live tensors"]
 
     # Tensors, the idle cache around them and the context fill the card, and nothing counts twice.
     chart = page.locator("[data-resource=gpu-memory]")
@@ -40,9 +42,15 @@ def test_a_full_card(simulate, view, tracer):
     assert page.locator("dialog .listing code").text_content() == "total += loss_fn(model(x), y)"
 
 
+def test_live_tensors_are_not_blamed_for_an_idle_cache(simulate, view):
+    simulate(*TORCHRUN, EXAMPLES / "gpu/idle_cache.py")
+    page = view()
+    assert "PyTorch, live tensors" in page.locator(".finding .breakdown").text_content()
+    assert page.locator(BLAMED_ROWS).all_text_contents() == []
+
+
 def test_ranks_side_by_side(simulate, view):
-    torchrun = ["-m", "torch.distributed.run", "--master-addr=127.0.0.1", "--nproc-per-node=2"]
-    simulate(*torchrun, EXAMPLES / "nccl/rank_zero_only.py", devices=2)
+    simulate(*TORCHRUN, "--nproc-per-node=2", EXAMPLES / "nccl/rank_zero_only.py", devices=2)
     page = view("nccl", viewport={"width": 360, "height": 700})
     lineup = page.locator(".lineup").bounding_box()
     assert lineup["x"] + lineup["width"] <= 360

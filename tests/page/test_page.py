@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from marking import MODULE
+from marking import MODULE, run_job
 from tracing import EXAMPLES, Tracer
 
 JOBS = Path(__file__).parent / "jobs"
@@ -211,6 +211,21 @@ def test_marks_and_scopes_lie_beneath_a_chart(tracer, view):
     assert "after epoch 41, in eval" in texts(page, f"{FDS} .moment")[0]
     # The imports each held one fd for a moment, which is too little for the legend.
     assert texts(page, f"{FDS} .legend .where") == ["marked_epochs.py:16"]
+
+
+def test_a_nested_function_keeps_its_name(tracer, view):
+    body = """
+        def main():
+            def step():
+                resource.setrlimit(resource.RLIMIT_NOFILE, (64, 64))
+                while True: os.dup(0)
+            step()
+        main()
+    """
+    run_job(tracer, body)
+    page = view()
+    page.locator(".quoted").first.click()
+    assert texts(page, "dialog .own .function")[0] == "main.<locals>.step"
 
 
 def test_hostile_names_stay_text(tracer, view, tmp_path):

@@ -10,6 +10,7 @@
 #include "tools/render/folded.h"
 #include "tools/render/html_code.h"
 #include "tools/render/text_parts.h"
+#include "trace_format/gpu.h"
 
 namespace gputrace {
 namespace {
@@ -140,10 +141,13 @@ class Writer {
   Json Of(const CardTable& card, const std::vector<Holder>& holders) {
     Json json = Of(card);
     if (holders.empty() || holders[0].process != card.process) return json;
+    const Holder& first = holders[0];
+    const std::string_view part = first.resource == format::kTensor ? "live" : "allocated";
     for (size_t i = 0; i < json["rows"].size(); ++i) {
       const CardRow& row = card.rows[i];
-      json["rows"][i]["blamed"] = row.owner == holders[0].owner && row.part != "idle" &&
-                                  holders[0].amount.bytes > row.bytes / 2;
+      json["rows"][i]["blamed"] = row.owner == first.owner && row.part == part &&
+                                  first.amount.bytes > row.bytes / 2 &&
+                                  first.amount.bytes <= row.bytes;
     }
     return json;
   }
