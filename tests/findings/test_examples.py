@@ -78,6 +78,8 @@ def test_shm_queue(shm_job, torch_python, mode, cause, shm):
     sender = report["processes"][finding["failure"]["process"]]
     assert sender["parent"] == holder["process"]
     assert holder["creator"]["process"] == sender["id"]
+    said = shm_job.tracer.gputrace("export", "--format", "folded").stderr
+    assert f"shm by {'count' if cause == 'inodes' else 'bytes'}, when" in said
 
 
 def kill_job(tracer, isolated, torch_python, victims, mode):

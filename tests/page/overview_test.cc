@@ -83,6 +83,16 @@ TEST_CASE("A timeline has the leak, the instant's spike and the failure, folded 
   CHECK(ValueAt(late, 1, 5 * kDay + kDay / 20) - 51 <= 1);
 }
 
+TEST_CASE("Forked workers do not crowd out the process that opened what they hold") {
+  ScriptedRun run;
+  Script& parent = run.Start(10);
+  for (uint64_t fd = 3; fd < 50; ++fd) parent.Open(fd, 1);
+  for (uint32_t pid = 11; pid < 60; ++pid) run.Start(run.Fork(parent, pid)).Open(50, 2);
+  const Timelines timelines = OverviewOf(run.Replay()).timelines;
+  REQUIRE(timelines.shown.size() < 50);
+  CHECK(timelines.shown.at(0).processes == std::set<ProcessId>{0});
+}
+
 TEST_CASE("A segment that changes hands is in its timeline once") {
   ScriptedRun run;
   Script& sender = run.Start(10);

@@ -60,6 +60,7 @@ struct Moment {
 
   std::string name;
   std::vector<Share> shares;
+  bool by_number = false;  // It is their number that ran out, whatever their size.
 };
 
 bool IsOnCard(std::string_view resource) {
@@ -132,6 +133,7 @@ std::optional<Moment> AtFailure(const Blame& blame, const Report& report,
         continue;
       moment.name = fmt::format("when {} failed ({}, {} in)", CallName(failure.call),
                                 blame.Who(failure.process), Duration(failure.time));
+      moment.by_number = finding.cause == "inodes" || finding.cause == "mappings";
       return moment;
     }
   }
@@ -215,8 +217,8 @@ absl::StatusOr<HeldStacks> StacksHolding(const Blame& blame, const Report& repor
   }
   if (!moment) moment = AtPeakOrEnd(blame, resource, query.when.value_or(When::kPeak));
 
-  const Order by = query.by.value_or(
-      IsToldInBytes(resource) || resource == kHostMemory ? Order::kByBytes : Order::kByCount);
+  const bool sized = (IsToldInBytes(resource) || resource == kHostMemory) && !moment->by_number;
+  const Order by = query.by.value_or(sized ? Order::kByBytes : Order::kByCount);
   const bool held_any = std::ranges::any_of(
       moment->shares, [](const Share& share) { return share.amount.count != 0; });
   std::erase_if(moment->shares, [&](const Share& share) { return Weight(share.amount, by) == 0; });

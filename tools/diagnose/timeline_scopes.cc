@@ -38,14 +38,24 @@ bool HasCourse(const Process& process, const Account& account) {
   return !course.total.steps().empty() && (!course.partial || course.start < process.ending.time);
 }
 
+struct Peak {
+  uint64_t all = 0;
+  uint64_t own = 0;
+};
+
 // Tensors are GPU memory, even in a cache that was made before an attach.
-std::map<std::string, uint64_t> PeaksOf(const Process& process) {
-  std::map<std::string, uint64_t> peaks;
+std::map<std::string, Peak> PeaksOf(const Process& process) {
+  std::map<std::string, Peak> peaks;
   for (const auto& [resource, account] : process.accounts) {
     if (!HasCourse(process, account)) continue;
-    uint64_t& peak =
-        peaks[resource == format::kTensor ? std::string(format::kGpuMemory) : resource];
-    peak = std::max(peak, IsToldInBytes(resource) ? account.peak.bytes : account.peak.count);
+    const bool in_bytes = IsToldInBytes(resource);
+    const auto weight = [&](Amount amount) { return in_bytes ? amount.bytes : amount.count; };
+    uint64_t own = weight(account.peak);
+    for (const auto& tally : account.tallies) {
+      if (tally.inherited) own = Less(own, weight(account.AtPeak(tally)));
+    }
+    Peak& peak = peaks[resource == format::kTensor ? std::string(format::kGpuMemory) : resource];
+    peak = {std::max(peak.all, weight(account.peak)), std::max(peak.own, own)};
   }
   return peaks;
 }
@@ -62,7 +72,8 @@ void AddAccounts(const Ledger& ledger, std::vector<TimelineScope>& scopes) {
       if (index == scopes.size())
         scopes.push_back({.resource = resource, .card = card, .store = store});
       scopes[index].processes.insert(id);
-      scopes[index].peak += peak;
+      scopes[index].peak += peak.all;
+      scopes[index].own_peak += peak.own;
     }
   }
 }
@@ -131,7 +142,7 @@ std::vector<TimelineScope> TimelineScopes(const Ledger& ledger,
   for (size_t index = 0; index < findings.size(); ++index) Connect(findings[index], index, scopes);
   std::ranges::stable_sort(scopes, {}, [](const TimelineScope& scope) {
     return std::tuple(!scope.named, scope.findings.empty() ? SIZE_MAX : scope.findings[0],
-                      ~scope.peak);
+                      ~scope.own_peak, ~scope.peak);
   });
   return scopes;
 }

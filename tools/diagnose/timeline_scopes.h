@@ -19,6 +19,9 @@ struct TimelineScope {
   const ShmStore* store = nullptr;
   const MemoryScope* memory = nullptr;
 
+  // Of an account: its peak without what was inherited, of which every forked worker has as much.
+  uint64_t own_peak = 0;
+
   std::vector<size_t> findings;
   bool named = false;  // A finding is about it, and did not only happen there too.
 };
