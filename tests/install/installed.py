@@ -10,7 +10,9 @@ from pathlib import Path
 from tracing import EXAMPLES, Tracer, assert_culprit, only_alarm
 
 # What a job inherits, as the kernel sees it.
-INHERITANCE = "grep ^Sig[IB] /proc/self/status; echo $LC_CTYPE:$LD_LIBRARY_PATH; cat /proc/self/maps"
+INHERITANCE = (
+    "grep ^Sig[IB] /proc/self/status; echo $LC_CTYPE:$LD_LIBRARY_PATH; cat /proc/self/maps"
+)
 
 
 def tracer_of(command, tmp_path):

@@ -122,7 +122,9 @@ def test_needs_only_glibc_whatever_the_jobs_library_path(unpacked, tmp_path):
 
 def test_every_notice_has_its_text(unpacked):
     licenses = unpacked / "share/gputrace/licenses"
-    rows = [line.split() for line in (licenses / "NOTICE").read_text().splitlines() if "   " in line]
+    rows = [
+        line.split() for line in (licenses / "NOTICE").read_text().splitlines() if "   " in line
+    ]
     assert rows and all(list((licenses / row[-1]).iterdir()) for row in rows)
     for name, words in {
         "elfutils/COPYING-LGPLV3": "GNU LESSER GENERAL PUBLIC LICENSE",
