@@ -28,8 +28,10 @@ endif()
 
 # Their shared libraries would need a shared libstdc++.
 if(GPUTRACE_PORTABLE)
+  add_library(static_fmt STATIC ${CMAKE_CURRENT_LIST_DIR}/static_fmt.cc)
+  target_include_directories(static_fmt SYSTEM PUBLIC "${toolchain}/include")
   set_property(TARGET spdlog::spdlog_header_only
-               PROPERTY INTERFACE_LINK_LIBRARIES Threads::Threads fmt::fmt-header-only)
+               PROPERTY INTERFACE_LINK_LIBRARIES Threads::Threads static_fmt)
   set(spdlog_library spdlog::spdlog_header_only)
 else()
   set(spdlog_library spdlog::spdlog)
