@@ -35,6 +35,8 @@ uint32_t Intern(uint64_t hash, auto define) {
   if (const uint64_t known = ids.Find(hash)) return known;
   const uint32_t id = last_stack_id.fetch_add(1, std::memory_order_relaxed) + 1;
   if (!define(id)) return 0;
+  // Another thread has defined it meanwhile. To the memo, a change of id is a change of stack.
+  if (const uint64_t known = ids.Find(hash)) return known;
   ids.Store(hash, id);
   return id;
 }

@@ -1,7 +1,9 @@
 """How recording scales with threads, and how reading scales with events."""
 
 import shutil
+import statistics
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 
 from harness import bench, cpu_time, estimate, finish, tell
 
@@ -16,6 +18,12 @@ def record(setup, threads, events, run="run"):
     return float(subprocess.check_output(program, env=setup.environment(True, run, **settings)))
 
 
+def record_apart(setup):
+    """The same in two jobs at once, which share nothing but the machine."""
+    with ThreadPoolExecutor(2) as pool:
+        return statistics.fmean(pool.map(lambda run: record(setup, 1, EVENTS, run), "ab"))
+
+
 def read(setup, run):
     report = [setup.command, "report", setup.folder / run]
     return finish(subprocess.Popen(report, stdout=subprocess.DEVNULL))
@@ -24,9 +32,13 @@ def read(setup, run):
 with bench(__doc__, rounds=5) as setup:
     setup.make("bench_events")
     if setup.wants("threads"):
-        rounds = [[record(setup, n, EVENTS) for n in (1, 2)] for _ in range(2 * setup.rounds)]
-        tell("An event in one thread", estimate([one for one, _ in rounds], 0) + " ns")
-        tell("  in each of two", estimate([two / one for one, two in rounds]) + "x", "1.2x")
+        rounds = [
+            (record(setup, 1, EVENTS), record(setup, 2, EVENTS), record_apart(setup))
+            for _ in range(4 * setup.rounds)
+        ]
+        tell("An event in one thread", estimate([one for one, _, _ in rounds], 0) + " ns")
+        tell("  in each of two", estimate([two / one for one, two, _ in rounds]) + "x", "1.2x")
+        tell("  in each of two jobs", estimate([apart / one for one, _, apart in rounds]) + "x")
     if setup.wants("analyzer"):
         record(setup, 1, EVENTS, "small")
         record(setup, 1, 10 * EVENTS, "large")

@@ -7,10 +7,10 @@
 namespace gputrace {
 
 // Each gets a release of its own, since the record that closed it may be dropped.
-FdLives::Fds::iterator FdLives::Close(Fds::iterator fd, const Position& at, uint64_t call) {
+void FdLives::Close(Fds::iterator fd, const Position& at, uint64_t call) {
   judge_.End(fd->second.life, at, format::Release{call, {fd->first}});
   segments_.EndUse(fd->second.segment);
-  return fds_.erase(fd);
+  fds_.erase(fd);
 }
 
 void FdLives::Insert(const Position& at, uint64_t number, Fd fd) {
@@ -62,27 +62,26 @@ void FdLives::Take(const Position& at, format::Acquire record) {
 }
 
 void FdLives::Take(const Position& at, const format::Release& record) {
-  const uint64_t first = record.key.value;
-  const uint64_t count = std::max<uint64_t>(record.size, 1);
-  for (auto fd = fds_.lower_bound(first); fd != fds_.end() && fd->first - first < count;)
-    fd = Close(fd, at, record.call);
+  for (const uint64_t number :
+       NumbersIn(fds_, record.key.value, std::max<uint64_t>(record.size, 1)))
+    Close(fds_.find(number), at, record.call);
 }
 
 void FdLives::Take(const Position& at, const format::FdListing& listing) {
   const uint64_t began = at.time - std::min(at.time, listing.duration);
   const std::vector<uint64_t> listed = FdTable::Listed(listing);
-  for (auto fd = fds_.begin(); fd != fds_.end();) {
-    const bool gone = fd->second.arrival < began && !std::ranges::binary_search(listed, fd->first);
-    fd = gone ? Close(fd, at, 0) : std::next(fd);
+  for (const uint64_t number : NumbersIn(fds_)) {
+    const auto fd = fds_.find(number);
+    if (fd->second.arrival < began && !std::ranges::binary_search(listed, number)) Close(fd, at, 0);
   }
 }
 
 void FdLives::KeepHeld() const {
-  for (const auto& [number, fd] : fds_) judge_.Keep(fd.life);
+  for (const auto& [number, fd] : InOrder(fds_)) judge_.Keep(fd.life);
 }
 
 void FdLives::LetGo() {
-  for (const auto& [number, fd] : fds_) segments_.EndUse(fd.segment);
+  for (const auto& [number, fd] : InOrder(fds_)) segments_.EndUse(fd.segment);
   fds_.clear();
 }
 

@@ -3,9 +3,9 @@
 
 #include <string>
 
-#include "absl/container/btree_map.h"
 #include "tools/fold/entry.h"
 #include "tools/fold/segment_lives.h"
+#include "tools/replay/fd_map.h"
 
 namespace gputrace {
 
@@ -18,7 +18,7 @@ class FdLives {
     std::string name;
     SegmentKey segment;
   };
-  using Fds = absl::btree_map<uint64_t, Fd>;
+  using Fds = FdMap<Fd>;
 
   FdLives(const Judge& judge, SegmentLives& segments) : judge_(judge), segments_(segments) {}
 
@@ -35,7 +35,7 @@ class FdLives {
 
  private:
   void Insert(const Position& at, uint64_t number, Fd fd);
-  Fds::iterator Close(Fds::iterator fd, const Position& at, uint64_t call);
+  void Close(Fds::iterator fd, const Position& at, uint64_t call);
 
   const Judge& judge_;
   SegmentLives& segments_;

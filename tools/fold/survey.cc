@@ -136,7 +136,7 @@ class Summary {
       Add(out_.details, format::FoldedUntraced{sighting, number, Age(fd.first_seen), fd.name});
     }
     if (out_.finished) return;
-    for (const auto& [number, fd] : image_.fds().fds()) {
+    for (const auto& [number, fd] : InOrder(image_.fds().fds())) {
       if (fd.inherited) continue;
       out_.details.emplace_back(Position{start_ + fd.arrival.time, 0, at_.file},
                                 format::FoldedTraffic{fd.arrival.releases_before});

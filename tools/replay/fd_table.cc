@@ -51,12 +51,12 @@ void FdTable::Insert(uint64_t number, Fd fd) {
   fds_.emplace(number, std::move(fd));
 }
 
-FdTable::Fds::iterator FdTable::Erase(Fds::iterator at) {
+void FdTable::Erase(Fds::iterator at) {
   ++account_.released;
   account_.Change(at->second.tally, books_.now, -1, 0);
   books_.segments.EndUse(at->second.segment, UseOf(at->second));
   closed_at_[at->first] = books_.now;
-  return fds_.erase(at);
+  fds_.erase(at);
 }
 
 void FdTable::Inherit(const format::Inherit& record) {
@@ -96,21 +96,18 @@ void FdTable::Acquire(StackId stack, const format::Acquire& record) {
 }
 
 void FdTable::Release(const format::Release& record) {
-  const uint64_t first = record.key.value;
-  const uint64_t count = std::max<uint64_t>(record.size, 1);
-  for (auto at = fds_.lower_bound(first); at != fds_.end() && at->first - first < count;) {
-    at = Erase(at);
-  }
+  for (const uint64_t number :
+       NumbersIn(fds_, record.key.value, std::max<uint64_t>(record.size, 1)))
+    Erase(fds_.find(number));
 }
 
 void FdTable::Reconcile(const format::FdListing& listing) {
   const Time began =
       books_.now - static_cast<Time>(std::min<uint64_t>(listing.duration, books_.now));
   const std::vector<uint64_t> listed = Listed(listing);
-  for (auto at = fds_.begin(); at != fds_.end();) {
-    const bool gone =
-        at->second.arrival.time < began && !std::ranges::binary_search(listed, at->first);
-    at = gone ? Erase(at) : std::next(at);
+  for (const uint64_t number : NumbersIn(fds_)) {
+    const auto at = fds_.find(number);
+    if (at->second.arrival.time < began && !std::ranges::binary_search(listed, number)) Erase(at);
   }
   std::map<uint64_t, Untraced> untraced;
   for (const uint64_t number : listed) {
@@ -142,7 +139,7 @@ void FdTable::Reconcile(const format::FdListing& listing) {
 std::vector<Holding> FdTable::Holdings() const {
   HoldingSums sums;
   std::set<SegmentKey> counted;
-  for (const auto& [number, fd] : fds_) {
+  for (const auto& [number, fd] : InOrder(fds_)) {
     const bool first = fd.segment && counted.insert(fd.segment).second;
     const uint64_t bytes = first ? books_.segments.SizeOf(fd.segment) : 0;
     Holding& holding = sums.Add({.process = books_.process,
@@ -174,7 +171,7 @@ void FdTable::AddUntraced(std::vector<Holding>& holdings) const {
 
 void FdTable::AddItems(std::vector<Item>& items) const {
   const std::string resource(format::kFd);
-  for (const auto& [number, fd] : fds_) {
+  for (const auto& [number, fd] : InOrder(fds_)) {
     items.push_back({resource, number, 0, fd.what,
                      fd.name.empty() ? books_.segments.NameOf(fd.segment) : fd.name, fd.stack,
                      fd.inherited});
@@ -186,7 +183,7 @@ void FdTable::AddItems(std::vector<Item>& items) const {
 }
 
 void FdTable::LetGo() {
-  for (const auto& [number, fd] : fds_) books_.segments.EndUse(fd.segment, UseOf(fd));
+  for (const auto& [number, fd] : InOrder(fds_)) books_.segments.EndUse(fd.segment, UseOf(fd));
   fds_.clear();
 }
 

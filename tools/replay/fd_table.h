@@ -5,9 +5,9 @@
 #include <string>
 #include <vector>
 
-#include "absl/container/btree_map.h"
 #include "absl/container/flat_hash_map.h"
 #include "tools/replay/books.h"
+#include "tools/replay/fd_map.h"
 
 namespace gputrace {
 
@@ -22,7 +22,7 @@ class FdTable {
     Arrival arrival;
     Account::TallyId tally = 0;
   };
-  using Fds = absl::btree_map<uint64_t, Fd>;
+  using Fds = FdMap<Fd>;
 
   struct Untraced {
     std::string name;
@@ -67,7 +67,7 @@ class FdTable {
 
  private:
   void Insert(uint64_t number, Fd fd);
-  Fds::iterator Erase(Fds::iterator at);
+  void Erase(Fds::iterator at);
   SegmentUse UseOf(const Fd& fd) const { return {books_.process, fd.stack, fd.inherited}; }
 
   Books books_;
