@@ -199,7 +199,7 @@ Moment AtPeakOrEnd(const Blame& blame, std::string_view resource, When when) {
 }  // namespace
 
 absl::StatusOr<HeldStacks> StacksHolding(const Blame& blame, const Report& report,
-                                         HeldQuery query) {
+                                         const HeldQuery& query) {
   const std::set<std::string> resources = ResourcesOf(blame.ledger());
   const std::string resource =
       query.resource.empty() ? DefaultResource(report, resources) : query.resource;

@@ -32,6 +32,7 @@ struct HeldStacks {
 };
 
 // An error is one sentence for the user.
-absl::StatusOr<HeldStacks> StacksHolding(const Blame& blame, const Report& report, HeldQuery query);
+absl::StatusOr<HeldStacks> StacksHolding(const Blame& blame, const Report& report,
+                                         const HeldQuery& query);
 
 }  // namespace gputrace

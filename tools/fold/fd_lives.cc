@@ -22,7 +22,7 @@ void FdLives::Insert(const Position& at, uint64_t number, Fd fd) {
   }
   if (const auto replaced = fds_.find(number); replaced != fds_.end())
     Close(replaced, at.Beside(-1), 0);
-  fds_.emplace(number, std::move(fd));
+  fds_[number] = std::move(fd);
 }
 
 void FdLives::Take(const Position& at, const format::Inherit& record) {
