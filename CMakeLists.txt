@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.22)
 
 option(GPUTRACE_TESTS "Build the tests" OFF)
 option(GPUTRACE_SANITIZE "Build the analyzer and its tests with ASan and UBSan" OFF)
+option(GPUTRACE_FUZZ "Link the fuzz targets with libFuzzer, as scripts/fuzz does" OFF)
 option(GPUTRACE_PORTABLE "Build for any Linux with glibc 2.17, with conda-forge's tools" OFF)
 
 cmake_host_system_information(RESULT machine QUERY OS_NAME OS_PLATFORM)

@@ -25,6 +25,10 @@ endif()
 file(GLOB cold CONFIGURE_DEPENDS cli/*.cc attach/*.cc doctor/*.cc diagnose/*.cc render/*.cc dump/*.cc)
 if(NOT GPUTRACE_SANITIZE)
   set_source_files_properties(${cold} PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O1>)
+elseif(GPUTRACE_FUZZ)
+  # Every input goes through this code. Clang refuses a header that was precompiled at -O0 for it.
+  file(GLOB hot CONFIGURE_DEPENDS read/*.cc replay/*.cc ledger/*.cc fold/*.cc)
+  set_source_files_properties(${hot} PROPERTIES COMPILE_OPTIONS -O1 SKIP_PRECOMPILE_HEADERS ON)
 endif()
 
 file(GLOB sources CONFIGURE_DEPENDS cli/*.cc attach/*.cc doctor/*.cc)

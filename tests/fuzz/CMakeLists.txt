@@ -1,5 +1,3 @@
-option(GPUTRACE_FUZZ "Link the fuzz targets with libFuzzer, as scripts/fuzz does" OFF)
-
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(libzstd REQUIRED IMPORTED_TARGET libzstd)
 
