@@ -57,6 +57,21 @@ TEST_CASE("An error of NCCL's from before the stretch is left out") {
   CHECK(Verdict(ScriptedJob::ReportOn(ledger)) == "");
 }
 
+TEST_CASE("The heap of an ended process is kept for as long as its records go on") {
+  const bool goes_on = GENERATE(false, true);
+  ScriptedRun run;
+  Script& monitor = run.Monitor();
+  Script& job = run.Start(10);
+  job.Write(format::Acquire{job.Call("malloc", format::kHeap), job.Line(1), {4096}, 64, 1});
+  job.Exit();
+  monitor.Write(format::Ended{0, 10});
+  run.Wait(10 * kSecond);
+  run.Start(11);
+  if (goes_on) job.Write(format::FoldedHeap{.stack = job.Line(1), .allocated = 64});
+  const Ledger ledger = Replay(run.Open(), {.stretch = {.from = 5 * kSecond}});
+  CHECK(ledger.processes[0].heap.sources.size() == (goes_on ? 1 : 0));
+}
+
 TEST_CASE("A time before the end counts from the last record, in whichever file") {
   ScriptedRun run;
   Script& first = run.Start(10);

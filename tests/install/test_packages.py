@@ -148,7 +148,8 @@ def test_on_glibc_2_17(unpacked, isolated, tmp_path):
         for library in toolchain.glob(f"*/sysroot/lib64/{name}.so.*"):
             shutil.copy(library, root / "lib64")
     source = shutil.copy(Path(__file__).parent / "leaks_fds.c", root)
-    run(*toolchain.glob("bin/*-gnu-gcc"), "-g", "-o", root / "job", source)
+    (gcc,) = toolchain.glob("bin/*-gnu-gcc")
+    run(gcc, "-g", f"-fdebug-prefix-map={root}=", "-o", root / "job", source)
 
     enter = 'for f in proc dev; do mount --rbind /$f "$0/$f"; done; exec unshare --root "$0" "$@"'
     tracer = installed.tracer_of(unpacked / "bin/gputrace", tmp_path)

@@ -15,8 +15,9 @@ void Restart(Series& series, Time time) {
 void ForgetPast(Process& process, Time now) {
   process.peak_memory.reset();
   process.misuses.clear();
-  if (process.ending.over()) {
-    std::erase_if(process.accounts, [](const auto& entry) { return entry.second.closed(); });
+  // Until its books are closed, an ended process can still get records, such as a fold's summary.
+  const auto closed = [](const auto& entry) { return entry.second.closed(); };
+  if (std::erase_if(process.accounts, closed) != 0) {
     process.heap.sources.clear();
     process.items_at_end.clear();
   }
