@@ -76,7 +76,8 @@ static pid_t Spawn(char** words) {
 static void StartChild(struct Actor* actor) {
   struct Command command;
   Describe(actor, &command);
-  const int way = Below(actor, 4);
+  // Too few children are started to leave it to chance whether any is forked.
+  const int way = actor->index == 0 ? 2 : Below(actor, 4);
   if (way == 0) AwaitSuccess(Spawn(command.words));
   if (way == 1) AwaitSuccess(Vfork(Below(actor, 5), 3 + Below(actor, 60), command.words));
   if (way >= 2) AwaitSuccess(Fork(actor, command.words));
