@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <cerrno>
 #include <cstring>
 #include <thread>
 #include <utility>
@@ -15,6 +16,7 @@ namespace gpusim {
 namespace {
 
 constexpr useconds_t kPoll = 1000;
+constexpr int kPollsForAnFd = 1000;
 // Further ahead than any count of messages that a stream waits for.
 constexpr uint32_t kFarAhead = 1 << 30;
 
@@ -52,11 +54,21 @@ ncclResult_t MakeSegment(ncclComm& comm) {
   return ncclSuccess;
 }
 
+// Another rank's thread may have the last fd for a moment, and would wait for this one for ever.
+Meeting* MapMeeting(const std::string& path, size_t ranks) {
+  for (int polls = 0;; ++polls) {
+    const File file(path, O_RDWR | O_CREAT);
+    if (file.fd() != -EMFILE || polls == kPollsForAnFd)
+      return static_cast<Meeting*>(file.Map(MeetingBytes(ranks)));
+    usleep(kPoll);
+  }
+}
+
 ncclResult_t Join(ncclComm& comm) {
   GPUSIM_TRY_CUDA(UseDevice(comm.device));
   const std::string path =
       std::string(Setting("GPUSIM_NCCL_FABRIC", StateFolder())) + "/nccl-" + comm.name;
-  comm.meeting = static_cast<Meeting*>(File(path, O_RDWR | O_CREAT).Map(MeetingBytes(comm.size)));
+  comm.meeting = MapMeeting(path, comm.size);
   if (!comm.meeting) return Fail(ncclSystemError, "cannot map " + path);
   CUuuid& gpu = comm.SeatOf(comm.rank).gpu;
   GPUSIM_TRY_CUDA(Driver().cuDeviceGetUuid(&gpu, comm.device));
