@@ -157,14 +157,25 @@ def test_communicators_that_are_destroyed_are_no_leak(form):
     assert (len(report["communicators"]), report["findings"]) == (20, [])
 
 
-@pytest.mark.parametrize(("scenario", "findings"), [("steady", 0), ("sizes", 1)])
-def test_processes_are_joined_by_their_id(node, isolated, tmp_path, scenario, findings):
+@pytest.mark.parametrize(
+    ("scenario", "findings", "agreement", "state"),
+    [
+        ("steady", 0, "Its ranks' calls match.", "destroyed"),
+        ("sizes", 1, "Its ranks differ at collective 13.", "aborted"),
+    ],
+)
+def test_processes_are_joined_by_their_id(
+    node, isolated, tmp_path, scenario, findings, agreement, state
+):
     program = PROGRAMS / "nccl_ranks.py"
     launch = 'for r in 0 1 2; do RANK=$r LOCAL_RANK=$r WORLD_SIZE=3 "$@" & done; wait'
     job = ["sh", "-c", launch, "sh", sys.executable, program, scenario, tmp_path]
     node.trace(*job, options="--devices 3", prefix=isolated)
     report = node.tracer.report("nccl")
-    assert (len(report["communicators"]), len(report["findings"])) == (1, findings)
+    assert len(report["findings"]) == findings
+    (communicator,) = report["communicators"]
+    assert communicator["agreement"] == agreement
+    assert [rank["state"] for rank in communicator["ranks"]] == [state] * 3
     for finding in report["findings"]:
         assert (finding["cause"], finding["ranks"]) == ("count", [2])
         assert finding["parting"] == {

@@ -25,8 +25,6 @@ VARIABLE = [
     (r"/\S*tmp\w{8}\b", "TEMPORARY"),
     (r"(\.py:|\.txt:|\.c:|[Rr]anks? |status )(\d+)", r"\1_\2"),
     (rf"(?<![\w.]){NUMBER}(?: {UNIT})?", "N"),
-    # The ranks' watchdogs race, and ranks that end in the same state share a row.
-    (r"(?: N(?:-N)? n1 N(?:-N)?(?: N){5} (?:aborted|open)\b)+", " RANKS"),
 ]
 
 

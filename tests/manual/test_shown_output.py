@@ -63,13 +63,6 @@ def test_figures_and_wrapping_may_differ():
     assert matches(SHOWN, OUTPUT.replace("1.2 s", "1.2\n  s").replace("Rank 0", "Rank\n  0"))
 
 
-def test_ranks_may_share_a_row():
-    row = "  {0}  n1  {0}  8  28 KiB  64 MiB  4 MiB  1  {1}\n".format
-    apart = row(0, "aborted") + row(1, "open")
-    assert matches(apart, row("0-1", "aborted"))
-    assert not matches(apart, row("0-1", "destroyed"))
-
-
 @pytest.mark.parametrize("change", [("lost", "kept"), ("Rank 0", "Rank 1"), (":12", ":13")])
 def test_words_ranks_and_lines_may_not(change):
     output = OUTPUT.replace("\n  1.2", " 1.2").replace(*change)
