@@ -155,9 +155,12 @@ def test_a_forked_worker_is_blamed_and_not_its_parent(job):
     os.wait()
     """
     report = job.python(program)
-    (holder,) = heap_finding(report)["holders"]
-    job.assert_site(holder)
-    assert report["processes"][holder["process"]]["parent"] == 0
+    holders = heap_finding(report)["holders"]
+    # The list's own array is a second holder in the runs that happen to sample it.
+    for holder in holders:
+        job.assert_site(holder)
+        assert report["processes"][holder["process"]]["parent"] == 0
+    assert holders[0]["bytes"] == pytest.approx(200 * (500 << 10), rel=0.15)
 
 
 def test_a_native_program_is_given_its_own_line(job):
