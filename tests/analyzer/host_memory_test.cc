@@ -145,5 +145,47 @@ TEST_CASE("A kernel without proportional sizes still shows what a worker has cop
   CHECK(run.Replay().processes[1].memory.copied.At(INT64_MAX) == 300 * kMiB);
 }
 
+TEST_CASE("Shared pages count once, though the processes are read at different times") {
+  Job job;
+  const auto touch = [&](uint64_t pid, uint64_t mebibytes) {
+    job.monitor.Write(format::Sample{.pid = pid, .shared = mebibytes * kMiB});
+    job.run.Wait(kSecond);
+  };
+  const auto read = [&](uint64_t pid, uint64_t mebibytes, uint64_t proportional) {
+    job.monitor.Write(format::Pages{
+        .pid = pid, .shared = mebibytes * kMiB, .proportional_shared = proportional * kMiB});
+    job.run.Wait(kSecond);
+  };
+  const auto shared = [&] {
+    job.Read(990);
+    return job.run.Replay().memory_scopes.front().last.shared / kMiB;
+  };
+  // The launcher has a block to itself throughout, so that no one process has all the pages.
+  touch(10, 30);
+  touch(11, 40);
+  read(11, 40, 40);
+  SECTION("a process touches the block of one that has been read") {
+    touch(12, 40);
+    read(10, 30, 30);
+    read(12, 40, 20);
+    CHECK(shared() == 70);
+    read(12, 40, 20);
+    CHECK(shared() == 70);
+    read(11, 40, 20);
+  }
+  SECTION("the other has been read again since") {
+    touch(12, 40);
+    read(10, 30, 30);
+    read(11, 40, 20);
+    read(12, 40, 20);
+  }
+  SECTION("it touches a block of its own") {
+    touch(12, 30);
+    read(12, 30, 30);
+    touch(10, 0);
+  }
+  CHECK(shared() == 70);
+}
+
 }  // namespace
 }  // namespace gputrace

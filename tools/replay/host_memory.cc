@@ -82,6 +82,7 @@ void HostMemoryBooks::Observe(ProcessId id, const format::Sample& record) {
   Process& process = ledger_.processes[id];
   ProcessMemory& memory = process.memory;
   Running& running = running_[id];
+  if (record.shared > running.sample.shared) running.shared_grew = now_;
   running.sample = record;
   memory.last_sampled = now_;
   if (memory.forked && memory.anonymous.empty())
@@ -95,10 +96,29 @@ void HostMemoryBooks::Observe(ProcessId id, const format::Sample& record) {
   Survey(process, running);
 }
 
+// Proportional sizes add up only if they are of one moment. A process that touches others' pages
+// takes over up to half of each, which those who were read before that still count as theirs.
+void HostMemoryBooks::ShareOut(Running& running, const format::Pages& record) {
+  if (record.shared > running.sample.shared) running.shared_grew = now_;
+  const uint64_t touched = Less(record.shared, running.pages.shared);
+  const uint64_t gained = Less(record.proportional_shared, running.pages.proportional_shared);
+  uint64_t taken = std::min(gained, Less(touched, gained));
+  for (auto& [id, other] : running_) {
+    if (taken == 0) break;
+    if (&other == &running || other.pages_read >= running.shared_grew) continue;
+    const uint64_t part = std::min(taken, other.shared_part);
+    other.shared_part -= part;
+    taken -= part;
+  }
+  running.pages = record;
+  running.pages_read = now_;
+  running.shared_part = record.proportional_shared;
+}
+
 void HostMemoryBooks::Observe(ProcessId id, const format::Pages& record) {
   Process& process = ledger_.processes[id];
   Running& running = running_[id];
-  running.pages = record;
+  ShareOut(running, record);
   if (!process.memory.forked || !process.parent || process.teardown) return;
   // What a parent has let go of, as a daemon's does, is the child's alone without being a copy.
   const auto parent = running_.find(*process.parent);
@@ -142,10 +162,7 @@ void HostMemoryBooks::AddShares(const MemoryScope& scope, MemoryMoment& moment) 
     moment.shares.push_back({id, Less(running.sample.anonymous, parents) + pinned});
     segments += LiveBytes(process, format::kShm);
     moment.shared = std::max(moment.shared, running.sample.shared - pinned);
-    if (running.pages) {
-      proportional +=
-          Less(std::min(running.pages->proportional_shared, running.sample.shared), pinned);
-    }
+    proportional += Less(std::min(running.shared_part, running.sample.shared), pinned);
   }
   moment.shared = std::max({moment.shared, segments, proportional});
 }

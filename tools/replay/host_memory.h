@@ -35,7 +35,10 @@ class HostMemoryBooks {
  private:
   struct Running {
     format::Sample sample;
-    std::optional<format::Pages> pages;
+    format::Pages pages;
+    Time pages_read = 0;
+    Time shared_grew = 0;
+    uint64_t shared_part = 0;  // Its proportional size, less what others have taken over since.
     uint64_t copied = 0;
     Time next_survey = 0;
     // To an index into its sources.
@@ -50,6 +53,7 @@ class HostMemoryBooks {
 
   Scope& ScopeAt(std::string_view path);
   void Survey(Process& process, Running& running) const;
+  void ShareOut(Running& running, const format::Pages& record);
   void AddShares(const MemoryScope& scope, MemoryMoment& moment) const;
 
   Ledger& ledger_;
