@@ -91,6 +91,30 @@ TEST_CASE("A job that is folded again and again as it runs gives the same report
   CHECK(findings > 3 * kSeeds);
 }
 
+TEST_CASE("The heap's stacks keep their order, by which reports choose among equal ones") {
+  ScriptedRun run;
+  Script& job = run.Start(10);
+  const uint64_t allocate = job.Call("malloc", format::kHeap);
+  const uint64_t release = job.Call("free", format::kHeap);
+  // The fold drops line 1's early blocks, so that line 2 has the oldest record left.
+  for (int block = 0; block < 200; ++block) {
+    job.Write(format::Acquire{allocate, job.Line(1), {4096}, 64, 1});
+    job.Write(format::Release{release, {4096}});
+    run.Wait(kSecond);
+    if (block == 10) job.Write(format::Acquire{allocate, job.Line(2), {8192}, 64, 1});
+  }
+  const auto samples = [&] {
+    const Ledger ledger = run.Replay();
+    std::vector<uint64_t> counts;
+    for (const HeapSource& source : ledger.processes[0].heap.sources)
+      counts.push_back(source.samples);
+    return counts;
+  };
+  CHECK(samples() == std::vector<uint64_t>{200, 1});
+  FoldRun(run, {.has_ended = [](const TraceFile&) { return false; }});
+  CHECK(samples() == std::vector<uint64_t>{200, 1});
+}
+
 TEST_CASE("A fold that stops between any two steps loses and doubles nothing") {
   struct Killed {};
   RandomJob job(1);

@@ -1,5 +1,7 @@
 #include "tools/replay/replay.h"
 
+#include <algorithm>
+
 #include "tools/read/checkpoint.h"
 #include "tools/read/merge.h"
 #include "tools/read/run_clock.h"
@@ -90,6 +92,15 @@ class HostReplay {
   HostBooks host_;
 };
 
+// Reports choose among equal stacks by their order, and a fold drops the records that set it.
+void OrderHeapSources(Ledger& ledger) {
+  for (Process& process : ledger.processes) {
+    std::ranges::stable_sort(process.heap.sources, {}, [](const HeapSource& source) {
+      return source.held.empty() ? INT64_MAX : source.held.points()[0].time;
+    });
+  }
+}
+
 Ledger ReplayOnce(const Trace& trace, const ReplayOptions& options) {
   Ledger ledger;
   NcclSources nccl_sources;
@@ -103,6 +114,7 @@ Ledger ReplayOnce(const Trace& trace, const ReplayOptions& options) {
   });
   JoinNccl(nccl_sources, ledger);
   ForgetEarlierFailures(ledger);
+  OrderHeapSources(ledger);
   return ledger;
 }
 
