@@ -160,7 +160,7 @@ TEST_CASE("Shared pages count once, though the processes are read at different t
     job.Read(990);
     return job.run.Replay().memory_scopes.front().last.shared / kMiB;
   };
-  // The launcher has a block to itself throughout, so that no one process has all the pages.
+  // Each case ends with two blocks, of 30 and 40 MiB, and no one process has both.
   touch(10, 30);
   touch(11, 40);
   read(11, 40, 40);
