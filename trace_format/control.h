@@ -40,6 +40,9 @@ struct ControlPage {
   SizeBudget size;
 };
 
+// What `lease` becomes when an attach ends in good order. It is no thread's id.
+inline constexpr uint32_t kLeaseEnded = 0x3fffffff;
+
 inline constexpr uint64_t kMonitorSilence = 5'000'000'000;
 
 }  // namespace gputrace::format

@@ -50,6 +50,8 @@ enum class Stop : uint32_t {
   kOutranFolding,
   kTooMuchHeld,
   kCannotFree,
+  kTruncated = 16,  // Someone cut the file. Recording goes on in another.
+  kSandboxed,       // The program's seccomp filter forbids a call that recording takes.
 };
 
 struct FileHeader {

@@ -11,6 +11,7 @@ enum class AttachWay : uint8_t {
   kArmed,     // The library was preloaded, and dormant.
   kInjected,  // The library was loaded into the running process.
   kFollowed,  // An attached process ran this program, which is traced from its start.
+  kResumed,   // No attach: the image's last file was truncated, and this one begins anew.
 };
 
 // The first record of an image that is traced only for as long as an attach lasts. A forked child
