@@ -50,6 +50,9 @@ enum class Stop : uint32_t {
   kOutranFolding,
   kTooMuchHeld,
   kCannotFree,
+  // The trace had its share of what its file system has free.
+  kLittleSpace,
+  kFewInodes,
   kTruncated = 16,  // Someone cut the file. Recording goes on in another.
   kSandboxed,       // The program's seccomp filter forbids a call that recording takes.
 };
