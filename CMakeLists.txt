@@ -33,6 +33,7 @@ set(CMAKE_INSTALL_LIBDIR lib CACHE STRING "Where libgputrace.so goes, under the 
 include(GNUInstallDirs)
 include(cmake/CudaHeaders.cmake)
 include(cmake/Libraries.cmake)
+include(cmake/Unity.cmake)
 
 add_subdirectory(interpose)
 add_subdirectory(tools)

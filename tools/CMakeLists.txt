@@ -1,20 +1,18 @@
-file(GLOB sources CONFIGURE_DEPENDS
-  read/*.cc ledger/*.cc replay/*.cc symbolize/*.cc diagnose/*.cc render/*.cc dump/*.cc monitor/*.cc
-  host/*.cc fold/*.cc pack/*.cc spool/*.cc)
-add_library(analyzer STATIC ${sources})
+gputrace_join(hot read ledger replay fold)
+gputrace_join(cold symbolize diagnose render dump monitor host pack spool)
+gputrace_join(commands cli attach doctor)
+add_library(analyzer STATIC ${hot} ${cold})
 include(render/html/assets.cmake)
 target_link_libraries(analyzer
   PUBLIC absl::btree absl::flat_hash_map absl::node_hash_map absl::statusor absl::strings absl::time
          ${spdlog_library} nlohmann_json::nlohmann_json
-  PRIVATE PkgConfig::libdw PkgConfig::libzstd Threads::Threads ${CMAKE_DL_LIBS})
+  PRIVATE cuda_headers PkgConfig::libdw PkgConfig::libzstd Threads::Threads ${CMAKE_DL_LIBS})
 # Parsing these is half of the time that a file takes. scripts/lint checks the code without them.
 set(GPUTRACE_COMMON_HEADERS <algorithm> <deque> <filesystem> <functional> <map> <set> <span>
   <absl/container/btree_map.h> <absl/container/flat_hash_map.h> <absl/container/node_hash_map.h>
-  <absl/status/statusor.h> <spdlog/fmt/fmt.h> <trace_format/records.h>)
+  <absl/status/statusor.h> <spdlog/fmt/fmt.h>)
 target_precompile_headers(analyzer PRIVATE ${GPUTRACE_COMMON_HEADERS})
 set(GPUTRACE_COMMON_HEADERS ${GPUTRACE_COMMON_HEADERS} PARENT_SCOPE)
-set_source_files_properties(monitor/nvml.cc PROPERTIES
-  INCLUDE_DIRECTORIES $<TARGET_PROPERTY:cuda_headers,INTERFACE_INCLUDE_DIRECTORIES>)
 if(GPUTRACE_SANITIZE)
   set(sanitizers -fsanitize=address,undefined -fno-sanitize-recover=all)
   target_compile_options(analyzer PUBLIC ${sanitizers} -O0 -g1 -D_GLIBCXX_ASSERTIONS)
@@ -22,17 +20,15 @@ if(GPUTRACE_SANITIZE)
 endif()
 
 # This code runs once for each finding, not for each record, and takes much longer to optimise fully.
-file(GLOB cold CONFIGURE_DEPENDS cli/*.cc attach/*.cc doctor/*.cc diagnose/*.cc render/*.cc dump/*.cc)
 if(NOT GPUTRACE_SANITIZE)
-  set_source_files_properties(${cold} PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O1>)
+  set_source_files_properties(${cold} ${commands} PROPERTIES
+    COMPILE_OPTIONS $<$<CONFIG:Release>:-O1>)
 elseif(GPUTRACE_FUZZ)
   # Every input goes through this code. Clang refuses a header that was precompiled at -O0 for it.
-  file(GLOB hot CONFIGURE_DEPENDS read/*.cc replay/*.cc ledger/*.cc fold/*.cc)
   set_source_files_properties(${hot} PROPERTIES COMPILE_OPTIONS -O1 SKIP_PRECOMPILE_HEADERS ON)
 endif()
 
-file(GLOB sources CONFIGURE_DEPENDS cli/*.cc attach/*.cc doctor/*.cc)
-add_executable(gputrace ${sources})
+add_executable(gputrace ${commands})
 file(RELATIVE_PATH lib_from_bin ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
 target_compile_definitions(gputrace PRIVATE
   GPUTRACE_LIB_FROM_BIN="${lib_from_bin}" GPUTRACE_VERSION="${PROJECT_VERSION}")

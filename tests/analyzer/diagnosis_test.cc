@@ -16,7 +16,7 @@ using Verdicts = std::vector<std::string>;
 constexpr uint8_t kCulprit = 7;
 constexpr int kSteps = 300;
 
-Verdicts Judge(ScriptedRun& run) {
+Verdicts VerdictsOn(ScriptedRun& run) {
   const Ledger ledger = run.Replay();
   ScriptedStacks stacks(ledger);
   Verdicts verdicts;
@@ -43,7 +43,7 @@ Verdicts JudgeTraining(const std::function<int(int)>& held, bool freed_at_exit =
   job.Write(format::Teardown{});
   while (freed_at_exit && open > 0) job.Close(open--);
   job.Exit();
-  return Judge(run);
+  return VerdictsOn(run);
 }
 
 void RunOutOfFds(ScriptedRun& run, Script& job, Time pause) {
@@ -82,7 +82,7 @@ TEST_CASE("Fds opened back to back are a burst, blamed on their holder and not o
   Script& job = run.Start(10);
   RunOutOfFds(run, job, 0);
   job.Exit(1);
-  CHECK(Judge(run) == Verdicts{"error fd-exhaustion/burst: 60 at line 7"});
+  CHECK(VerdictsOn(run) == Verdicts{"error fd-exhaustion/burst: 60 at line 7"});
 }
 
 TEST_CASE("Fds that pile up to the limit are one finding, not also a leak") {
@@ -90,7 +90,7 @@ TEST_CASE("Fds that pile up to the limit are one finding, not also a leak") {
   Script& job = run.Start(10);
   RunOutOfFds(run, job, kSecond);
   job.Exit(1);
-  CHECK(Judge(run) == Verdicts{"error fd-exhaustion/leak: 60 at line 7"});
+  CHECK(VerdictsOn(run) == Verdicts{"error fd-exhaustion/leak: 60 at line 7"});
 }
 
 TEST_CASE("A shortage that the job got over is a note") {
@@ -100,7 +100,7 @@ TEST_CASE("A shortage that the job got over is a note") {
   job.Close(63);
   job.Open(63, 9);
   job.Exit();
-  CHECK(Judge(run) == Verdicts{"note fd-exhaustion/burst: 60 at line 7"});
+  CHECK(VerdictsOn(run) == Verdicts{"note fd-exhaustion/burst: 60 at line 7"});
 }
 
 TEST_CASE("The same story in many processes is one finding") {
@@ -110,7 +110,7 @@ TEST_CASE("The same story in many processes is one finding") {
     RunOutOfFds(run, job, 0);
     job.Exit(1);
   }
-  CHECK(Judge(run) == Verdicts{"error fd-exhaustion/burst: 60 at line 7"});
+  CHECK(VerdictsOn(run) == Verdicts{"error fd-exhaustion/burst: 60 at line 7"});
 }
 
 }  // namespace

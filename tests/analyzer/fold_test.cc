@@ -43,17 +43,17 @@ std::string Differences(const Json& whole, const Json& folded) {
   return text;
 }
 
-std::string PlaceOf(ScriptedRun& run) { return gputrace::PlaceOf(run.Open().files[0].header); }
+std::string FirstPlaceOf(ScriptedRun& run) { return PlaceOf(run.Open().files[0].header); }
 
 void FoldRun(ScriptedRun& run, FoldOptions options = {}) {
   if (!options.has_ended) options.has_ended = [](const TraceFile&) { return true; };
-  const auto result = Fold(run.folder(), PlaceOf(run), options);
+  const auto result = Fold(run.folder(), FirstPlaceOf(run), options);
   INFO(std::string(result.status().message()));
   REQUIRE(result.ok());
 }
 
 uint64_t CheckpointSize(ScriptedRun& run) {
-  return file_size(run.folder() / (PlaceOf(run) + std::string(format::kCheckpointEnding)));
+  return file_size(run.folder() / (FirstPlaceOf(run) + std::string(format::kCheckpointEnding)));
 }
 
 TEST_CASE("Every type of record has a rule for folding") {
@@ -139,7 +139,7 @@ TEST_CASE("A fold that stops between any two steps loses and doubles nothing") {
   }
   CHECK(kills >= 8);
   CHECK(Differences(reports, ReportsOf(run.Replay())) == "");
-  CHECK(DiskUseOf(run.folder(), PlaceOf(run)).files == 2);  // The checkpoint and the lock.
+  CHECK(DiskUseOf(run.folder(), FirstPlaceOf(run)).files == 2);  // The checkpoint and the lock.
   const uint64_t size = CheckpointSize(run);
   FoldRun(run);
   CHECK(CheckpointSize(run) <= size);
@@ -186,7 +186,7 @@ TEST_CASE("Weeks of workers and of traffic leave a checkpoint that has stopped g
     sizes.push_back(CheckpointSize(run));
   }
   CHECK(sizes.back() < sizes[2] * 5 / 4);
-  CHECK(DiskUseOf(run.folder(), PlaceOf(run)).files == 4);
+  CHECK(DiskUseOf(run.folder(), FirstPlaceOf(run)).files == 4);
 
   const Ledger ledger = run.Replay();
   CHECK(ledger.processes.size() < 16);
@@ -208,7 +208,7 @@ TEST_CASE("What is held is never dropped to make a checkpoint fit") {
   for (uint64_t fd = 0; fd < 2000; ++fd)
     job.Open(fd, 1, std::to_string(fd) + std::string(200, 'x'));
   const auto result =
-      Fold(run.folder(), PlaceOf(run),
+      Fold(run.folder(), FirstPlaceOf(run),
            {.has_ended = [](const TraceFile&) { return true; }, .budget = format::kLeastMaxSize});
   CHECK(absl::IsResourceExhausted(result.status()));
   const Ledger ledger = run.Replay();

@@ -11,7 +11,7 @@
 namespace gputrace {
 namespace {
 
-constexpr double kMiB = 1 << 20;
+constexpr double kMebibyte = 1 << 20;
 constexpr Time kEnd = 1000 * kSecond;
 
 // Whether a source climbs steadily that holds `mebibytes(t)` exactly, with t going from 0 to 1.
@@ -19,7 +19,7 @@ bool Climbs(const std::function<double(double)>& mebibytes) {
   constexpr int kSteps = 5000;
   HeapSource source = {.allocated = uint64_t{1} << 40};
   for (int step = 0; step <= kSteps; ++step) {
-    source.held.Add(kEnd / kSteps * step, std::llround(mebibytes(1.0 * step / kSteps) * kMiB));
+    source.held.Add(kEnd / kSteps * step, std::llround(mebibytes(1.0 * step / kSteps) * kMebibyte));
   }
   const std::array<const HeapSource*, 1> sources = {&source};
   const auto climb = FindClimb(sources, kEnd);

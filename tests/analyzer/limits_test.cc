@@ -14,7 +14,7 @@
 namespace gputrace {
 namespace {
 
-constexpr uint64_t kPage = 4096;
+constexpr uint64_t kPageSize = 4096;
 constexpr std::string_view kDescriptor = "cudnn-tensor-descriptor";
 
 std::vector<Finding> FindingsOf(const Ledger& ledger, std::vector<SuppressionRule> rules = {}) {
@@ -38,9 +38,10 @@ TEST_CASE("Each locked page belongs to the line that locked it last") {
       std::fill_n(lines.begin() + first, pages, line);
       const uint64_t call = script.Call(line == 0 ? "munlock" : "mlock", format::kLockedMemory);
       if (line == 0) {
-        script.Write(format::Release{call, {first * kPage}, pages * kPage});
+        script.Write(format::Release{call, {first * kPageSize}, pages * kPageSize});
       } else {
-        script.Write(format::Acquire{call, script.Line(line), {first * kPage}, 0, pages * kPage});
+        script.Write(
+            format::Acquire{call, script.Line(line), {first * kPageSize}, 0, pages * kPageSize});
       }
     }
     const Ledger ledger = run.Replay();
@@ -48,7 +49,7 @@ TEST_CASE("Each locked page belongs to the line that locked it last") {
     for (const Holding& held : LiveHoldings(ledger, 0, format::kLockedMemory))
       bytes[LineOf(ledger, held.stack)] = held.amount.bytes;
     for (uint8_t line = 1; line < 4; ++line)
-      CHECK(bytes[line] == std::ranges::count(lines, line) * kPage);
+      CHECK(bytes[line] == std::ranges::count(lines, line) * kPageSize);
   }
 }
 

@@ -170,7 +170,8 @@ class Folder {
   std::unique_ptr<NcclCheckpoint> checkpoint_ = std::make_unique<NcclCheckpoint>();
 };
 
-Trace Fold(const Trace& trace, const std::filesystem::path& folder, uint64_t until = UINT64_MAX) {
+Trace FoldedCopy(const Trace& trace, const std::filesystem::path& folder,
+                 uint64_t until = UINT64_MAX) {
   std::filesystem::create_directory(folder);
   for (const TraceFile& file : trace.files) {
     Folder sink(folder, file, until);
@@ -201,14 +202,14 @@ TEST_CASE("an early divergence is exact in a whole trace, and bracketed in a fol
   CHECK(whole.findings[0].parting->position == kOdd);
   CHECK(ledger.nccl->logs.at(1).members.at(1).Sequence(kCollectives).points().size() < 1000);
 
-  const Trace once = Fold(job.Open(), job.folder() / "once");
+  const Trace once = FoldedCopy(job.Open(), job.folder() / "once");
   const Report folded = ScriptedJob::ReportOn(Replay(once));
   REQUIRE(Verdict(folded) == "error operation, ranks 1, lines 0 0");
   CHECK(folded.findings[0].parting->agreed < kOdd);
   CHECK(folded.findings[0].parting->position >= kOdd);
   CHECK(folded.findings[0].parting->position <= 16'384);
   CHECK(BytesOf(once).size() < 50'000);
-  CHECK(BytesOf(Fold(once, job.folder() / "twice")) == BytesOf(once));
+  CHECK(BytesOf(FoldedCopy(once, job.folder() / "twice")) == BytesOf(once));
 }
 
 TEST_CASE("a late divergence and the totals survive folding at any time") {
@@ -226,7 +227,7 @@ TEST_CASE("a late divergence and the totals survive folding at any time") {
   const Trace trace = job.Open();
   for (const Time until : {5 * kMillisecond, 10 * kMillisecond, 19 * kMillisecond, kSecond}) {
     const Ledger ledger =
-        Replay(Fold(trace, job.folder() / std::to_string(until), kSecond + until));
+        Replay(FoldedCopy(trace, job.folder() / std::to_string(until), kSecond + until));
     const Report report = ScriptedJob::ReportOn(ledger, Subject::kNccl);
     REQUIRE(Verdict(report) == "error count, ranks 1, lines 21 20");
     CHECK(report.findings[0].parting->position == 3001);

@@ -10,7 +10,7 @@ namespace gputrace {
 namespace {
 
 // Programs probe with calls that may fail. Such a failure is blamed only if the process then died.
-constexpr Time kAftermath = 10 * kSecond;
+constexpr Time kApiAftermath = 10 * kSecond;
 constexpr uint64_t kExclusiveMode = 3;  // NVML_COMPUTEMODE_EXCLUSIVE_PROCESS
 constexpr uint64_t kProhibitedMode = 2;
 
@@ -94,10 +94,10 @@ bool Mattered(const Blame& blame, const Failure& failure) {
   if (status != nullptr && status->fatal) return true;
   const Process& process = blame.process(failure.process);
   return !failure.recovered && !failure.call_worked_later && process.ending.failed() &&
-         process.work_end() < failure.last_time + kAftermath;
+         process.work_end() < failure.last_time + kApiAftermath;
 }
 
-Finding Explain(const Blame& blame, const Failure& failure) {
+Finding ExplainApiError(const Blame& blame, const Failure& failure) {
   Finding finding = BeginGpuFinding(blame, failure, "api-error", FamilyOf(failure));
   // Nearly every job asks whether there is a GPU, and one that finds none can fail for any reason.
   finding.severity = failure.call == "cuInit" ? Severity::kNote : Severity::kError;
@@ -162,7 +162,7 @@ std::vector<Finding> DiagnoseApiErrors(const Blame& blame) {
       return finding.failure->process == failure->process && finding.failure->call == failure->call;
     });
     if (misuse == findings.end()) {
-      findings.push_back(Explain(blame, *failure));
+      findings.push_back(ExplainApiError(blame, *failure));
     } else {
       misuse->severity = Severity::kError;
     }

@@ -18,7 +18,7 @@ std::string Figure(const Forecast& forecast, double value) {
 }
 
 // By the minute, unless that would round it away.
-std::string Pace(const Forecast& forecast) {
+std::string RateInWords(const Forecast& forecast) {
   constexpr double kLeastShown = 5;
   const double per_minute = forecast.per_second * 60;
   if (per_minute >= kLeastShown) return Figure(forecast, per_minute) + " a minute";
@@ -29,7 +29,7 @@ std::string Pace(const Forecast& forecast) {
 }  // namespace
 
 void Foresee(Finding& finding, Forecast forecast, std::string_view subject) {
-  std::string text = fmt::format("{} grows by {}", subject, Pace(forecast));
+  std::string text = fmt::format("{} grows by {}", subject, RateInWords(forecast));
   const auto left = forecast.TimeLeft();
   const std::string limit = fmt::format("{} of {}", forecast.limit_name,
                                         Figure(forecast, static_cast<double>(forecast.limit)));

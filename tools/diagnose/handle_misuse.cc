@@ -12,7 +12,7 @@ namespace {
 using Kind = Misuse::Kind;
 
 // malloc aborts at once on most double frees, and a damaged heap is usually met soon after.
-constexpr Time kAftermath = 10 * kSecond;
+constexpr Time kMisuseAftermath = 10 * kSecond;
 
 std::string FamilyOf(const Misuse& misuse) {
   return misuse.resource.starts_with("cudnn") ? "cudnn" : "cublas";
@@ -20,7 +20,8 @@ std::string FamilyOf(const Misuse& misuse) {
 
 bool Crashed(const Process& process, const Misuse& misuse) {
   const Ending& ending = process.ending;
-  return ending.how == Ending::How::kSignalled && ending.time < misuse.last_time + kAftermath &&
+  return ending.how == Ending::How::kSignalled &&
+         ending.time < misuse.last_time + kMisuseAftermath &&
          (ending.code == SIGABRT || ending.code == SIGSEGV || ending.code == SIGBUS);
 }
 

@@ -21,11 +21,11 @@ namespace {
 constexpr uint64_t kHarmlessBytes = 256 << 20;
 constexpr double kHarmlessPerSecond = (1 << 20) / 60.0;
 // Blocks that outweigh the process's resident memory so many times are mostly address space.
-constexpr uint64_t kLeastTouchedShare = 4;
+constexpr uint64_t kLeastWrittenShare = 4;
 // Fewer handles than this from one stack are no leak.
-constexpr uint64_t kLeastHandles = 8;
-constexpr size_t kRunnersUp = 2;
-constexpr uint64_t kRunnerUpShare = 10;
+constexpr uint64_t kLeastPiledHandles = 8;
+constexpr size_t kOtherHolders = 2;
+constexpr uint64_t kOtherHolderShare = 10;
 constexpr uint64_t kManyBlocks = 16;
 // With more heap than this for each leaked fd, tensor or handle, the heap is a story of its own.
 constexpr uint64_t kMostBookkeeping = 256 << 10;
@@ -44,7 +44,7 @@ bool Untouched(const Process& process, const HeapClimb& climb, const HeapLeak& l
   const Time seen = std::min(anonymous.points().back().time, climb.top);
   uint64_t held = 0;
   for (const HeapSource* source : leak.sources) held += source->held.At(seen);
-  return anonymous.High(0, seen) < held / kLeastTouchedShare;
+  return anonymous.High(0, seen) < held / kLeastWrittenShare;
 }
 
 // Of the holder's heaviest stack, as its others may make blocks of quite another size.
@@ -69,9 +69,9 @@ std::string WhoAllocates(const Holder& top, const HeapLeak& leak, uint64_t total
 }
 
 void AddOtherHolders(Finding& finding, const std::vector<Holder>& holders, uint64_t total) {
-  for (size_t i = 1; i < holders.size() && i <= kRunnersUp; ++i) {
+  for (size_t i = 1; i < holders.size() && i <= kOtherHolders; ++i) {
     const Holder& holder = holders[i];
-    if (holder.amount.bytes < total / kRunnerUpShare) break;
+    if (holder.amount.bytes < total / kOtherHolderShare) break;
     const bool native = holder.native && !holder.native->interpreter;
     finding.evidence.push_back(
         {fmt::format("Another {} comes from{}", Bytes(holder.amount.bytes),
@@ -89,7 +89,7 @@ void AddHandleBalance(Finding& finding, const Process& process, const std::strin
   for (const auto& [resource, account] : process.accounts) {
     if (!resource.starts_with(library)) continue;
     const auto piles_up = [&](const Tally& tally) {
-      return tally.growth.peak().count >= kLeastHandles &&
+      return tally.growth.peak().count >= kLeastPiledHandles &&
              tally.growth.peak().time > climb.settled();
     };
     if (std::ranges::any_of(account.tallies, piles_up)) return;

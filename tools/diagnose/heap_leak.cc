@@ -14,7 +14,7 @@ namespace {
 using Sources = std::vector<const HeapSource*>;
 
 // How long a climb must last to be no start-up. A brief one needs more bytes, from many calls.
-constexpr Time kLeastSpan = 5 * kSecond;
+constexpr Time kLeastHeapSpan = 5 * kSecond;
 constexpr Time kLeastBriefSpan = kSecond;
 constexpr uint64_t kLeastBriefBytes = 64 << 20;
 constexpr uint64_t kLeastBriefSamples = 16;
@@ -129,7 +129,7 @@ class LeakSearch {
     if (process_.parent && process_.python_version == 0 && !origin.site.users()) return false;
     const NativeCall call = blame_.NativeCallOf(main.stack);
     if (origin.whole_model || call.loading || IsCudas(call)) return false;
-    if (climb.steady && climb.span() >= kLeastSpan) return true;
+    if (climb.steady && climb.span() >= kLeastHeapSpan) return true;
     uint64_t samples = 0;
     for (const HeapSource* source : sources) samples += source->samples;
     if (samples < kLeastBriefSamples) return false;

@@ -20,7 +20,7 @@ namespace {
 constexpr uint64_t kOrdinaryCopies = 32 << 20;
 constexpr uint64_t kLeastTotal = 96 << 20;
 // Beside a job ten times its size, it is not what to fix first.
-constexpr uint64_t kSlightShare = 10;
+constexpr uint64_t kSlightCopyShare = 10;
 // One child that rewrites a buffer may be doing its job. Several, at this size, waste memory.
 constexpr uint64_t kLeastPlainTotal = 256 << 20;
 
@@ -31,7 +31,7 @@ struct Crowd {
 };
 
 // The moment at which the workers that were running had copied the most.
-Crowd Peak(const Blame& blame, const std::vector<ProcessId>& workers, Series& totals) {
+Crowd LargestCrowd(const Blame& blame, const std::vector<ProcessId>& workers, Series& totals) {
   std::multimap<Time, std::pair<ProcessId, uint64_t>> changes;
   for (const ProcessId id : workers) {
     const ProcessMemory& memory = blame.process(id).memory;
@@ -71,7 +71,7 @@ void AddForecast(const Blame& blame, const Crowd& peak, const Series& totals, Fi
 void Explain(const Blame& blame, ProcessId parent, const std::vector<ProcessId>& workers,
              std::vector<Finding>& findings) {
   Series totals;
-  const Crowd peak = Peak(blame, workers, totals);
+  const Crowd peak = LargestCrowd(blame, workers, totals);
   if (peak.total < kLeastTotal) return;
   const uint64_t each = peak.total / peak.copied.size();
   const Time forked = blame.process(peak.copied.begin()->first).start;
@@ -131,7 +131,7 @@ void Explain(const Blame& blame, ProcessId parent, const std::vector<ProcessId>&
 
   const bool wasteful = of_objects || (!one && peak.total >= kLeastPlainTotal);
   const bool slight =
-      peak.total < blame.process(parent).memory.anonymous.At(peak.time) / kSlightShare;
+      peak.total < blame.process(parent).memory.anonymous.At(peak.time) / kSlightCopyShare;
   finding.severity = wasteful && !slight ? Severity::kWarning : Severity::kNote;
   blame.Accuse(finding, std::move(holders));
   findings.push_back(std::move(finding));

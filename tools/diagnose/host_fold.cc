@@ -14,7 +14,7 @@ namespace {
 // Growth that is less of the job at its death did not cause that.
 constexpr uint64_t kCausalShare = 10;
 // Long enough for a launcher to notice a dead rank, and for its peers to fail.
-constexpr Time kAftermath = 60 * kSecond;
+constexpr Time kKillAftermath = 60 * kSecond;
 
 uint64_t Size(const Finding& finding) { return TotalOf(finding.holders).bytes; }
 
@@ -111,7 +111,7 @@ bool TakesInLeak(const Finding& growth, const Finding& leak) {
 bool KillTakesIn(Finding& kill, const Finding& other) {
   if (other.cause == "sender-exited" || other.cause == "rank-died") {
     if (other.cause == "sender-exited" &&
-        (!Overlap(kill, other) || other.time > kill.time + kAftermath))
+        (!Overlap(kill, other) || other.time > kill.time + kKillAftermath))
       return false;
     if (other.cause == "rank-died" && !Overlap(kill, other)) return false;
     kill.evidence.push_back({"It led to this: " + other.summary + "."});

@@ -12,7 +12,7 @@ namespace {
 
 // Every training step leaves freed memory behind for the next. It is waste once this much, and half
 // of the process, has not been needed again for the last third of its life.
-constexpr uint64_t kLeastIdle = 256 << 20;
+constexpr uint64_t kLeastRetained = 256 << 20;
 constexpr Time kIdleShareOfLife = 3;
 constexpr Time kLeastIdleTime = 2 * kSecond;
 
@@ -70,10 +70,10 @@ std::optional<Finding> DiagnoseIdleArenas(const Blame& blame, const MemoryHistor
   uint64_t idle = std::min(history.At(from).retained,
                            Less(last.retained, Less(in_use.High(from, end), in_use.At(end))));
   for (const Series::Point& sample : samples) {
-    if (sample.time >= from && idle >= kLeastIdle)
+    if (sample.time >= from && idle >= kLeastRetained)
       idle = std::min(idle, history.At(sample.time).retained);
   }
-  if (idle < std::max(kLeastIdle, last.total() / 2)) return std::nullopt;
+  if (idle < std::max(kLeastRetained, last.total() / 2)) return std::nullopt;
   Finding finding = {
       .kind = kHostGrowth,
       .cause = "malloc-retained",

@@ -19,7 +19,7 @@ using Sort = MemoryHistory::Sort;
 
 constexpr size_t kProcessRows = 5;
 // Below this share of the job, a process is not worth looking up its stacks.
-constexpr uint64_t kLeastShare = 200;
+constexpr uint64_t kLeastRowShare = 200;
 
 struct Group {
   std::vector<ProcessId> processes;
@@ -120,7 +120,7 @@ std::vector<Holder> HostHolders(const Blame& blame, const MemoryMoment& moment) 
   const Time time = moment.time;
   for (const auto& [id, bytes] : moment.shares) {
     const Process& process = blame.process(id);
-    if (bytes + moment.shared < moment.job() / kLeastShare) continue;
+    if (bytes + moment.shared < moment.job() / kLeastRowShare) continue;
     const MemoryHistory history(blame, id);
     const HostSplit split = history.At(time);
     const auto held = [&](Sort sort) { return history.Gains(sort, -1, time); };

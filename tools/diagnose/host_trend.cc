@@ -11,7 +11,7 @@ using Levels = std::span<const Level>;
 
 // Warming up takes a healthy process tens of mebibytes, and a second or two.
 constexpr uint64_t kLeastBytes = 64 << 20;
-constexpr Time kLeastSpan = 2 * kSecond;
+constexpr Time kLeastRiseSpan = 2 * kSecond;
 constexpr size_t kLeastLevels = 5;
 // The end of any curve is straight, and a job may load something as it finishes.
 constexpr Time kLeastShareOfLife = 4;
@@ -87,7 +87,7 @@ std::optional<Rise> FindRise(const std::vector<Level>& levels, Time work_end) {
     // It begins where it leaves the floor, and not in the quiet before that.
     const bool leaves = from->bytes == base && floor[from - levels.begin() + 1].bytes > base;
     if (leaves && rise.bytes >= kLeastBytes &&
-        span >= std::clamp(life / kLeastShareOfLife, kLeastSpan, kAlwaysLongEnough) &&
+        span >= std::clamp(life / kLeastShareOfLife, kLeastRiseSpan, kAlwaysLongEnough) &&
         static_cast<double>(work_end - rise.to) <= kIdleShare * static_cast<double>(span) &&
         IsSteady(floor, rise) && !IsCycle(levels, rise, base + rise.bytes / 2, work_end)) {
       return rise;

@@ -10,9 +10,9 @@ namespace gputrace {
 namespace {
 
 // What is far from any limit and not growing would only crowd the screen.
-constexpr double kLeastShare = 0.01;
+constexpr double kLeastShareOfLimit = 0.01;
 
-double Share(const Forecast& forecast) {
+double ShareOfLimit(const Forecast& forecast) {
   return forecast.limit == 0
              ? 0
              : static_cast<double>(forecast.level) / static_cast<double>(forecast.limit);
@@ -21,7 +21,7 @@ double Share(const Forecast& forecast) {
 // Lower is more urgent: what runs out first, then what grows with no limit, then the fullest.
 auto Calm(const Forecast& forecast) {
   return std::tuple(forecast.TimeLeft().value_or(INT64_MAX), forecast.per_second == 0,
-                    -Share(forecast));
+                    -ShareOfLimit(forecast));
 }
 
 // Against the most urgent of the resource's limits.
@@ -83,7 +83,7 @@ LiveView ViewOf(const Blame& blame) {
     for (const auto& [resource, account] : process.accounts) {
       const Gauge gauge = GaugeOf(blame, id, resource, account, trends);
       const bool notable = resource == format::kFd || gauge.forecast.per_second > 0 ||
-                           Share(gauge.forecast) >= kLeastShare;
+                           ShareOfLimit(gauge.forecast) >= kLeastShareOfLimit;
       if (gauge.held != 0 && notable) view.gauges.push_back(gauge);
     }
     if (!process.memory.anonymous.empty()) view.gauges.push_back(HostGauge(blame, id));

@@ -13,7 +13,7 @@ namespace {
 
 // Libraries lock their keys and buffers if they can, and carry on if not. A refusal is blamed only
 // if the process then ended.
-constexpr Time kAftermath = 10 * kSecond;
+constexpr Time kLockAftermath = 10 * kSecond;
 // malloc asks for somewhat more than it was asked for, and other threads go on meanwhile.
 constexpr uint64_t kMallocMargin = 2 << 20;
 
@@ -97,7 +97,7 @@ std::optional<Finding> ExplainLockedMemory(const Blame& blame, const Failure& fa
   Finding finding = blame.Begin("limit", "locked-memory", failure, "Out of lockable memory");
   const Process& process = blame.process(failure.process);
   if (*request != Request::kLockedByDefault && finding.severity == Severity::kError &&
-      (!process.ending.failed() || process.work_end() > failure.last_time + kAftermath)) {
+      (!process.ending.failed() || process.work_end() > failure.last_time + kLockAftermath)) {
     finding.severity = Severity::kNote;
     finding.summary += ", and the process went on";
   }

@@ -20,7 +20,7 @@ constexpr double kLeastCover = 0.5;
 constexpr double kLeastFit = 0.9;
 constexpr size_t kMostUnits = 2;
 
-struct Climb {
+struct MarkedClimb {
   ProcessId process = 0;
   std::string resource;
   bool in_bytes = false;
@@ -30,11 +30,11 @@ struct Climb {
 };
 
 // The high-water marks of the holder's line, where it is counted exactly.
-std::optional<Climb> ClimbOf(const Blame& blame, const Holder& holder) {
+std::optional<MarkedClimb> ClimbOf(const Blame& blame, const Holder& holder) {
   const Account* account = FindAccount(blame.process(holder.process), holder.resource);
   if (account == nullptr) return std::nullopt;
-  Climb climb = {holder.process, holder.resource,
-                 IsToldInBytes(holder.resource) && holder.amount.bytes != 0};
+  MarkedClimb climb = {holder.process, holder.resource,
+                       IsToldInBytes(holder.resource) && holder.amount.bytes != 0};
   std::vector<const Growth*> growths;
   for (const Tally& tally : account->tallies) {
     const Growth& growth = tally.growth;
@@ -61,7 +61,7 @@ std::optional<Climb> ClimbOf(const Blame& blame, const Holder& holder) {
 }
 
 // Host memory is sampled, and only its rate is known.
-Climb ClimbOf(const Forecast& forecast, ProcessId id) {
+MarkedClimb ClimbOf(const Forecast& forecast, ProcessId id) {
   const Time from = forecast.measured_until - forecast.measured_over;
   return {id,
           forecast.resource,
@@ -74,7 +74,7 @@ Climb ClimbOf(const Forecast& forecast, ProcessId id) {
 }
 
 // The least-squares slope of what was held against the number of marks so far.
-std::optional<double> Slope(const Climb& climb, const MarkSeries& series) {
+std::optional<double> Slope(const MarkedClimb& climb, const MarkSeries& series) {
   std::vector<const Occurrence*> within;
   for (const Occurrence& at : series.kept) {
     if (at.time >= climb.from && at.time <= climb.to && (at.ordinal - 1) % series.stride == 0)
@@ -105,7 +105,7 @@ std::optional<double> Slope(const Climb& climb, const MarkSeries& series) {
 
 // By the marks of the process, or else of its nearest ancestor that has any that fit. Of many
 // series, the rarest and the most frequent.
-std::vector<GrowthPerMark> Measure(const Ledger& ledger, const Climb& climb) {
+std::vector<GrowthPerMark> Measure(const Ledger& ledger, const MarkedClimb& climb) {
   std::vector<GrowthPerMark> rates;
   for (std::optional<ProcessId> id = climb.process; id && rates.empty();
        id = ledger.processes[*id].parent) {
@@ -167,7 +167,7 @@ bool MayHaveGrown(const Finding& finding) {
 }  // namespace
 
 void AddGrowthPerMark(const Blame& blame, Finding& finding) {
-  std::optional<Climb> climb;
+  std::optional<MarkedClimb> climb;
   if (!finding.holders.empty() && MayHaveGrown(finding)) {
     climb = ClimbOf(blame, finding.holders[0]);
   } else if (finding.forecast && finding.forecast->measured_until != 0) {

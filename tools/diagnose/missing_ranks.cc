@@ -14,7 +14,7 @@ namespace {
 
 using format::Launcher;
 
-constexpr size_t kRangesListed = 8;
+constexpr size_t kMissingRangesListed = 8;
 
 struct World {
   std::set<uint32_t> ranks;
@@ -57,8 +57,8 @@ std::string Absent(std::set<uint32_t> ranks, uint32_t size) {
                                         : fmt::format("{}-{}", next, rank - 1));
     next = rank + 1;
   }
-  const bool cut = ranges.size() > kRangesListed;
-  ranges.resize(std::min(ranges.size(), kRangesListed));
+  const bool cut = ranges.size() > kMissingRangesListed;
+  ranges.resize(std::min(ranges.size(), kMissingRangesListed));
   if (count == 0) return {};
   return fmt::format("{} {}{}", count == 1 ? "rank" : "ranks", absl::StrJoin(ranges, ", "),
                      cut ? fmt::format(" and more ({} in all)", Count(count)) : "");

@@ -10,7 +10,7 @@ namespace gputrace {
 namespace {
 
 // A rank that raises prints, unwinds and exits within this.
-constexpr Time kAftermath = 60 * kSecond;
+constexpr Time kPeerAftermath = 60 * kSecond;
 
 bool IsNcclError(const Finding& finding) {
   return finding.kind == "api-error" && finding.cause == "nccl";
@@ -72,7 +72,7 @@ bool Absorb(const Blame& blame, Finding& cause, const Finding& effect) {
       effect.cause != "rank-died" && effect.cause != "missing-rank" && effect.cause != "init";
   if (differs && cause.time > effect.time) return false;
   // It went on working long after that failure.
-  if (cause.time + kAftermath < effect.parting->last_progress) return false;
+  if (cause.time + kPeerAftermath < effect.parting->last_progress) return false;
   if (cause.failure && cause.failure->error == NcclStatusName(kNcclRemote)) return false;
   if (effect.holders.size() < 2 || differs) {
     cause.evidence.push_back({"Then: " + effect.summary + "."});

@@ -13,7 +13,7 @@ namespace {
 // More than any start-up makes for the same ranks from one line, and then uses no more.
 constexpr size_t kLeastAbandoned = 8;
 // A loop that makes one per epoch makes none for an epoch.
-constexpr Time kIdleShare = 3;
+constexpr Time kIdleEpochShare = 3;
 
 using Members = std::vector<const NcclMember*>;  // In the order in which they were made.
 
@@ -35,7 +35,7 @@ bool IsLeak(const Members& members, const NcclLog& log) {
   if (static_cast<size_t>(abandoned) < kLeastAbandoned) return false;
   uint64_t work_end = newest;
   for (const auto& [number, member] : log.members) work_end = std::max(work_end, LastUse(member));
-  return (work_end - newest) * kIdleShare <= newest - members.front()->began;
+  return (work_end - newest) * kIdleEpochShare <= newest - members.front()->began;
 }
 
 Finding Explain(const Blame& blame, ProcessId id, const Members& members) {

@@ -10,12 +10,12 @@ namespace gputrace {
 namespace {
 
 // Every rank of a few hosts. Nobody looks through more.
-constexpr size_t kTimelinesOfResource = 32;
+constexpr size_t kChartsOfResource = 32;
 
 }  // namespace
 
 Overview OverviewOf(const Blame& blame, const Report& report) {
-  Overview overview = {.timelines = TimelinesOf(blame, report, kTimelinesOfResource),
+  Overview overview = {.timelines = TimelinesOf(blame, report, kChartsOfResource),
                        .cards = report.cards,
                        .hosts = report.hosts,
                        .lineups = LineupsOf(blame, report.findings)};

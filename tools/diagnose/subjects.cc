@@ -23,7 +23,7 @@ constexpr size_t kHoldersListed = 10;
 constexpr std::array kMemories = {format::kTensor, format::kGpuMemory, format::kPinnedMemory,
                                   kManagedMemory, format::kMapping};
 
-enum class Moment { kPeak, kEnd };
+enum class ListedAt { kPeak, kEnd };
 
 bool IsAbout(const Finding& finding, Subject subject) {
   const auto leaks = [&](std::string_view resource) {
@@ -58,7 +58,7 @@ std::string_view ResourceOf(Subject subject) {
   return subject == Subject::kOom ? format::kMapping : std::string_view();
 }
 
-std::vector<Holding> Held(const Ledger& ledger, std::string_view resource, Moment moment) {
+std::vector<Holding> Held(const Ledger& ledger, std::string_view resource, ListedAt moment) {
   std::vector<Holding> holdings;
   for (ProcessId id = 0; id < ledger.processes.size(); ++id) {
     const auto& accounts = ledger.processes[id].accounts;
@@ -71,7 +71,7 @@ std::vector<Holding> Held(const Ledger& ledger, std::string_view resource, Momen
           {.process = id,
            .stack = tally.stack,
            .what = tally.what,
-           .amount = moment == Moment::kPeak ? found->second.AtPeak(tally) : tally.Gained(),
+           .amount = moment == ListedAt::kPeak ? found->second.AtPeak(tally) : tally.Gained(),
            .example = tally.example});
     }
   }
@@ -79,7 +79,7 @@ std::vector<Holding> Held(const Ledger& ledger, std::string_view resource, Momen
 }
 
 Section List(const Blame& blame, std::string key, std::string title, std::string_view resource,
-             Moment moment) {
+             ListedAt moment) {
   const Order order =
       resource == format::kShm || resource == format::kMapping ? Order::kByBytes : Order::kByCount;
   return {std::move(key),
@@ -119,7 +119,7 @@ std::vector<Section> NeverReleased(const Blame& blame, bool all) {
         (resource == format::kFd || resource == format::kShm || resource == format::kMapping ||
          resource.ends_with(format::kThread) || resource == format::kLockedMemory))
       continue;
-    std::ranges::move(List(blame, "", "", resource, Moment::kEnd).holders,
+    std::ranges::move(List(blame, "", "", resource, ListedAt::kEnd).holders,
                       std::back_inserter(section.holders));
   }
   if (!all)
@@ -134,7 +134,7 @@ std::vector<Section> SectionsOf(const Blame& blame, Subject subject, bool all) {
   const std::string_view resource = ResourceOf(subject);
   if (resource.empty()) return {};
   std::vector<Section> sections = {
-      List(blame, "at_peak", "Held at each process's peak", resource, Moment::kPeak)};
+      List(blame, "at_peak", "Held at each process's peak", resource, ListedAt::kPeak)};
   if (subject == Subject::kOom) sections[0].notes = UnexplainedMemoryFailures(blame, true);
   if (subject == Subject::kOom) sections.push_back(HeapAtPeak(blame));
   if (subject != Subject::kShm) return sections;

@@ -29,7 +29,7 @@ struct Layer {
   std::vector<uint64_t> values;  // One for each step.
 };
 
-struct Refusal {
+struct RefusalMark {
   Time time = 0;
   std::string label;
   bool recovered = false;
@@ -72,7 +72,7 @@ struct Timeline {
   uint64_t outside = 0;  // What else counted against the limit. It is known for one moment only.
   std::string outside_name;
 
-  std::vector<Refusal> refusals;
+  std::vector<RefusalMark> refusals;
   std::vector<PhaseSpan> phases;
   std::vector<size_t> findings;  // Indices into the report's.
   std::vector<std::string> notes;

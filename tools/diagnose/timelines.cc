@@ -72,10 +72,10 @@ class Drawing {
     } else {
       DrawAccounts();
     }
-    std::erase_if(timeline_.refusals, [&](const Refusal& refusal) {
+    std::erase_if(timeline_.refusals, [&](const RefusalMark& refusal) {
       return refusal.time < timeline_.from || refusal.time > blame_.ledger().end;
     });
-    std::ranges::stable_sort(timeline_.refusals, {}, &Refusal::time);
+    std::ranges::stable_sort(timeline_.refusals, {}, &RefusalMark::time);
     std::ranges::stable_sort(timeline_.snapshot.holders, std::greater(),
                              [&](const Holder& holder) { return Weight(holder.amount, order()); });
     return std::move(timeline_);
@@ -113,7 +113,8 @@ class Drawing {
   void Mark(const Finding& finding) {
     if (finding.kind == kHostOom) timeline_.refusals.push_back({finding.time, "killed"});
     const auto& failed = finding.failure;
-    if (!failed || std::ranges::count(timeline_.refusals, failed->time, &Refusal::time) > 0) return;
+    if (!failed || std::ranges::count(timeline_.refusals, failed->time, &RefusalMark::time) > 0)
+      return;
     if (scope_.processes.size() > 1 || failed->process == first_) {
       timeline_.refusals.push_back(
           {failed->time, Describe(*failed), finding.severity == Severity::kNote});

@@ -12,7 +12,7 @@ namespace {
 constexpr Time kShortestShare = 16;
 // Each half of the window must have this much of its gain. One burst is no trend.
 constexpr double kLeastHalf = 0.2;
-constexpr double kLeastCount = 4;
+constexpr double kLeastTrendCount = 4;
 constexpr double kLeastHeapBytes = 1 << 20;
 // A high-water mark of estimates creeps up by chance, by up to about this many deviations.
 constexpr double kNoiseDeviations = 3;
@@ -20,7 +20,7 @@ constexpr double kNoiseDeviations = 3;
 using Marks = std::vector<Growth::Mark>;
 
 // The high-water marks of a site's stacks.
-class Curve {
+class MarkCurve {
  public:
   void Add(Marks marks) { parts_.push_back(std::move(marks)); }
 
@@ -85,7 +85,7 @@ double PerSecond(double gain, Time span) { return gain * kSecond / static_cast<d
 
 struct SiteHistory {
   std::vector<Holding> holdings;
-  Curve curve;
+  MarkCurve curve;
 };
 
 // By resource and site.
@@ -142,7 +142,7 @@ std::vector<Trend> TrendsOf(const Blame& blame, ProcessId id) {
         resource == format::kHeap
             ? site.curve.SteadySince(start, end, &Growth::Mark::bytes,
                                      std::max(kLeastHeapBytes, kNoiseDeviations * noise))
-            : site.curve.SteadySince(start, end, &Growth::Mark::count, kLeastCount);
+            : site.curve.SteadySince(start, end, &Growth::Mark::count, kLeastTrendCount);
     if (!from) continue;
     trend.count_per_second =
         PerSecond(site.curve.Gain(*from, end, &Growth::Mark::count), end - *from);
@@ -154,7 +154,7 @@ std::vector<Trend> TrendsOf(const Blame& blame, ProcessId id) {
 
 double RateOf(const Series& series) {
   if (series.empty()) return 0;
-  Curve curve;
+  MarkCurve curve;
   curve.Add(MarksOf(series));
   const Time end = series.points().back().time;
   const auto from =

@@ -13,13 +13,13 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr size_t kSearchSize = 64 << 10;
+constexpr size_t kChunkSearchSize = 64 << 10;
 // All but the trace's own bytes stays in memory. A PyTorch job's names take a few mebibytes.
 constexpr uint64_t kRoomForNames = 64 << 20;
 // About what one more frame, line or gap takes there, however short it is in the pack.
 constexpr uint64_t kEntrySize = 128;
 
-std::optional<ChunkHeader> HeaderIn(std::string_view bytes) {
+std::optional<ChunkHeader> ChunkHeaderIn(std::string_view bytes) {
   ChunkHeader header;
   memcpy(&header, bytes.data(), sizeof header);
   const bool valid = header.magic == kChunkMagic && header.check == header.ExpectedCheck() &&
@@ -53,11 +53,11 @@ class Reader {
 
  private:
   std::optional<Chunk> NextChunk() {
-    for (size_t size = sizeof(ChunkHeader);; size = kSearchSize) {
+    for (size_t size = sizeof(ChunkHeader);; size = kChunkSearchSize) {
       const std::string bytes = pack_.Read(offset_, size);
       if (bytes.size() < sizeof(ChunkHeader)) return std::nullopt;
       for (size_t at = 0; at + sizeof(ChunkHeader) <= bytes.size(); ++at, ++offset_) {
-        if (const auto header = HeaderIn(std::string_view(bytes).substr(at))) {
+        if (const auto header = ChunkHeaderIn(std::string_view(bytes).substr(at))) {
           return Chunk{*header, offset_ + sizeof *header};
         }
         damaged_ = true;

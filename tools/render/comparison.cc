@@ -14,7 +14,7 @@ namespace gputrace {
 namespace {
 
 constexpr size_t kSitesListed = 8;
-constexpr size_t kRowsListed = 10;
+constexpr size_t kDifferencesListed = 10;
 constexpr size_t kNamesListed = 2;
 // Two longer values, such as search paths, get a line each.
 constexpr size_t kWidestValue = 34;
@@ -76,7 +76,7 @@ Rows SetupRows(const Comparison& comparison, std::string_view topic, bool all) {
 void WriteSetup(const Comparison& comparison, std::string_view topic, bool all, Page& page) {
   Rows rows = SetupRows(comparison, topic, all);
   if (rows.empty()) return;
-  const size_t omitted = all ? 0 : rows.size() - std::min(rows.size(), kRowsListed);
+  const size_t omitted = all ? 0 : rows.size() - std::min(rows.size(), kDifferencesListed);
   rows.resize(rows.size() - omitted);
   page.Heading(Title(topic));
   const auto wide = std::ranges::stable_partition(

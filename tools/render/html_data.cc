@@ -169,7 +169,7 @@ class Writer {
     return json;
   }
 
-  Json Of(const Refusal& refusal) {
+  Json Of(const RefusalMark& refusal) {
     return {{"time", Seconds(refusal.time)},
             {"label", Text(refusal.label)},
             {"recovered", refusal.recovered}};

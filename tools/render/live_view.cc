@@ -13,14 +13,14 @@ namespace gputrace {
 namespace {
 
 constexpr size_t kFindingsListed = 3;
-constexpr size_t kSitesListed = 5;
+constexpr size_t kLiveSitesListed = 5;
 constexpr size_t kLeastGauges = 4;
-constexpr size_t kBarWidth = 10;
+constexpr size_t kGaugeWidth = 10;
 
 std::string InUse(const Forecast& forecast) {
   if (forecast.limit == 0) return "";
   const double share = static_cast<double>(forecast.level) / static_cast<double>(forecast.limit);
-  return fmt::format("{:.<{}} {:>4}", Bar(share, kBarWidth), kBarWidth,
+  return fmt::format("{:.<{}} {:>4}", Bar(share, kGaugeWidth), kGaugeWidth,
                      Percent(forecast.level, forecast.limit));
 }
 
@@ -80,7 +80,7 @@ void RenderText(const LiveView& view, const Report& report, const TextStyle& sty
     if (findings++ == 0) page.Break();
     WriteHeadline(finding, page);
   }
-  const auto growing = First(view.growing, style.all ? SIZE_MAX : kSitesListed);
+  const auto growing = First(view.growing, style.all ? SIZE_MAX : kLiveSitesListed);
   // Headings and breaks, and two lines for each finding, which may wrap.
   const size_t others = 9 + 2 * findings + growing.size();
   const size_t room = style.all ? SIZE_MAX : std::max(lines, others + kLeastGauges) - others;

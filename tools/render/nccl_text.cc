@@ -12,7 +12,7 @@ namespace gputrace {
 namespace {
 
 constexpr size_t kCommunicatorsListed = 4;
-constexpr size_t kRowsListed = 4;
+constexpr size_t kGroupsListed = 4;
 
 // Ranks that fared alike share a row, which has the most that any of them cost.
 struct Alike {
@@ -40,7 +40,7 @@ void WriteRanks(const Report& report, const CommunicatorRow& communicator, bool 
   Rows rows = {{"ranks", "host", "GPU", ">collectives", ">messages", ">data", ">GPU memory", ">shm",
                 ">sockets", "state"}};
   for (const auto& [key, group] : groups) {
-    if (!all && rows.size() > kRowsListed) break;
+    if (!all && rows.size() > kGroupsListed) break;
     const NcclRankRow& row = group.row;
     rows.push_back(
         {Ranges(group.ranks),
@@ -58,7 +58,7 @@ void WriteOperations(const CommunicatorRow& communicator, bool all, Page& page) 
   if (communicator.operations.empty()) return;
   Rows rows = {{"of all ranks", ">calls", ">in graphs", ">data", "site"}};
   for (const auto& [function, total, site] : communicator.operations) {
-    if (!all && rows.size() > kRowsListed) break;
+    if (!all && rows.size() > kGroupsListed) break;
     rows.push_back({function, Count(total.calls), CountOrBlank(total.captured), Bytes(total.bytes),
                     SiteCell(site)});
   }

@@ -58,9 +58,9 @@ class Message {
   std::string bytes_;
 };
 
-class Writer {
+class PerfettoWriter {
  public:
-  explicit Writer(std::ostream& out) : out_(out) {}
+  explicit PerfettoWriter(std::ostream& out) : out_(out) {}
 
   uint64_t AddProcess(const std::string& name, uint32_t pid) {
     if (pid == 0 || pid >= kFirstSparePid || !pids_.insert(pid).second) pid = next_spare_pid_++;
@@ -165,7 +165,7 @@ class Writer {
 }  // namespace
 
 void RenderPerfetto(const Chronicle& chronicle, const Report& report, std::ostream& out) {
-  Writer writer(out);
+  PerfettoWriter writer(out);
   if (!chronicle.findings.events.empty()) writer.AddRow(0, chronicle.findings);
   for (const Timeline& timeline : chronicle.shared)
     writer.AddTimeline(0, fmt::format("{}: {}", timeline.resource, timeline.scope), timeline);
