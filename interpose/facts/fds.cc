@@ -6,6 +6,8 @@
 #include "interpose/facts/process.h"
 #include "interpose/facts/refusals.h"
 #include "interpose/facts/segments.h"
+#include "interpose/stack/source_files.h"
+#include "trace_format/secrets/names.h"
 
 namespace gputrace::interpose {
 namespace {
@@ -42,12 +44,14 @@ void Acquire(Recording& recording, Call& call, long fd, FdType type, format::Acq
   Mark(fd, state);
 }
 
-void Refuse(Call& call, int error, const char* name = nullptr) {
+[[gnu::noinline]] void Refuse(Call& call, int error, const char* name = nullptr) {
   if (error != EMFILE && error != ENFILE) return;
   if (Recording recording; recording) {
-    RecordExhaustion(
-        recording, call,
-        {.error = static_cast<uint64_t>(error), .name = {name == nullptr ? "" : name}});
+    // The kernel has not looked for it, so it need not be a file's.
+    format::Text<format::kMaxNameSize + 1> shown;
+    format::secrets::AppendWithoutUrls(shown, name == nullptr ? "" : name);
+    RecordExhaustion(recording, call,
+                     {.error = static_cast<uint64_t>(error), .name = {shown.view()}});
   }
 }
 
@@ -158,6 +162,7 @@ int RecordOpen(Call& call, long result, int at, const char* path, int flags) {
     Acquire(recording, call, fd, folder ? FdType::kDirectory : FdType::kFile,
             {.name = {name}, .device = file.segment_device(), .inode = file.segment_inode()},
             file.is_segment() && writes ? Known::kWritesSegment : Known::kOpen);
+    if (!writes) NoticeSourceFile(recording, fd, file.is_segment() ? path : name);
   }
   return static_cast<int>(result);
 }

@@ -9,7 +9,8 @@
 #include "interpose/loader/modules.h"
 #include "interpose/process/environment.h"
 #include "interpose/process/monitor_link.h"
-#include "interpose/process/secrets.h"
+#include "interpose/system/clock.h"
+#include "trace_format/secrets/command.h"
 #include "trace_format/settings.h"
 
 namespace gputrace::interpose {
@@ -47,33 +48,77 @@ constexpr auto kRecordedVariables = std::to_array<std::string_view>({
 });
 
 // Kept for forked children, since programs overwrite their arguments.
-constinit CommandText arguments;
-constinit CommandText variables;
+constinit format::Text<8192> arguments;
+constinit format::Text<8192> variables;
+uint64_t program_start;
 std::atomic<uint32_t> torn_down_generation;
+
+// The job may never touch the path, so this follows no last link and mounts nothing there.
+bool Exists(const char* path) {
+  struct stat status = {};
+  return Sys(SYS_newfstatat, AT_FDCWD, path, &status, AT_SYMLINK_NOFOLLOW | AT_NO_AUTOMOUNT) == 0;
+}
+
+bool NamesFile(std::string_view word) {
+  // Each may be a round trip to a file server.
+  constexpr int kMostLookUps = 64;
+  static constinit int look_ups = 0;
+  static constinit format::Text<1024> path;
+  path.Clear() << word;
+  return !path.overflowed() && ++look_ups <= kMostLookUps && Exists(path.c_str());
+}
 
 // Not from the initial stack: asked to run a program, older loaders overwrite part of its argv.
 void DescribeCommand() {
   static std::array<char, 8192> buffer;
   arguments.Clear();
   variables.Clear();
-  SecretMask mask;
-  std::string_view rest = File("/proc/self/cmdline", O_RDONLY).Read(buffer);
-  while (!rest.empty()) {
-    const size_t size = strnlen(rest.data(), rest.size());
-    mask.Append(arguments, {rest.data(), size});
-    arguments << kTerminator;
-    rest.remove_prefix(std::min(size + 1, rest.size()));
-  }
+  format::secrets::CommandMask(arguments, NamesFile)
+      .AppendWords(File("/proc/self/cmdline", O_RDONLY).Read(buffer));
   for (const std::string_view name : kRecordedVariables) {
     if (Setting(name).empty()) continue;
-    SecretMask().Append(variables << name << "=", Setting(name));
-    variables << kTerminator;
+    format::secrets::CommandMask(variables, NamesFile).AppendVariable(name, Setting(name));
   }
   // So that the report can tell of a mistyped name. The value could be anything, and is left out.
   for (char** entry = Environment(); *entry != nullptr; ++entry) {
     const std::string_view name(*entry, strcspn(*entry, "="));
     if (format::IsUnknownSetting(name)) variables << name << "=set" << kTerminator;
   }
+}
+
+// The wall time before which none of this process's code was loaded, or 0. A forked process has the
+// code of the one that last called exec.
+uint64_t ProgramStart(std::span<char> buffer) {
+  constexpr uint64_t kForkedWithoutExec = 0x40;  // PF_FORKNOEXEC
+  constexpr uint64_t kTick = kSecond / 100;      // USER_HZ
+  // Counted from the parent's pid, the first number after the name.
+  constexpr int kFlagsField = 5;
+  constexpr int kStartField = 18;
+  for (uint64_t pid = Sys(SYS_getpid); pid != 0;) {
+    format::Text<32> path;
+    path << "/proc/" << pid << "/stat";
+    const std::string_view fields =
+        format::secrets::AfterLast(File(path.c_str(), O_RDONLY).Read(buffer), ')');
+    if (fields.empty()) break;
+    pid = NumberIn(fields);
+    if ((NumberIn(fields, kFlagsField) & kForkedWithoutExec) != 0) continue;
+    timespec up = {};
+    Sys(SYS_clock_gettime, CLOCK_BOOTTIME, &up);
+    return WallTime() - (up.tv_sec * kSecond + up.tv_nsec) +
+           (NumberIn(fields, kStartField) + 1) * kTick;
+  }
+  return 0;
+}
+
+format::Exec ExecOf(Recording& recording, std::string_view program, format::Exec record) {
+  record.masked = 1;
+  record.path = {program};
+  if (format::secrets::EndOfProgram(program) == program.size() || Exists(program.data()))
+    return record;
+  Path& masked = recording.scratch().path.Clear();
+  format::secrets::AppendProgram(masked, program);
+  record.path = {masked.view()};
+  return record;
 }
 
 rlimit Limit(int resource) {
@@ -100,10 +145,11 @@ void RecordProcess(Recording& recording, bool forked) {
   if (!forked) DescribeCommand();
   if (!forked) RememberMappingLimit();
   Scratch& scratch = recording.scratch();
+  if (!forked && attachable) program_start = ProgramStart(scratch.bytes);
   AppendLinkTarget(scratch.path.Clear(), "/proc/self/exe");
   AppendWorkingDirectory(scratch.other_path.Clear());
   recording.Write(format::Process{scratch.path.view(), scratch.other_path.view(), arguments.view(),
-                                  variables.view()});
+                                  variables.view(), 1, program_start});
   RecordLimits(recording);
 }
 
@@ -124,7 +170,7 @@ void RecordSpawn(Call& call, long result, int error, const char* program) {
   }
   const auto pid = static_cast<uint64_t>(result);
   recording.Write(format::Spawn{recording.Id(call), recording.Stack(), pid});
-  if (program != nullptr) recording.Write(format::Exec{.pid = pid, .path = {program}});
+  if (program != nullptr) recording.Write(ExecOf(recording, program, {.pid = pid}));
 }
 
 void RecordExec(Call& call, const char* program, int error) {
@@ -132,7 +178,8 @@ void RecordExec(Call& call, const char* program, int error) {
     const uint64_t pid = recording.in_vfork_child() ? Sys(SYS_getpid) : 0;
     if (pid == 0) RecordLastLibraries(recording);
     recording.Write(
-        format::Exec{recording.Id(call), pid, {TextAt(program)}, static_cast<uint64_t>(error)});
+        ExecOf(recording, TextAt(program),
+               {.call = recording.Id(call), .pid = pid, .error = static_cast<uint64_t>(error)}));
   }
   if (LogUse use; error == 0 && CurrentRole() == Role::kTraced && use.Begin()) Lane::SealIdle();
 }

@@ -3,6 +3,7 @@
 
 #include "include/gputrace.h"
 #include "interpose/hooks/hook.h"
+#include "trace_format/secrets/names.h"
 
 namespace gputrace::interpose {
 namespace {
@@ -10,13 +11,16 @@ namespace {
 // It goes on counting in a forked child and in a later attach, so an old scope's end is no other's.
 std::atomic<uint64_t> last_scope;
 
-format::Name NameOf(const char* name) {
+format::Name NameOf(Recording& recording, const char* name) {
   if (name == nullptr) return {};
   size_t size = strnlen(name, format::kMaxMarkSize);
   // Not within a character of UTF-8.
   while (size > format::kMaxMarkSize - 3 && (static_cast<uint8_t>(name[size]) & 0xc0) == 0x80)
     --size;
-  return {{name, size}};
+  if (!format::secrets::Has({name, size}, "://")) return {{name, size}};
+  Path& masked = recording.scratch().path.Clear();
+  format::secrets::AppendWithoutUrls(masked, {name, size});
+  return {format::secrets::Before(masked.view(), format::kMaxMarkSize)};
 }
 
 }  // namespace
@@ -28,11 +32,12 @@ extern "C" [[gnu::visibility("default")]] uint64_t gputrace_annotate(int action,
   if (!recording) return 0;
   switch (action) {
     case GPUTRACE_MARK:
-      return recording.Write(format::Mark{NameOf(name)}) ? 1 : 0;
+      return recording.Write(format::Mark{NameOf(recording, name)}) ? 1 : 0;
     case GPUTRACE_BEGIN:
     case GPUTRACE_BEGIN_SUSPENDING:
       scope = last_scope.fetch_add(1, std::memory_order_relaxed) + 1;
-      return recording.Write(format::ScopeBegin{NameOf(name), scope, action != GPUTRACE_BEGIN})
+      return recording.Write(
+                 format::ScopeBegin{NameOf(recording, name), scope, action != GPUTRACE_BEGIN})
                  ? scope
                  : 0;
     case GPUTRACE_END:

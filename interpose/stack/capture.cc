@@ -8,6 +8,7 @@
 #include "interpose/stack/export_names.h"
 #include "interpose/stack/intern_table.h"
 #include "interpose/stack/python_frames.h"
+#include "interpose/stack/source_files.h"
 #include "interpose/stack/stack_memo.h"
 #include "interpose/stack/stack_memory.h"
 #include "interpose/stack/unwinder.h"
@@ -69,11 +70,14 @@ char* PutFrame(Recording& recording, char* out, const PythonFrame& frame) {
     const PythonCode text = DescribeCode(frame.code, recording.scratch().bytes);
     if (text.function.empty()) return false;  // The interpreter has just begun to shut down.
     const bool fits = text.line_table.size() <= kMaxLineTable;
+    const SourceIdentity source = IdentityOfSource(text.file);
     return recording.Write(format::Code{id,
                                         text.file,
                                         text.function,
                                         text.first_line,
-                                        {fits ? text.line_table : std::string_view()}});
+                                        {fits ? text.line_table : std::string_view()},
+                                        source.stamp,
+                                        source.sum});
   });
   return format::PutVarint(format::PutVarint(out, code), Position(frame));
 }

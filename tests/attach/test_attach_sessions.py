@@ -2,6 +2,7 @@
 
 import os
 import signal
+import sys
 from pathlib import Path
 
 import pytest
@@ -200,3 +201,22 @@ def test_an_unknown_way_to_start_is_named(tracer):
     result = tracer.trace("true", mode="preload", env={"GPUTRACE_START": "dormnat"})
     assert "GPUTRACE_START can only be dormant" in result.stderr
     assert len(tracer.report()["processes"]) == 1
+
+
+@pytest.mark.parametrize("replaced", [False, True], ids=["unchanged", "replaced"])
+def test_a_file_replaced_before_the_attach_is_not_quoted(bench, dormant, tmp_path, replaced):
+    line = "for _ in sys.stdin: print(os.dup(0))"
+    script = tmp_path / "job.py"
+    # The kernel tells when a process started only to 10 ms.
+    script.write_text(f"import os, sys, time\ntime.sleep(0.02)\nprint('ready')\n{line}\n")
+    job = bench.target(sys.executable, "-u", script, dormant=dormant)
+    if replaced:
+        script.write_text(script.read_text().replace("dup(0)", "dup(1)"))
+    session = bench.attach(job.pid)
+    job.ask()
+    session.stop()
+    items = bench.tracer.report("fds", "--all", session.run)["items"]
+    (site,) = [item["site"] for item in items if item["site"]["line"] == 4]
+    assert (site["source"], site.get("withheld")) == (
+        ("", "uncertain") if replaced else (line, None)
+    )

@@ -62,6 +62,7 @@ class Pack:
     functions: set = field(default_factory=set)
     versions: dict = field(default_factory=dict)
     lines: set = field(default_factory=set)
+    withheld: dict = field(default_factory=dict)
 
 
 def read_pack(path):
@@ -92,5 +93,8 @@ def read_pack(path):
             text(payload)
             while more(payload):
                 pack.lines.add((varint(payload), text(payload))[1].decode())
+        elif kind == "withheld":
+            file = text(payload).decode()
+            pack.withheld[file] = varint(payload)
     assert (kind, len(pack.files)) == ("end", top["files"])
     return pack

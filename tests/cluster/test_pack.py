@@ -115,11 +115,11 @@ def test_a_pack_of_a_busy_job_is_sound(tracer):
 
 def test_of_a_folder_of_packs_the_newest_run_is_taken(tracer):
     for name in ("z-old", "a-new"):
-        tracer.trace("echo", name, env={"GPUTRACE_RUN": name})
+        tracer.trace("echo", f"--{name}", env={"GPUTRACE_RUN": name})
     for name in ("a-new", "z-old"):
         pack(tracer, tracer.folder / name, "-o", "made/on/demand")
     report = tracer.report("report", "made/on/demand")
-    assert [process["command"] for process in report["processes"]] == [["echo", "a-new"]]
+    assert [process["command"] for process in report["processes"]] == [["echo", "--a-new"]]
 
 
 def test_what_was_wrong_with_the_trace_is_still_said(tracer, tmp_path):

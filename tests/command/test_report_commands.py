@@ -47,23 +47,23 @@ def test_bad_usage_is_one_line_and_status_2(tracer, arguments):
 
 def test_newest_run_is_taken_and_named(tracer):
     for name in ("z-old", "a-new"):
-        tracer.trace("echo", name, env={"GPUTRACE_RUN": name})
+        tracer.trace("echo", f"--{name}", env={"GPUTRACE_RUN": name})
     for path in (tracer.folder / "z-old").iterdir():
         path.touch()
     report = tracer.report()
-    assert commands_in(report) == [["echo", "a-new"]]
+    assert commands_in(report) == [["echo", "--a-new"]]
     assert report["traces"] == [str(tracer.folder / "a-new")]
     assert "a-new" in tracer.gputrace("report").stdout
 
 
 def test_runs_and_single_files_can_be_named(tracer):
     for name in ("one", "two"):
-        tracer.trace("echo", name, env={"GPUTRACE_RUN": name})
+        tracer.trace("echo", f"--{name}", env={"GPUTRACE_RUN": name})
     (file,) = [path for path in tracer.folder.glob("one/*.gtrace") if "-monitor-" not in path.name]
-    assert commands_in(tracer.report("report", "runs/one")) == [["echo", "one"]]
-    assert commands_in(tracer.report("report", file)) == [["echo", "one"]]
+    assert commands_in(tracer.report("report", "runs/one")) == [["echo", "--one"]]
+    assert commands_in(tracer.report("report", file)) == [["echo", "--one"]]
     both = tracer.report("report", "runs/two", "runs/one", file)
-    assert commands_in(both) == [["echo", "one"], ["echo", "two"]]
+    assert commands_in(both) == [["echo", "--one"], ["echo", "--two"]]
 
 
 @pytest.mark.parametrize("name", ["run", "dump", "gputrace.out"])
@@ -113,11 +113,11 @@ def test_output_file_has_what_stdout_would(tracer, tmp_path, command):
 def test_hostile_names_stay_valid_and_do_not_act_on_a_terminal(tracer, tmp_path):
     name = os.fsdecode(b"\x1b]0;title\x07\x1b[2J\xc2\x9b\xff{}\xc3\xa9")
     script = tmp_path / f"{name}.py"
-    script.write_text(EXHAUST.replace("'/dev/null', os.O_RDONLY)", "__file__, 0)  # \x1b[2J"))
-    tracer.trace(python("")[0], "-S", script, name, env={"GPUTRACE_RUN": name})
+    script.write_text(EXHAUST.replace("'/dev/null', os.O_RDONLY)", "__file__, 0 * len('\x1b[H'))"))
+    tracer.trace(python("")[0], "-S", script, script.name, env={"GPUTRACE_RUN": name})
     shown = "\x1b]0;title\x07\x1b[2J\x9b\ufffd{}é"
     report = tracer.report()
-    assert commands_in(report)[0][-1] == shown
+    assert commands_in(report)[0][-1] == f"{shown}.py"
     assert report["findings"][0]["holders"][0]["example"].endswith(f"{shown}.py")
     assert any(shown in record["name"] for record in of_type(tracer.records(), "acquire"))
     assert r"\x1b[2J\xc2\x9b\xff{}é" in tracer.gputrace("report").stdout

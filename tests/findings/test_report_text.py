@@ -1,9 +1,7 @@
 """Reports as a person reads them."""
 
-import os
 import re
 import sys
-import time
 
 from tracing import EXAMPLES
 
@@ -48,11 +46,8 @@ def test_each_subject_shows_its_own_findings_and_holders(shm_job):
     assert re.search(r"61 +1 +socket +fd", text["calls"])
 
 
-def test_a_source_file_changed_since_the_run_is_not_quoted(job):
+def test_a_line_is_quoted_without_its_comment(job):
     report = job.python(
         'limit_fds(64)\nkept = [open("a  # b", "w") for _ in range(99)]  # Why.', status=1
     )
     assert report["findings"][0]["holders"][0]["site"]["source"].endswith("range(99)]")
-    later = time.time() + 60
-    os.utime(job.source, (later, later))
-    assert job.tracer.report()["findings"][0]["holders"][0]["site"]["source"] == ""

@@ -84,7 +84,7 @@ size_t CheckReport(const Trace& trace, Ledger& ledger, size_t variety) {
   // Reading the symbols of this machine's libraries would take far longer than all the rest.
   for (uint32_t id = 0; id < ledger.stacks.libraries.size() && !trace.saved_names; ++id)
     ledger.stacks.libraries[id].build_id = "another";
-  StackNames real_names(ledger.stacks, 0, trace.saved_names.get());
+  StackNames real_names(ledger.stacks, trace.saved_names.get());
   ScriptedStacks own_lines(ledger);
   const size_t options = variety / kSortsOfReport;
   StackSource& names = options % 2 == 0 ? static_cast<StackSource&>(real_names) : own_lines;

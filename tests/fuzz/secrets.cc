@@ -1,19 +1,41 @@
-// The input is a command line, with a NUL after each argument. Whatever came before, an option's
-// secret must be masked.
-#include "interpose/process/secrets.h"
-
+// The input is a command line, with a NUL after each argument, and is also taken as source code.
+#include <algorithm>
 #include <cstdlib>
+#include <string>
+
+#include "trace_format/secrets/command.h"
+
+namespace {
+
+using namespace gputrace::format::secrets;  // NOLINT(google-build-using-namespace)
+
+constexpr std::string_view kPlanted = "MADEUP7q2Zx9";
+
+std::string MaskedCommand(std::string_view words) {
+  std::string text;
+  Appender out{text};
+  CommandMask(out).AppendWords(words);
+  return text;
+}
+
+}  // namespace
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
-  gputrace::interpose::SecretMask mask;
-  gputrace::interpose::CommandText out;
-  for (std::string_view rest(reinterpret_cast<const char*>(data), size); !rest.empty();) {
-    const std::string_view argument = rest.substr(0, rest.find('\0'));
-    mask.Append(out, argument);
-    rest.remove_prefix(std::min(argument.size() + 1, rest.size()));
+  const std::string input(reinterpret_cast<const char*>(data), size);
+  if (Has(input, kPlanted)) return 0;
+  // Whatever came before, a further word must be masked, and the words must stay apart.
+  const std::string command = input + '\0' + std::string(kPlanted) + '\0';
+  const std::string masked = MaskedCommand(command);
+  if (Has(masked, kPlanted)) std::abort();
+  if (std::ranges::count(masked, '\0') != std::ranges::count(command, '\0')) std::abort();
+
+  for (const Language language : {Language::kPython, Language::kC}) {
+    std::string text;
+    Appender out{text};
+    SourceMask(out, language).Append(input);
+    if (std::ranges::count(text, '\n') != std::ranges::count(input, '\n')) std::abort();
+    SourceMask(out, language).AppendLine(input);
+    CommandMask(out).AppendVariable("PYTORCH_ALLOC_CONF", input);
   }
-  mask.Append(out.Clear(), "--token");
-  mask.Append(out, "value");
-  if (out.view() != "--token***") std::abort();
   return 0;
 }

@@ -1,11 +1,9 @@
-"""Which run a process joins, what it tells of itself, and who may read that."""
+"""Which run a process joins, and who may read it."""
 
 import os
 import stat
 
 import pytest
-
-SECRET = "s3cr3tvalue0123456789"
 
 
 def test_children_join_the_run_from_another_folder(jobs, tmp_path):
@@ -33,25 +31,6 @@ def test_a_reaper_starts_no_monitor(jobs, isolated, reaper):
     jobs.succeeds("process_state", prefix=prefix, GPUTRACE_MONITOR="on")
     (gap,) = jobs.tracer.report()["gaps"]
     assert "pid 1 and subreapers start none" in gap
-
-
-def test_secrets_stay_out_of_the_trace(jobs):
-    shown = {
-        f"--hf-token={SECRET}": "--hf-token=***",
-        "--password": "--password",
-        SECRET: "***",
-        f"hf_{SECRET}": "***",
-        f"--db=postgres://me:{SECRET}@host/name": "--db=postgres://***@host/name",
-        f"https://host/file?a=1&sig={SECRET}": "https://host/file?a=1&sig=***",
-        f"WANDB_API_KEY={SECRET} python train.py": "WANDB_API_KEY=*** python train.py",
-        f"Authorization: Basic {SECRET}": "Authorization: *** ***",
-        "--tokenizer=gpt2": "--tokenizer=gpt2",
-        "--max-tokens=5": "--max-tokens=5",
-    }
-    jobs.succeeds("true", *shown, HF_TOKEN=SECRET, UNLISTED=SECRET)
-    assert jobs.tracer.report()["processes"][0]["command"][1:] == list(shown.values())
-    files = list(jobs.tracer.folder.glob("*/*"))
-    assert [path for path in files if SECRET.encode() in path.read_bytes()] == []
 
 
 def test_folders_and_files_are_private(jobs, tmp_path):

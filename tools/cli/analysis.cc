@@ -91,8 +91,7 @@ Analysis::Analysis(ReportOptions options, Trace trace, Ledger ledger)
     : options_(std::move(options)),
       trace_(std::move(trace)),
       ledger_(std::move(ledger)),
-      names_(ledger_.stacks, static_cast<int64_t>(trace_.files[0].header.wall_time / kSecond),
-             trace_.saved_names.get()) {}
+      names_(ledger_.stacks, trace_.saved_names.get()) {}
 
 Report Analysis::BuildReport() {
   std::optional<Progress> progress;

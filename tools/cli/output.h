@@ -9,7 +9,7 @@
 
 namespace gputrace {
 
-// Writes to `options.output`, or else to the fd `fallback`. Returns the exit status.
+// Writes to `options.output`, privately, or else to the fd `fallback`. Returns the exit status.
 int WriteTo(const ReportOptions& options, int fallback,
             const std::function<void(std::ostream&)>& write);
 

@@ -87,7 +87,7 @@ Check CheckPython(const Setup& setup, const Bench& bench) {
   if (reply.kind == Reply::Kind::kNotFound && !setup.python) {
     return {"python", kNotChecked, "no python3 on the PATH; name one with --python"};
   }
-  StackNames stacks(ledger.stacks, 0);
+  StackNames stacks(ledger.stacks);
   return JudgePython(python, reply, ledger, stacks);
 }
 

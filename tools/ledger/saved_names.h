@@ -15,6 +15,9 @@ struct NativeSymbol {
   uint32_t line = 0;
 };
 
+// Why a source line is not quoted. Packs store these numbers.
+enum class Withheld : uint8_t { kNo, kChanged, kUncertain, kGone, kUnreadable };
+
 struct SavedLibrary {
   std::string version;
   std::string problem;  // Why it has no symbols, as from ElfSymbols::Open.
@@ -26,6 +29,7 @@ struct SavedNames {
   std::map<std::pair<std::string, std::string>, SavedLibrary> libraries;
   // By file and line. Empty for a line that could not be quoted.
   std::map<std::pair<std::string, uint32_t>, std::string> lines;
+  std::map<std::string, Withheld> withheld;  // By file.
 };
 
 }  // namespace gputrace

@@ -6,6 +6,7 @@
 #include <string_view>
 #include <vector>
 
+#include "tools/ledger/saved_names.h"
 #include "tools/ledger/stack_table.h"
 
 namespace gputrace {
@@ -18,6 +19,11 @@ struct Frame {
   uint32_t line = 0;
   std::string module;
   uint64_t address = 0;
+};
+
+struct Quote {
+  std::string text;
+  Withheld withheld = Withheld::kNo;
 };
 
 struct Site {
@@ -35,7 +41,8 @@ struct Site {
   uint32_t line = 0;
   std::string function;
   Via via = Via::kUnknown;
-  std::string source;  // The line's text, if the file is still as it was.
+  std::string source;  // The line's text, masked, if the file is still as it was.
+  Withheld withheld = Withheld::kNo;
 };
 
 inline constexpr std::string_view kUserOwner = "user";
@@ -71,7 +78,7 @@ class StackSource {
   virtual std::vector<Frame> FramesOf(StackId stack) = 0;
   virtual NativeCall NativeCallOf(StackId /*stack*/) { return {}; }
   // Empty unless the file is still as it was.
-  virtual std::string SourceLine(const std::string& /*file*/, uint32_t /*line*/) { return {}; }
+  virtual std::string SourceLine(const Frame& /*frame*/) { return {}; }
 };
 
 }  // namespace gputrace

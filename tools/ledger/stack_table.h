@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <map>
+#include <set>
 #include <string>
 #include <tuple>
 #include <vector>
@@ -70,6 +71,20 @@ struct StackParts {
   auto Tie() const { return std::tuple(python, native, thread_start, inferred); }
 };
 
+// What tells whether a source file is still the one that ran.
+struct SourceEvidence {
+  // The stamp and sum of each version that a process loaded, as in format::Code.
+  using Loads = std::set<std::pair<uint64_t, uint64_t>>;
+  std::map<std::string, Loads> files;
+  // The wall time, in nanoseconds, before which no code was loaded.
+  int64_t loaded_after = INT64_MAX;
+
+  void NoteStart(uint64_t wall_time) {
+    if (wall_time < static_cast<uint64_t>(loaded_after))
+      loaded_after = static_cast<int64_t>(wall_time);
+  }
+};
+
 struct StackTable {
   // Stacks with the same path are the same work. The interpreter reaches one Python line by
   // several native routes, so those count only where there are no Python frames.
@@ -84,6 +99,7 @@ struct StackTable {
   Interned<FrameLink> python_frames;
   Interned<FrameLink> native_frames;
   Interned<StackParts> stacks;
+  SourceEvidence sources;
 };
 
 }  // namespace gputrace

@@ -8,7 +8,7 @@
 
 namespace gputrace::pack {
 
-SavedNames CollectNames(const Trace& trace, const SavedNames* known, int64_t run_start) {
+SavedNames CollectNames(const Trace& trace, const SavedNames* known) {
   const Ledger ledger = Replay(trace);
   const StackTable& table = ledger.stacks;
   std::vector<std::set<uint64_t>> addresses(table.libraries.size());
@@ -35,11 +35,15 @@ SavedNames CollectNames(const Trace& trace, const SavedNames* known, int64_t run
 
   // Of the user's source, only the lines that a report could quote are taken.
   SavedNames so_far = names;
-  if (known != nullptr) so_far.lines = known->lines;
-  StackNames stacks(table, run_start, &so_far);
+  if (known != nullptr) {
+    so_far.lines = known->lines;
+    so_far.withheld = known->withheld;
+  }
+  StackNames stacks(table, &so_far);
   for (StackId stack = 1; stack < table.stacks.size(); ++stack) {
     const Site& site = stacks.OriginOf(stack).site;
     if (site.users()) names.lines[{site.file, site.line}] = site.source;
+    if (site.withheld != Withheld::kNo) names.withheld[site.file] = site.withheld;
   }
   return names;
 }

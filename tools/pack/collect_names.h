@@ -6,8 +6,7 @@
 
 namespace gputrace::pack {
 
-// `known` is what was saved before, or null. A source file changed after `run_start`, in seconds
-// since 1970, is not quoted.
-SavedNames CollectNames(const Trace& trace, const SavedNames* known, int64_t run_start);
+// `known` is what was saved before, or null.
+SavedNames CollectNames(const Trace& trace, const SavedNames* known);
 
 }  // namespace gputrace::pack

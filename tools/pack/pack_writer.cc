@@ -10,6 +10,7 @@
 #include "spdlog/fmt/fmt.h"
 #include "tools/pack/collect_names.h"
 #include "tools/read/bytes_read.h"
+#include "tools/read/masking.h"
 #include "tools/read/pack_columns.h"
 #include "tools/read/pack_layout.h"
 #include "trace_format/spool.h"
@@ -81,6 +82,7 @@ class Writer {
       if (piece->offset != start + columns.size() || columns.size() >= kChunkSize) {
         continue_at(piece->offset);
       }
+      MaskInPlace(*piece);
       columns.Add(*piece);
       taken += piece->bytes.size();
       trace_bytes_read += piece->bytes.size();
@@ -125,6 +127,12 @@ class Writer {
                payload.size() < kChunkSize);
       Add({.kind = Kind::kLines}, payload);
     }
+    for (const auto& [file, reason] : names.withheld) {
+      std::string payload;
+      PutText(payload, file);
+      PutNumber(payload, static_cast<uint64_t>(reason));
+      Add({.kind = Kind::kWithheld}, payload);
+    }
   }
 
  private:
@@ -162,10 +170,8 @@ absl::StatusOr<Packed> WritePack(const Trace& trace, std::string_view run, const
                                  const std::filesystem::path& path, std::vector<File> locks) {
   PackHeader header = {.files = static_cast<uint32_t>(trace.files.size()),
                        .run = format::Checksum(run.data(), run.size())};
-  uint64_t run_start = UINT64_MAX;
   for (const TraceFile& file : trace.files) {
     header.wall_time = std::max(header.wall_time, file.header.wall_time);
-    run_start = std::min(run_start, file.header.wall_time);
   }
   header.checksum = header.ExpectedChecksum();
   Writer writer(out);
@@ -184,8 +190,7 @@ absl::StatusOr<Packed> WritePack(const Trace& trace, std::string_view run, const
 
   // The names are for just the records that were taken, even if the job has gone on since.
   const auto taken = OpenTrace({path});
-  const SavedNames names = CollectNames(taken.value_or(Trace()), trace.saved_names.get(),
-                                        static_cast<int64_t>(run_start / 1'000'000'000));
+  const SavedNames names = CollectNames(taken.value_or(Trace()), trace.saved_names.get());
   for (const auto& [id, library] : names.libraries) {
     writer.AddLibrary(id, library);
     if (library.problem.empty()) continue;

@@ -10,6 +10,7 @@
 #include <tuple>
 #include <vector>
 
+#include "tools/read/masking.h"
 #include "tools/read/segment_reader.h"
 #include "trace_format/decoder.h"
 
@@ -26,6 +27,7 @@ void PassOver(format::Decoder& decoder, uint64_t& tid);
 
 // A `Sink` has Begin(file), Handle(RecordPlace, record) for each type, and End(file, Damage). If
 // it has Unknown(RecordPlace, bytes), that gets the other types, as a segment of one record.
+// Credentials are masked on the way.
 template <typename Sink>
 class Merge {
  public:
@@ -129,6 +131,8 @@ class Merge {
     const auto handle = [&]<typename Record>(const Record& record) {
       if constexpr (std::is_same_v<Record, format::Thread>) {
         place.tid = record.tid;
+      } else if constexpr (MayHoldSecret<Record>) {
+        sink_.Handle(place, mask_(record));
       } else {
         sink_.Handle(place, record);
       }
@@ -144,6 +148,7 @@ class Merge {
   }
 
   Sink& sink_;
+  RecordMask mask_;
   std::vector<Source> sources_;
   std::vector<std::unique_ptr<Cursor>> heap_;
   uint64_t last_order_ = 0;

@@ -36,7 +36,7 @@ struct PackHeader {
 };
 static_assert(sizeof(PackHeader) == 40);
 
-enum class Kind : uint32_t { kFile = 1, kData, kGap, kLibrary, kLines, kEnd };
+enum class Kind : uint32_t { kFile = 1, kData, kGap, kLibrary, kLines, kEnd, kWithheld };
 
 struct ChunkHeader {
   uint32_t magic = kChunkMagic;

@@ -78,6 +78,7 @@ class Reader {
     if (chunk.header.kind == Kind::kGap) gaps_.emplace_back(payload.Text());
     if (chunk.header.kind == Kind::kLibrary) TakeLibrary(payload);
     if (chunk.header.kind == Kind::kLines) TakeLines(payload);
+    if (chunk.header.kind == Kind::kWithheld) TakeWithheld(payload);
     ended_ = chunk.header.kind == Kind::kEnd;
     return payload.ok() && room_ != 0;
   }
@@ -122,6 +123,13 @@ class Reader {
       const std::string_view text = payload.Text();
       if (line.empty()) line = text;
     }
+  }
+
+  void TakeWithheld(Payload& payload) {
+    const std::string file(payload.Text());
+    const uint64_t reason = payload.Number();
+    if (reason != 0 && reason <= static_cast<uint64_t>(Withheld::kUnreadable))
+      names_.withheld.try_emplace(file, static_cast<Withheld>(reason));
   }
 
   const fs::path& path_;

@@ -1,6 +1,7 @@
 #include "tools/read/process_launch.h"
 
 #include "absl/strings/str_split.h"
+#include "tools/read/masking.h"
 #include "tools/read/segment_reader.h"
 #include "trace_format/decoder.h"
 
@@ -31,7 +32,7 @@ std::vector<std::pair<format::Launch, uint64_t>> LaunchesIn(const Trace& trace) 
     while (decoder.Next()) {
       decoder.Visit([&]<typename Record>(const Record& record) {
         if constexpr (std::is_same_v<Record, format::Process>) {
-          if (const auto launch = LaunchOf(record))
+          if (const auto launch = LaunchOf(RecordMask()(record)))
             launches.emplace_back(*launch, file.header.wall_time);
         }
       });

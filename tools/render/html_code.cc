@@ -52,7 +52,8 @@ size_t HtmlCode::OfSite(const Site& site) {
                     {"file", thinning_.Text(site.file)},
                     {"line", site.line},
                     {"function", thinning_.Text(ShortName(site.function))},
-                    {"source", thinning_.Text(site.source)}});
+                    {"source", thinning_.Text(site.source)},
+                    {"withheld", WhyUnquoted(site)}});
   return entry->second;
 }
 
@@ -69,7 +70,7 @@ size_t HtmlCode::OfFrame(uint32_t id) {
                {"where", thinning_.Text(Where(frame))}};
   if (IsUsers(frame)) {
     json["file"] = thinning_.Text(frame.file);
-    json["source"] = thinning_.Text(stacks_.source().SourceLine(frame.file, frame.line));
+    json["source"] = thinning_.Text(stacks_.source().SourceLine(frame));
   } else {
     json["owner"] = thinning_.Text(OwnerOfFrame(frame));
     if (frame.kind == Frame::Kind::kNative && IsRuntime(frame.module)) json["runtime"] = true;

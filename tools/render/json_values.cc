@@ -8,11 +8,15 @@ namespace gputrace {
 Json Of(const Site& site) {
   static constexpr std::array kVia = {"own-code", "thread-start", "process-start",
                                       "library",  "unknown",      "inferred"};
-  return {{"file", site.file},
-          {"line", site.line},
-          {"function", site.function},
-          {"via", kVia[static_cast<size_t>(site.via)]},
-          {"source", site.source}};
+  static constexpr std::array kWithheld = {"", "changed", "uncertain", "gone", "unreadable"};
+  Json json = {{"file", site.file},
+               {"line", site.line},
+               {"function", site.function},
+               {"via", kVia[static_cast<size_t>(site.via)]},
+               {"source", site.source}};
+  if (site.withheld != Withheld::kNo)
+    json["withheld"] = kWithheld[static_cast<size_t>(site.withheld)];
+  return json;
 }
 
 Json Of(const Forecast& forecast) {

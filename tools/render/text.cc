@@ -59,8 +59,9 @@ class TextReport {
       if (finding.host && &text == &finding.evidence[0].text) WriteHostRows(*finding.host, page_);
       if (!site) continue;
       const bool named = site->source.empty() && site->line != 0;
+      const std::string why = site->withheld == Withheld::kNo ? "" : " " + WhyUnquoted(*site);
       page_.Line(4, Where(*site) + Label(*site),
-                 named ? "in " + ShortName(site->function) : site->source, Ink::kBold);
+                 named ? "in " + ShortName(site->function) + why : site->source, Ink::kBold);
       if (text.empty() && finding.card && report_.cards.empty())
         WriteCardRows(*finding.card, page_);
     }

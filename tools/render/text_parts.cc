@@ -16,6 +16,15 @@ std::string Label(const Site& site) {
   return site.via == Site::Via::kProcessStart ? " (in a process started here)" : "";
 }
 
+std::string WhyUnquoted(const Site& site) {
+  static constexpr std::array kReasons = {"", "(the file has changed)",
+                                          "(the file may have changed)", "(the file is not here)",
+                                          "(the file cannot be read)"};
+  return kReasons[static_cast<size_t>(site.withheld)];
+}
+
+std::string Quoted(const Site& site) { return site.source + WhyUnquoted(site); }
+
 // A worker's own command line is its parent's, or multiprocessing's boilerplate.
 std::string Command(const Report& report, const ProcessRow& process) {
   if (process.parent) {
@@ -32,7 +41,7 @@ std::string Command(const Report& report, const ProcessRow& process) {
 
 std::string SiteCell(const Site& site) {
   const std::string label = Label(site);
-  return Where(site) + (label.empty() && !site.source.empty() ? "   " + site.source : label);
+  return Where(site) + (label.empty() && !Quoted(site).empty() ? "   " + Quoted(site) : label);
 }
 
 std::string CountOrBlank(uint64_t count) { return count == 0 ? "" : Count(count); }
@@ -65,7 +74,7 @@ void WriteHeadline(const Finding& finding, Page& page) {
 void WriteBriefly(const Finding& finding, Page& page) {
   WriteHeadline(finding, page);
   if (const Site* site = BlamedSite(finding))
-    page.Line(4, Where(*site) + Label(*site), site->source, Ink::kBold);
+    page.Line(4, Where(*site) + Label(*site), Quoted(*site), Ink::kBold);
 }
 
 void WriteOmitted(uint64_t omitted, Page& page) {

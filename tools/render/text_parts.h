@@ -11,6 +11,12 @@ namespace gputrace {
 // Says how the site stands for the code that acted, if it is not that code itself.
 std::string Label(const Site& site);
 
+// Why its line is not quoted, in brackets, or empty.
+std::string WhyUnquoted(const Site& site);
+
+// Its line, or else that.
+std::string Quoted(const Site& site);
+
 // For a table's last column: where it is, and its label or its text.
 std::string SiteCell(const Site& site);
 

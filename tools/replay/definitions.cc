@@ -43,6 +43,7 @@ void Definitions::Add(const format::Code& code) {
   if (!file.starts_with('/') && !file.starts_with('<') && !process_.directory.empty()) {
     file = process_.directory + "/" + file.substr(file.starts_with("./") ? 2 : 0);
   }
+  table_.sources.files[file].emplace(code.stamp, code.sum);
   codes_[code.id] = {table_.functions.Add({file, std::string(code.function)}),
                      static_cast<uint32_t>(code.first_line), std::string(code.line_table.bytes)};
 }

@@ -39,6 +39,7 @@ std::optional<ProcessId> Family::Latest(uint64_t pid) const {
 Family::Birth Family::Begin(const format::FileHeader& header) {
   Birth birth = {static_cast<ProcessId>(ledger_.processes.size())};
   Process& process = ledger_.processes.emplace_back();
+  ledger_.stacks.sources.NoteStart(header.wall_time);
   process.pid = header.pid;
   process.forked = header.fork_pid != 0;
   process.host = format::HostOf(header);
@@ -80,6 +81,7 @@ void Family::Describe(ProcessId id, const format::Process& record) {
   Process& process = ledger_.processes[id];
   process.command = SplitList(record.arguments);
   process.directory = record.directory;
+  if (process.began_mid_life) ledger_.stacks.sources.NoteStart(record.began);
   for (const std::string& entry : SplitList(record.environment)) {
     const size_t equals = entry.find('=');
     if (equals != std::string::npos)

@@ -41,13 +41,6 @@ absl::StatusOr<std::unique_ptr<ElfSymbols>> OpenSymbols(const SavedNames* saved,
   return absl::NotFoundError(found->problem);
 }
 
-std::optional<std::string> SavedLine(const SavedNames* saved, const std::string& file,
-                                     uint32_t line) {
-  if (saved == nullptr) return std::nullopt;
-  const auto found = saved->lines.find({file, line});
-  return found != saved->lines.end() ? std::optional(found->second) : std::nullopt;
-}
-
 std::optional<std::string> SavedVersion(const SavedNames* saved, const Library& library) {
   const SavedLibrary* found = Find(saved, library);
   return found != nullptr ? std::optional(found->version) : std::nullopt;

@@ -15,8 +15,6 @@ namespace gputrace {
 
 absl::StatusOr<std::unique_ptr<ElfSymbols>> OpenSymbols(const SavedNames* saved,
                                                         const Library& library);
-std::optional<std::string> SavedLine(const SavedNames* saved, const std::string& file,
-                                     uint32_t line);
 std::optional<std::string> SavedVersion(const SavedNames* saved, const Library& library);
 
 }  // namespace gputrace

@@ -1,14 +1,9 @@
 #include "tools/symbolize/stack_names.h"
 
-#include <sys/stat.h>
-
 #include <algorithm>
 #include <optional>
 
-#include "absl/strings/ascii.h"
-#include "absl/strings/str_split.h"
 #include "spdlog/fmt/fmt.h"
-#include "tools/read/file.h"
 #include "tools/symbolize/elf_function_name.h"
 #include "tools/symbolize/ownership.h"
 
@@ -18,7 +13,6 @@ namespace {
 // open(), socket() and tempfile get there through this many frames of the standard library.
 constexpr ptrdiff_t kThinWrapper = 3;
 constexpr int kMaxThreadStarts = 8;
-constexpr size_t kMaxSourceSize = 4 << 20;
 
 Site SiteOf(const Frame& frame, Site::Via via) {
   return {frame.file.empty() ? frame.module : frame.file, frame.line, frame.function, via};
@@ -54,24 +48,6 @@ bool IsCppLibrary(const Frame& frame) {
 }
 
 bool IsImport(const Frame& frame) { return frame.file.starts_with("<frozen importlib"); }
-
-// A report has little room, and a comment after the code is the first thing to go.
-std::string_view WithoutComment(std::string_view line) {
-  char quote = '\0';
-  for (size_t at = 0; at < line.size(); ++at) {
-    const std::string_view rest = line.substr(at);
-    if (quote == '\0' && (rest.starts_with("  # ") || rest.starts_with(";  // ")))
-      return line.substr(0, rest[0] == ';' ? at + 1 : at);
-    if (rest[0] == '\\') {
-      ++at;
-    } else if (rest[0] == quote) {
-      quote = '\0';
-    } else if (quote == '\0' && (rest[0] == '"' || rest[0] == '\'')) {
-      quote = rest[0];
-    }
-  }
-  return line;
-}
 
 }  // namespace
 
@@ -187,6 +163,14 @@ NativeCall StackNames::NativeCallOf(StackId stack) {
   return call;
 }
 
+Site StackNames::UsersSite(const Frame& frame) {
+  Site site = SiteOf(frame, Site::Via::kOwnCode);
+  Quote quote = lines_.Of(frame);
+  site.source = std::move(quote.text);
+  site.withheld = quote.withheld;
+  return site;
+}
+
 Site StackNames::UsersNativeSite(uint32_t native) {
   for (uint32_t id = native; id != 0; id = table_.native_frames[id].caller) {
     const FrameLink& link = table_.native_frames[id];
@@ -196,7 +180,7 @@ Site StackNames::UsersNativeSite(uint32_t native) {
       // What was inlined from a system header is not the user's line.
       if (frame.line != 0 && !frame.file.starts_with("/usr/include/") &&
           !frame.file.starts_with("/usr/lib/")) {
-        return SiteOf(frame, Site::Via::kOwnCode);
+        return UsersSite(frame);
       }
     }
   }
@@ -236,8 +220,7 @@ const Origin& StackNames::OriginOf(StackId stack) {
   origin.importing = std::any_of(python.begin(), users, IsImport);
   origin.whole_model = std::any_of(python.begin(), users, WalksModel);
   origin.by_allocator = caller != nullptr && (caller->interpreter || IsAllocator(caller->path));
-  origin.site =
-      users != python.end() ? SiteOf(*users, Site::Via::kOwnCode) : UsersNativeSite(parts.native);
+  origin.site = users != python.end() ? UsersSite(*users) : UsersNativeSite(parts.native);
   const bool own_code = origin.site.users();
   if (caller != nullptr && !by_python) {
     const bool own_library =
@@ -251,30 +234,13 @@ const Origin& StackNames::OriginOf(StackId stack) {
     origin.direct = own_code && users - python.begin() <= kThinWrapper;
   }
 
-  if (own_code) {
-    origin.site.source = SourceLine(origin.site.file, origin.site.line);
-  } else if (parts.thread_start != 0 && OriginOf(parts.thread_start).site.users()) {
+  if (!own_code && parts.thread_start != 0 && OriginOf(parts.thread_start).site.users()) {
     origin.site = OriginOf(parts.thread_start).site;
     origin.site.via = parts.inferred ? Site::Via::kInferred : Site::Via::kThreadStart;
-  } else {
+  } else if (!own_code) {
     origin.site = LibrarySite(python, parts.native);
   }
   return origins_[stack] = std::move(origin);
-}
-
-std::string StackNames::SourceLine(const std::string& file, uint32_t line) {
-  if (auto saved = SavedLine(saved_, file, line)) return *std::move(saved);
-  const auto [entry, added] = sources_.try_emplace(file);
-  struct stat status = {};
-  if (added && stat(file.c_str(), &status) == 0 && S_ISREG(status.st_mode) &&
-      status.st_mtime <= run_start_) {
-    const std::string text = File(file).Read(0, std::min<size_t>(status.st_size, kMaxSourceSize));
-    entry->second = absl::StrSplit(text, '\n');
-  }
-  if (line == 0 || line > entry->second.size()) return {};
-  std::string text(WithoutComment(entry->second[line - 1]));
-  absl::StripAsciiWhitespace(&text);
-  return text;
 }
 
 }  // namespace gputrace

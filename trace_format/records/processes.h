@@ -13,7 +13,10 @@ struct Process {
   std::string_view directory;
   std::string_view arguments;
   std::string_view environment;
-  GPUTRACE_RECORD(16, "process", F(executable) F(directory) F(arguments) F(environment))
+  uint64_t masked = 0;  // 1 if the lists hold only what is known to be harmless.
+  uint64_t began = 0;   // If it was attached to: the wall time at which its program started.
+  GPUTRACE_RECORD(16, "process",
+                  F(executable) F(directory) F(arguments) F(environment) F(masked) F(began))
 };
 
 // 0 means unlimited.
@@ -95,7 +98,8 @@ struct Exec {
   uint64_t pid = 0;
   Name path;
   uint64_t error = 0;
-  GPUTRACE_RECORD(22, "exec", F(call) F(pid) F(path) F(error))
+  uint64_t masked = 0;  // 1 if `path` is known to be no command line.
+  GPUTRACE_RECORD(22, "exec", F(call) F(pid) F(path) F(error) F(masked))
 };
 
 // The interpreter has begun to shut down: what follows is no longer the program's work.

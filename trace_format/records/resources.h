@@ -38,7 +38,10 @@ struct Code {
   std::string_view function;
   uint64_t first_line = 0;
   Blob line_table;
-  GPUTRACE_RECORD(3, "code", F(id) F(file) F(function) F(first_line) F(line_table))
+  // Of the file as it was loaded, or 0 if unknown: see source_identity.h.
+  uint64_t stamp = 0;
+  uint64_t sum = 0;
+  GPUTRACE_RECORD(3, "code", F(id) F(file) F(function) F(first_line) F(line_table) F(stamp) F(sum))
 };
 
 // A run of frames, outermost first, inside the run `parent`. Each frame is two varints: a module

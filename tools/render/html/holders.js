@@ -12,6 +12,7 @@ export function siteText(site) {
   return [
     el("span.where", {}, site.where),
     site.source && el("code.source", {}, site.source),
+    site.withheld && el("span.dim", {}, site.withheld),
     site.label && el("span.dim", {}, site.label),
   ];
 }

@@ -60,7 +60,8 @@ function listing(site) {
   const line = site.source &&
     el("pre", {}, el("span.number", {}, String(site.line)), el("code", {}, site.source));
   const place = [site.file, !line && site.line > 0 && `:${site.line}`];
-  const caption = el("figcaption", {}, place, site.function && ` in ${site.function}`, site.label);
+  const notes = [site.label, site.withheld && ` ${site.withheld}`];
+  const caption = el("figcaption", {}, place, site.function && ` in ${site.function}`, notes);
   return el("figure.listing", {}, caption, line);
 }
 
