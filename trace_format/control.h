@@ -2,6 +2,8 @@
 // file in the run's folder, and no part of the trace.
 #pragma once
 
+#include <fcntl.h>
+
 #include <array>
 #include <atomic>
 #include <cstdint>
@@ -12,6 +14,13 @@
 namespace gputrace::format {
 
 inline constexpr std::string_view kControlSuffix = ".control";
+
+// Every process and monitor of a place holds this lock on that file, by an fd or by its mapping. So
+// another container or host can tell whether anyone is left.
+inline constexpr struct flock kPresence = {.l_type = F_RDLCK, .l_len = 1};
+
+// This is in a run's folder while its files are being moved aside for the next run of that name.
+inline constexpr const char* kMovingMark = ".moving";
 
 // The gputrace command exports this, so that it is not traced when LD_PRELOAD is still set.
 inline constexpr const char* kUntracedSymbol = "gputrace_untraced";

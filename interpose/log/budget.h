@@ -7,13 +7,15 @@
 
 namespace gputrace::interpose {
 
-// Reads the setting. For a process with one thread, once it has joined the control page.
-void JoinBudget();
+// Reads the setting, and takes a file and its first page from the budget. If there is no room it
+// says why, also on stderr. For a process that may open fds, once it has joined the control page.
+format::Stop AwaitRoomToStart(const format::FileHeader& header);
 
 // How much a file should grow by at most, so that many files leave room for each other.
 uint64_t LargestStep();
 
-// Counts disk space that is about to be taken. False if there is no room for it.
+// Counts disk space that is about to be taken. False if there is no room for it. One thread at a
+// time may call it.
 bool TakeFromBudget(uint64_t bytes);
 void ReturnToBudget(uint64_t bytes);
 

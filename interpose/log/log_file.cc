@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "interpose/log/budget.h"
+#include "interpose/process/run_folder.h"
 #include "interpose/system/clock.h"
 #include "interpose/system/own_fds.h"
 #include "interpose/system/storage.h"
@@ -36,16 +37,6 @@ bool AddressSpaceIsLimited() {
 
 constexpr uint64_t PageOf(uint64_t offset) { return offset / kPageSize * kPageSize; }
 
-// Takes a file's first page from the budget.
-format::Stop AwaitRoomToStart() {
-  JoinBudget();
-  while (!TakeFromBudget(kPageSize)) {
-    if (!RoomMayCome()) return GiveUpOnBudget();
-    WaitForRoom();
-  }
-  return format::Stop::kNone;
-}
-
 }  // namespace
 
 void LogFile::ExpectLockOfEverything() { all_counts_as_locked.store(true); }
@@ -57,7 +48,7 @@ long LogFile::Create(std::string_view folder, const format::FileHeader& header) 
   if (path_.overflowed()) return -ENAMETOOLONG;
   end_ = sizeof header;
   file_size_ = 0;
-  const format::Stop no_room = AwaitRoomToStart();
+  const format::Stop no_room = AwaitRoomToStart(header);
   if (no_room != format::Stop::kNone && !FirstToBeTurnedAway()) return -kOverBudget;
 
   long result = 0;
@@ -165,6 +156,7 @@ void LogFile::Stop(format::Stop why, int error) {
 format::SegmentHeader* LogFile::Allocate(uint32_t size) {
   if (header_ == nullptr || stopped()) return nullptr;
   long result = 0;
+  if (NeedsWindow(size) || end_ + size > file_size_) FollowRun(path_);
   if (NeedsWindow(size)) {
     result = -EAGAIN;
     auto map = [&] { result = MapWindow(File(path(), O_RDWR | O_NOFOLLOW)); };

@@ -7,6 +7,7 @@
 #include "interpose/process/run_folder.h"
 #include "interpose/system/files.h"
 #include "trace_format/launch.h"
+#include "trace_format/seats.h"
 
 // Where the kernel left argc, the arguments and the environment.
 extern "C" char** initial_stack asm("__libc_stack_end");
@@ -17,7 +18,7 @@ namespace {
 constexpr std::string_view kPreload = "LD_PRELOAD";
 
 struct Changes {
-  std::array<Path, 5> entries;
+  std::array<Path, 6> entries;
   size_t count = 0;
 
   Path& Add(std::string_view name) { return entries[count++] << name << "="; }
@@ -82,6 +83,7 @@ void PublishEnvironment(bool traced) {
     changes.Add(format::kRunVariable) << RunName();
     changes.Add(format::kNamedVariable) << named.view();
   }
+  if (!NewSeat().empty()) changes.Add(format::kSeatVariable) << NewSeat();
   if (!traced && Setting(kWarnedVariable).empty()) changes.Add(kWarnedVariable) << "1";
   PublishPreload();
 }

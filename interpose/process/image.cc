@@ -53,6 +53,7 @@ uint32_t own_pid;
 uint64_t boot;
 
 bool Begin(const format::FileHeader& header, Birth birth) {
+  if (birth == Birth::kForked) FollowRun();
   long result = birth == Birth::kForked ? 0 : PrepareRunFolder(header);
   if (result == 0) {
     JoinControl(header);

@@ -108,6 +108,7 @@ void JoinControl(const format::FileHeader& header) {
   struct stat found = {};
   if (!file.ok() || Sys(SYS_fstat, file.fd(), &found) != 0) return;
   if (found.st_size == 0 && Resize(path.c_str(), sizeof *control) != 0) return;
+  Sys(SYS_fcntl, file.fd(), F_OFD_SETLK, &format::kPresence);
   const long page = MapShared(file.fd(), 0, kPageSize);
   if (page < 0) return;
   if (Populate(reinterpret_cast<char*>(page), kPageSize) == 0) {

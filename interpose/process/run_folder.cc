@@ -6,6 +6,7 @@
 #include "interpose/system/files.h"
 #include "trace_format/launch.h"
 #include "trace_format/planted_link.h"
+#include "trace_format/seats.h"
 #include "trace_format/spool.h"
 
 namespace gputrace::interpose {
@@ -15,13 +16,10 @@ constinit Path folder;
 constinit Path parent;
 constinit format::FileName name;
 bool name_is_new;
+bool made_runs_folder;
 
-struct System {
-  static long Call(long number, auto... arguments) { return Sys(number, arguments...); }
-  static std::string_view Setting(const char* variable) { return interpose::Setting(variable); }
-};
-
-constinit format::SpoolFinder<System> spool;
+constinit format::Seating<SystemCalls> seating;
+constinit format::SpoolFinder<SystemCalls> spool;
 bool spooled;
 
 long MakeFolder(const Path& path) { return Sys(SYS_mkdirat, AT_FDCWD, path.c_str(), S_IRWXU); }
@@ -33,6 +31,7 @@ long MakeWithParents() {
     if (folder.view()[end] != '/') continue;
     result = MakeFolder(parent.Clear() << std::string_view(folder.c_str(), end));
   }
+  made_runs_folder = result == 0;
   return result != 0 && result != -EEXIST ? result : MakeFolder(folder);
 }
 
@@ -58,12 +57,27 @@ long PrepareRunFolder(const format::FileHeader& header) {
   folder << "/" << name.view();
   if (folder.overflowed()) return -ENAMETOOLONG;
   if (const long result = MakeRunFolder(); result != 0) return result;
+  format::KeepOutOfGit<SystemCalls>(RunsFolder(), !runs.empty(), made_runs_folder, parent);
+  seating.Take(folder, header, name_is_new);
 
   spooled = spool.Find(folder.view(), header, CanStartMonitor);
   if (spool.refused())
     Complain({"no spool: ", Setting(format::kSpoolVariable), format::kUnfitSpool});
   return 0;
 }
+
+void FollowRun() { seating.Follow(folder); }
+
+void FollowRun(Path& file) {
+  if (spooled) return;
+  FollowRun();
+  const size_t old_size = FolderOf(file.view()).size();
+  if (old_size == folder.size() + 1) return;
+  parent.Clear() << std::string_view(file.c_str() + old_size, file.size() - old_size);
+  file.Clear() << folder.view() << "/" << parent.view();
+}
+
+std::string_view NewSeat() { return seating.setting(); }
 
 bool RunNameIsNew() { return name_is_new; }
 std::string_view LogFolder() { return spooled ? spool.folder() : folder.view(); }
@@ -75,7 +89,8 @@ std::string_view RunName() { return name.view(); }
 void UseRunFolder(std::string_view absolute) { folder.Clear() << absolute; }
 
 std::string_view RunsFolder() {
-  return {folder.c_str(), folder.size() - std::min(folder.size(), name.size() + 1)};
+  const size_t size = FolderOf(folder.view()).size();
+  return {folder.c_str(), size - std::min<size_t>(size, 1)};
 }
 
 }  // namespace gputrace::interpose

@@ -30,8 +30,7 @@ def started(tracer, *command, env=None, **options):
         env=env or tracer.environment(),
         cwd=tracer.folder.parent,
         text=True,
-        start_new_session=True,
-        **{**streams, **options},
+        **{"start_new_session": True, **streams, **options},
     ) as job:
         try:
             yield job
@@ -57,6 +56,10 @@ def state_of(pid):
 
 def has_ended(pid):
     return state_of(pid) in "XZ"
+
+
+def children_of(pid):
+    return [int(word) for word in Path(f"/proc/{pid}/task/{pid}/children").read_text().split()]
 
 
 def monitors(tracer):

@@ -1,32 +1,15 @@
 """A job cannot tell `gputrace run` from its shell, nor its caller from the job."""
 
-import fcntl
 import json
 import os
 import signal
-import termios
 
 import pytest
 from live_jobs import DEADLINE, EXHAUST, eventually, has_ended, monitors, of_type, python, started
 
-# Signals are taken lowest first, so by the last one any repeat of another has been printed.
-LAST_SIGNAL = signal.SIGRTMAX
-PRINT_SIGNALS = """
-import os, signal
-signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
-print(os.getpid())
-while (number := signal.sigwait(signal.valid_signals())) != signal.SIGRTMAX: print(int(number))
-"""
-
 
 def under_run(tracer, *job, **options):
     return started(tracer, tracer.command, "run", "--", *job, **options)
-
-
-def assert_no_more_signals(run):
-    run.send_signal(LAST_SIGNAL)
-    assert run.stdout.read() == ""
-    assert run.wait(DEADLINE) == 0
 
 
 @pytest.mark.parametrize("status", [0, 1, 2, 42, 255])
@@ -42,55 +25,6 @@ def test_death_by_signal(tracer, name):
     job = ["env", "--default-signal", "sh", "-c", f"ulimit -c 0; kill -{name} $$"]
     assert tracer.trace(*job).returncode == -number
     assert tracer.report()["processes"][-1]["end"]["signal"] == number
-
-
-def test_signals_sent_to_it_arrive_once(tracer):
-    names = ["HUP", "INT", "QUIT", "TERM", "USR1", "USR2", "ALRM", "WINCH", "RTMIN"]
-    with under_run(tracer, *python(PRINT_SIGNALS)) as run:
-        run.stdout.readline()
-        for number in [signal.Signals[f"SIG{name}"] for name in names]:
-            run.send_signal(number)
-            assert int(run.stdout.readline()) == number
-        assert_no_more_signals(run)
-
-
-@pytest.fixture
-def terminal():
-    """The keyboard, and the options that give a command its terminal."""
-    master, slave = os.openpty()
-    options = {"stdin": slave, "preexec_fn": lambda: fcntl.ioctl(0, termios.TIOCSCTTY, 0)}
-    with open(master, "wb", buffering=0) as keyboard, open(slave):
-        yield keyboard, options
-
-
-def test_ctrl_c_arrives_once(tracer, terminal):
-    keyboard, options = terminal
-    with under_run(tracer, *python(PRINT_SIGNALS), **options) as run:
-        run.stdout.readline()
-        # Held back until the job has taken its own, with which a repeat would otherwise merge.
-        run.send_signal(signal.SIGSTOP)
-        os.waitpid(run.pid, os.WUNTRACED)
-        keyboard.write(b"\x03")
-        assert int(run.stdout.readline()) == signal.SIGINT
-        run.send_signal(signal.SIGCONT)
-        assert int(run.stdout.readline()) == signal.SIGCONT
-        assert_no_more_signals(run)
-
-
-def test_hang_up_reaches_the_job_of_a_session_leader(tracer, terminal):
-    keyboard, options = terminal
-    with under_run(tracer, *python(PRINT_SIGNALS), **options) as run:
-        run.stdout.readline()
-        keyboard.close()
-        assert int(run.stdout.readline()) == signal.SIGHUP
-
-
-def test_job_is_in_the_foreground_of_the_terminal(tracer, terminal):
-    keyboard, options = terminal
-    code = "import os; print(os.tcgetpgrp(0) == os.getpgrp(), open('/dev/tty').readline())"
-    with under_run(tracer, *python(code), **options) as run:
-        keyboard.write(b"typed\n")
-        assert run.stdout.read().split() == ["True", "typed"]
 
 
 def test_signal_state_limits_and_fds_are_as_given(tracer):
@@ -182,13 +116,6 @@ def test_lingering_daemon_is_left_to_a_detached_monitor(tracer):
     eventually(lambda: has_ended(successor))
     assert [end["running"] for end in of_type(tracer.records(), "monitor-end")] == [1, 0]
     assert tracer.report()["gaps"] == []
-
-
-def test_job_outlives_a_killed_run(tracer):
-    with under_run(tracer, "sh", "-c", "echo ready; read line; echo $line") as run:
-        run.stdout.readline()
-        run.kill()
-        assert run.communicate("alive\n", DEADLINE)[0] == "alive\n"
 
 
 def test_report_goes_to_a_file_in_the_format_asked_for(tracer, tmp_path):

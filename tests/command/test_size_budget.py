@@ -2,10 +2,9 @@
 
 import os
 import signal
-from pathlib import Path
 
 import pytest
-from live_jobs import eventually, has_ended, monitors, python, started
+from live_jobs import children_of, eventually, has_ended, monitors, python, started
 
 from tracing import alarms
 
@@ -47,10 +46,6 @@ def stops(report):
 
 def said(result):
     return [line for line in result.stderr.splitlines() if line.startswith("gputrace:")]
-
-
-def children_of(pid):
-    return [int(word) for word in Path(f"/proc/{pid}/task/{pid}/children").read_text().split()]
 
 
 @pytest.mark.parametrize("mode", ["run", "preload"])
@@ -119,8 +114,10 @@ print(rounds)
     with started(tracer, *command, env=tracer.environment(**BUDGET)) as job:
         eventually(lambda: list(tracer.folder.glob("*/*-folded.gtrace")))
         traced = tracer.report()["processes"][0]["pid"]
+        lasting = children_of(job.pid)[:2]  # The job and the witness.
+        assert traced in lasting
         for _ in range(4):
-            folder = eventually(lambda: set(children_of(job.pid)) - {traced}).pop()
+            folder = eventually(lambda: set(children_of(job.pid)) - set(lasting)).pop()
             try:
                 os.kill(folder, signal.SIGKILL)
             except ProcessLookupError:

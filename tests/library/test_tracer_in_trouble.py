@@ -42,7 +42,7 @@ def test_folder_is_read_only(jobs, isolated):
 def test_disk_fills_up(jobs, isolated, monitor):
     prefix = [*isolated, "sh", "-c", ON_OWN_DISK, "sh", "size=256k"]
     assert_one_line(two_writers(jobs, prefix=prefix, GPUTRACE_MONITOR=monitor), "no space left")
-    assert any("recording stopped early (No space left" in gap for gap in jobs.gaps())
+    assert any("recording stopped early (no space left" in gap for gap in jobs.gaps())
 
 
 @pytest.mark.parametrize("room", ["size=4k", "nr_inodes=1", "nr_inodes=2", "nr_inodes=3"])

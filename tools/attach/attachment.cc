@@ -9,7 +9,9 @@
 #include "tools/attach/inject.h"
 #include "tools/attach/target.h"
 #include "tools/host/proc.h"
+#include "tools/host/system_calls.h"
 #include "tools/read/setting.h"
+#include "trace_format/folders.h"
 #include "trace_format/names.h"
 
 namespace gputrace {
@@ -60,7 +62,7 @@ Attachment::~Attachment() {
   std::error_code error;
   if (made_.back() == run_)
     ForEachEntry(run_, [&](const fs::path& file) { fs::remove(file, error); });
-  while (!made_.empty() && rmdir(made_.back().c_str()) == 0) made_.pop_back();
+  while (!made_.empty() && fs::remove(made_.back(), error)) made_.pop_back();
 }
 
 // Each attach is a run of its own, since the run holds the lease.
@@ -78,6 +80,13 @@ absl::Status Attachment::MakeRun(pid_t pid, const fs::path& runs) {
   };
   fs::path partial;
   for (const fs::path& part : parent) make(partial /= part);
+  format::LongPath scratch;
+  const bool made_runs = !made_.empty();
+  if (format::KeepOutOfGit<SystemCalls>(parent.native(), runs != format::kDefaultDir, made_runs,
+                                        scratch) &&
+      made_runs) {
+    made_.push_back(parent / ".gitignore");
+  }
   run_ = parent / name.view();
   for (int number = 2; !make(run_); ++number) {
     if (errno == ENOENT) errno = EACCES;  // Its parent could not be made.

@@ -53,7 +53,7 @@ class Attachment {
   std::string library_;
   const std::atomic<bool>& cancelled_;
   std::filesystem::path run_;
-  std::vector<std::filesystem::path> made_;  // Folders, outermost first.
+  std::vector<std::filesystem::path> made_;  // Folders and files, outermost first.
   std::unique_ptr<Monitor> monitor_;
   std::optional<Lease> lease_;
   std::map<pid_t, RemoteMailbox> unanswered_;

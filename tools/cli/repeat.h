@@ -7,8 +7,9 @@
 
 namespace gputrace {
 
-// Each run's folder is `stem` with a number added. Returns the exit status.
-int Repeat(const std::vector<std::string>& command, const std::filesystem::path& stem,
+// Each run's folder is `stem` with a number added. `chose` is as for TraceRun. Returns the exit
+// status.
+int Repeat(const std::vector<std::string>& command, const std::filesystem::path& stem, bool chose,
            uint64_t repeats, ReportOptions options);
 
 }  // namespace gputrace

@@ -56,15 +56,22 @@ int Run(CommandLine& line) {
         "LD_PRELOAD cannot name {}, whose path has a space or a colon; install gputrace elsewhere.",
         *library));
   }
+  const bool chose = !folder.empty() || !Setting(format::kDirVariable).empty();
   const fs::path run = fs::path(folder.empty() ? RunsFolder() : folder) / RunName();
   unsetenv(format::kStartVariable);
   setenv("LD_PRELOAD", WithPreload(*library).c_str(), 1);
-  if (repeats != 0) return Repeat(command, run, repeats, std::move(options));
+  if (repeats != 0 || !options.fail_on.empty()) Job::SetStatusAfterCrash(kBadUsage);
+  if (repeats != 0) return Repeat(command, run, chose, repeats, std::move(options));
 
   const uint64_t start = MonotonicNow();
-  const RunOutcome outcome = TraceRun(command, run);
+  const RunOutcome outcome = TraceRun(command, run, chose);
   if (outcome.not_started != 0) return outcome.not_started;
-  const int verdict = ReportAfterRun(run, outcome, start, options);
+  int verdict = kBadUsage;
+  try {
+    verdict = ReportAfterRun(outcome, start, options);
+  } catch (const std::exception& trouble) {
+    Fail(trouble.what());
+  }
   if (outcome.wait_status == 0 && !options.fail_on.empty()) return verdict;
   Job::EndLike(outcome.wait_status);
 }

@@ -9,11 +9,13 @@
 #include "spdlog/fmt/fmt.h"
 #include "tools/cli/commands.h"
 #include "tools/host/proc.h"
+#include "tools/host/system_calls.h"
 #include "tools/monitor/job.h"
 #include "tools/monitor/monitor.h"
 #include "tools/read/setting.h"
 #include "trace_format/names.h"
 #include "trace_format/planted_link.h"
+#include "trace_format/seats.h"
 
 namespace gputrace {
 namespace {
@@ -27,11 +29,15 @@ constexpr int kNotRunnable = 126;
 
 // Private to its owner, as are the parents that it needs. False where the library will refuse to
 // follow a link.
-bool MakeFolder(const fs::path& folder) {
+bool MakeFolder(const fs::path& folder, bool chose) {
   format::Text<4096> scratch;
   if (format::HasPlantedLink(folder.native(), scratch, syscall)) return false;
   fs::path partial;
-  for (const fs::path& part : folder) mkdir((partial /= part).c_str(), S_IRWXU);
+  bool made_runs = false;
+  for (const fs::path& part : folder.parent_path())
+    made_runs = mkdir((partial /= part).c_str(), S_IRWXU) == 0;
+  mkdir(folder.c_str(), S_IRWXU);
+  format::KeepOutOfGit<SystemCalls>(folder.parent_path().native(), chose, made_runs, scratch);
   std::error_code error;
   return !fs::is_symlink(folder, error);
 }
@@ -46,13 +52,37 @@ void LeaveToDetachedMonitor(const fs::path& run) {
   waitpid(child, nullptr, 0);
 }
 
-int Watch(Monitor& monitor, Job& job, const fs::path& run) {
+// This process's place among the runs of one name.
+class OwnSeat {
+ public:
+  explicit OwnSeat(const fs::path& run) { folder_ << run.native(); }
+
+  void Take() {
+    seating_.Take(folder_, OwnHeader(format::Writer::kMonitor), false);
+    if (!seating_.setting().empty())
+      setenv(format::kSeatVariable, std::string(seating_.setting()).c_str(), 1);
+  }
+  void Leave() { seating_.Leave(folder_); }
+  void Withdraw() { seating_.Withdraw(folder_); }
+
+  fs::path Folder() {
+    seating_.Follow(folder_);
+    return folder_.view();
+  }
+
+ private:
+  format::LongPath folder_;
+  format::Seating<SystemCalls> seating_;
+};
+
+void Watch(Monitor& monitor, Job& job, OwnSeat& seat) {
   rlimit given = {};  // It takes an fd for each process. The job has its own limit by now.
   getrlimit(RLIMIT_NOFILE, &given);
   const rlimit raised = {given.rlim_max, given.rlim_max};
   setrlimit(RLIMIT_NOFILE, &raised);
   std::optional<int> status;
-  while (!(status = job.Poll(false))) monitor.Step();
+  while (!(status = job.Poll())) monitor.Step();
+  seat.Leave();
   monitor.NoteEnded(job.pid(), *status);
   const uint64_t deadline = MonotonicNow() + kLingering;
   bool left = false;
@@ -62,36 +92,45 @@ int Watch(Monitor& monitor, Job& job, const fs::path& run) {
       left = MonotonicNow() > deadline;
     }
   } while (!monitor.Finish(left));
-  if (left) LeaveToDetachedMonitor(run);
+  if (left) LeaveToDetachedMonitor(seat.Folder());
   setrlimit(RLIMIT_NOFILE, &given);
-  return *status;
 }
 
 }  // namespace
 
-RunOutcome TraceRun(const std::vector<std::string>& command, const fs::path& folder) {
+RunOutcome TraceRun(const std::vector<std::string>& command, const fs::path& folder, bool chose) {
   std::error_code error;
   const fs::path run = fs::absolute(folder, error);
-  const bool usable = MakeFolder(run);
+  const bool usable = MakeFolder(run, chose);
   setenv(format::kDirVariable, run.parent_path().c_str(), 1);
   setenv(format::kRunVariable, run.filename().c_str(), 1);
 
   // If the folder is at fault the library says so, and the job goes on.
   const bool wanted = usable && !format::MeansOff(Setting(format::kMonitorVariable));
   const auto given = std::signal(SIGXFSZ, SIG_IGN);
-  const auto monitor = wanted ? Monitor::Start(run, true) : absl::CancelledError();
+  OwnSeat seat(run);
+  if (usable) seat.Take();
+  const auto monitor = wanted ? Monitor::Start(seat.Folder(), true) : absl::CancelledError();
   std::signal(SIGXFSZ, given);
   Job job;
   if (const int failure = job.Start(command)) {
     if (monitor.ok()) (*monitor)->Discard();
+    seat.Withdraw();
     if (usable) fs::remove(run, error);
     Fail(fmt::format("cannot run {}: {}.", command[0], std::strerror(failure)));
     return {.not_started = failure == ENOENT ? kNotFound : kNotRunnable};
   }
-  const int status = monitor.ok() ? Watch(**monitor, job, run) : job.Poll(true).value_or(0);
+  try {
+    if (monitor.ok()) Watch(**monitor, job, seat);
+  } catch (const std::exception& trouble) {
+    Say(fmt::format("the monitor gave up: {}. The job goes on.", trouble.what()));
+  }
+  const int status = job.Wait();
+  seat.Leave();
   return {.wait_status = status,
           .interrupted = Job::Interrupted(),
-          .joined = absl::IsAlreadyExists(monitor.status())};
+          .joined = absl::IsAlreadyExists(monitor.status()),
+          .folder = folder.parent_path() / seat.Folder().filename()};
 }
 
 }  // namespace gputrace

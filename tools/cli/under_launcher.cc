@@ -58,8 +58,8 @@ std::string RunName() {
   return std::string(name.view());
 }
 
-int ReportAfterRun(const fs::path& run, const RunOutcome& outcome, uint64_t start,
-                   ReportOptions options) {
+int ReportAfterRun(const RunOutcome& outcome, uint64_t start, ReportOptions options) {
+  const fs::path& run = outcome.folder;
   // Reading the run would hang as well, and the job's status would never be passed on.
   if (Spool::Stalled()) return kBadUsage;
   // A check that could not be made must not pass.

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <cstdint>
-#include <filesystem>
 #include <string>
 
 #include "tools/cli/commands.h"
@@ -20,7 +19,6 @@ std::string RunName();
 
 // The report that follows a job which began at `start`. Of many tasks, those of each host make one
 // between them, of that host. Returns the exit status of a report, which is 0 if another makes it.
-int ReportAfterRun(const std::filesystem::path& run, const RunOutcome& outcome, uint64_t start,
-                   ReportOptions options);
+int ReportAfterRun(const RunOutcome& outcome, uint64_t start, ReportOptions options);
 
 }  // namespace gputrace

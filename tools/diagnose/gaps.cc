@@ -140,6 +140,10 @@ std::vector<std::string> FindGaps(const Blame& blame) {
         "Skipped {} of a type that this gputrace does not know; a newer one reads more.",
         Count(ledger.unknown_records, "record")));
   }
+  const bool out_of_room = std::ranges::any_of(
+      ledger.processes, [](const Process& p) { return !format::WhyOverBudget(p.stop).empty(); });
+  if (out_of_room)
+    gaps.emplace_back("Any process that began while the trace had no room is missing.");
   if (!ledger.untraced_programs.empty()) {
     std::string names;
     size_t listed = 0;
@@ -147,9 +151,9 @@ std::vector<std::string> FindGaps(const Blame& blame) {
       if (++listed > kProgramsListed) break;
       names += (names.empty() ? "" : ", ") + (program.empty() ? "a program" : program);
     }
-    gaps.push_back(
-        fmt::format("The job ran {}{} untraced: static or setuid, or started without LD_PRELOAD.",
-                    names, listed > kProgramsListed ? " and more" : ""));
+    gaps.push_back(fmt::format(
+        "The job ran {}{} untraced: {}static or setuid, or started without LD_PRELOAD.", names,
+        listed > kProgramsListed ? " and more" : "", out_of_room ? "for lack of room, or " : ""));
   }
   AddNcclGaps(blame, gaps);
   std::set<std::string> mistyped;

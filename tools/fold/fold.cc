@@ -10,6 +10,7 @@
 #include "tools/diagnose/wording.h"
 #include "tools/fold/checkpoint_writer.h"
 #include "tools/read/file.h"
+#include "trace_format/folders.h"
 
 namespace gputrace {
 namespace {
@@ -30,9 +31,11 @@ struct Generosity {
   size_t names = 64;
 };
 
-bool IsOfPlace(const fs::path& path, const std::string& place) {
-  const std::string name = path.filename();
-  return name.starts_with(place + "-") || name.starts_with(place + ".");
+bool IsStillAt(const File& file, const fs::path& path) {
+  struct stat opened = {};
+  struct stat found = {};
+  return fstat(file.fd(), &opened) == 0 && stat(path.c_str(), &found) == 0 &&
+         opened.st_ino == found.st_ino;
 }
 
 absl::Status CannotWrite(const fs::path& path) {
@@ -60,11 +63,12 @@ class Folder {
     Survey survey = SurveyOf(trace_);
     const uint64_t largest =
         std::min(format::LargestCheckpoint(options_.budget), kLargestCheckpoint);
-    std::string bytes = Make(survey, Generosity::For(options_.budget));
+    const auto generosity = Generosity::For(std::min(options_.budget, options_.aim));
+    std::string bytes = Make(survey, generosity);
     for (const auto dispensable : {&SurveyedFile::histories, &SurveyedFile::marks}) {
       if (bytes.size() <= largest) break;
       for (SurveyedFile& file : survey.files) (file.*dispensable).clear();
-      bytes = Make(survey, Generosity::For(options_.budget));
+      bytes = Make(survey, generosity);
     }
     if (bytes.size() > largest) bytes = Make(survey, {});
     if (bytes.size() > largest) {
@@ -72,6 +76,9 @@ class Folder {
           fmt::format("what the job holds takes {} to record, and a checkpoint may have {}.",
                       Bytes(bytes.size()), Bytes(largest)));
     }
+    // The checkpoint would land in the next run of this name.
+    if (!IsStillAt(lock, lock_path) || access((run_ / format::kMovingMark).c_str(), F_OK) == 0)
+      return absl::AbortedError(fmt::format("{} was moved aside meanwhile.", run_.string()));
     if (absl::Status status = Publish(bytes); !status.ok()) return status;
     return Reclaim();
   }
@@ -81,7 +88,9 @@ class Folder {
   absl::Status Open() {
     bool sound = true;
     ForEachEntry(run_, [&](const fs::path& path) {
-      if (!IsOfPlace(path, place_) || path.extension() != format::kTraceSuffix) return;
+      if (!format::IsOfPlace(path.filename().native(), place_) ||
+          path.extension() != format::kTraceSuffix)
+        return;
       const auto header = ReadHeader(path);
       if (header.ok() && PlaceOf(*header) == place_) trace_.files.push_back({path, *header});
       sound &= header.ok() || path != checkpoint_;
@@ -190,11 +199,15 @@ DiskUse DiskUseOf(const fs::path& run, const std::string& place) {
   DiskUse use;
   ForEachEntry(run, [&](const fs::path& path) {
     struct stat file = {};
-    if (!IsOfPlace(path, place) || lstat(path.c_str(), &file) != 0) return;
+    const std::string name = path.filename();
+    if (!format::IsOfPlace(name, place) || lstat(path.c_str(), &file) != 0) return;
     const uint64_t bytes = file.st_blocks * kBlock;
     use.bytes += bytes;
-    ++use.files;
-    if (path.native().ends_with(format::kCheckpointEnding)) use.checkpoint_bytes = bytes;
+    if (name.ends_with(format::kCheckpointEnding)) {
+      use.checkpoint_bytes = bytes;
+    } else if (name.ends_with(format::kTraceSuffix) && !name.starts_with(place + "-monitor-")) {
+      ++use.process_files;
+    }
   });
   return use;
 }

@@ -20,6 +20,8 @@ struct FoldOptions {
   std::function<bool(const TraceFile&)> has_ended;
   // The checkpoint is made to suit it.
   uint64_t budget = format::kDefaultMaxSize;
+  // If this is less, as on a disk that has got tight, it keeps only as much as would suit this.
+  uint64_t aim = format::kNoMaxSize;
   // Called between the steps that change the folder, which is where a kill could matter.
   std::function<void()> between_steps = [] {};
 };
@@ -29,14 +31,14 @@ struct FoldResult {
 };
 
 // `place` is as in the names of the files. The error is one sentence for the user. It is
-// kResourceExhausted if what must be kept is too large.
+// kResourceExhausted if what must be kept is too large, and kAborted if the run was moved aside.
 absl::StatusOr<FoldResult> Fold(const std::filesystem::path& run, const std::string& place,
                                 const FoldOptions& options);
 
 struct DiskUse {
   uint64_t bytes = 0;
   uint64_t checkpoint_bytes = 0;
-  uint64_t files = 0;
+  uint64_t process_files = 0;
 };
 
 // As `du` counts it.

@@ -3,14 +3,18 @@
 
 #include <pthread.h>
 
+#include <array>
 #include <csignal>
 #include <functional>
 #include <memory>
 
 namespace gputrace {
 
-// It gets no signals. Returns false where std::thread would throw, as when the job has used up the
-// user's threads.
+// One of these that a thread raises while it is blocked kills the process, past any handler.
+inline constexpr std::array kFaults = {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGTRAP, SIGSYS};
+
+// It gets no signals but its faults. Returns false where std::thread would throw, as when the job
+// has used up the user's threads.
 inline bool StartDetachedThread(std::function<void()> work) {
   using Work = std::function<void()>;
   const auto run = [](void* given) -> void* {
@@ -20,6 +24,7 @@ inline bool StartDetachedThread(std::function<void()> work) {
   sigset_t all;
   sigset_t given;
   sigfillset(&all);
+  for (const int fault : kFaults) sigdelset(&all, fault);
   pthread_sigmask(SIG_SETMASK, &all, &given);
   auto owned = std::make_unique<Work>(std::move(work));
   pthread_t thread = {};

@@ -28,7 +28,9 @@ void LeaveTheJob() {
     limit.rlim_cur = limit.rlim_max;
     setrlimit(resource, &limit);
   }
-  signal(SIGXFSZ, SIG_IGN);
+  // A scheduler's warnings go to every process of the job, and most jobs survive them.
+  for (const int number : {SIGXFSZ, SIGHUP, SIGINT, SIGUSR1, SIGUSR2, SIGALRM, SIGXCPU})
+    signal(number, SIG_IGN);
   signal(SIGTERM, [](int) {
     terminated = 1;
     HostWatch::NoteStopSignal();

@@ -9,10 +9,12 @@
 
 #include "spdlog/fmt/fmt.h"
 #include "tools/host/proc.h"
+#include "tools/host/system_calls.h"
 #include "tools/ledger/time.h"
 #include "tools/monitor/surroundings.h"
 #include "tools/read/trace.h"
 #include "trace_format/names.h"
+#include "trace_format/seats.h"
 
 namespace gputrace {
 namespace {
@@ -29,6 +31,8 @@ constexpr uint64_t kRestPerSearch = 50;
 // A killed process rings no bell. One that has rung is about to be gone.
 constexpr uint64_t kLongestSleep = 200 * kMillisecond;
 constexpr uint64_t kSleepAfterBell = 10 * kMillisecond;
+// Nor does a job that fills its disk.
+constexpr uint64_t kSleepWhenTight = 25 * kMillisecond;
 
 bool Claim(format::ControlPage& control) {
   auto unclaimed = MonitorState::kUnclaimed;
@@ -63,6 +67,7 @@ absl::StatusOr<std::unique_ptr<Monitor>> Monitor::Start(const std::filesystem::p
   if (!file.ok()) return failure(errno);
   if (const int error = posix_fallocate(file.fd(), 0, sizeof(format::ControlPage)))
     return failure(error);
+  fcntl(file.fd(), F_OFD_SETLK, &format::kPresence);
   void* page =
       mmap(nullptr, sizeof(format::ControlPage), PROT_READ | PROT_WRITE, MAP_SHARED, file.fd(), 0);
   if (page == MAP_FAILED) return failure(errno);
@@ -86,7 +91,21 @@ Monitor::Monitor(Spool spool, const format::FileHeader& header, format::ControlP
   prefix_ = place.view();
 }
 
+// A later run of the same name moves this one's files aside, and our own with them.
+void Monitor::FollowRun() {
+  if (moved_ || spool_.exists()) return;
+  format::FileName name;
+  format::AppendTraceName(name, header_);
+  const auto holds = [&](const format::LongPath& folder) {
+    return access((std::filesystem::path(folder.view()) / name.view()).c_str(), F_OK) == 0;
+  };
+  format::LongPath folder;
+  moved_ = !holds(folder << run_.native()) && format::FindMovedRun<SystemCalls>(folder, holds);
+  if (moved_) run_ = folder.view();
+}
+
 void Monitor::FindNewProcesses() {
+  FollowRun();
   const uint64_t cpu_before = CpuTime();
   search_owed_ = false;
   std::set<std::string> before = std::exchange(known_files_, {});  // Folding removes files.
@@ -166,11 +185,13 @@ void Monitor::Step() {
   if (MonotonicNow() >= next_sample_ && !processes_.empty()) Sample();
   host_.Step();
   writer_.Flush();
-  budget_.Step(known_files_.size());
+  FollowRun();
+  budget_.Step(processes_.size());
   const uint64_t until_sample = next_sample_ - std::min(next_sample_, MonotonicNow());
-  const uint64_t sleep = rang || search_owed_ || processes_.empty()
-                             ? kSleepAfterBell
-                             : std::min(until_sample, kLongestSleep);
+  const uint64_t sleep =
+      rang || search_owed_ || processes_.empty()
+          ? kSleepAfterBell
+          : std::min(until_sample, budget_.Tight() ? kSleepWhenTight : kLongestSleep);
   const timespec timeout = {.tv_nsec = static_cast<long>(sleep)};
   syscall(SYS_futex, &control_->doorbell, FUTEX_WAIT, bell, &timeout);
 }

@@ -50,6 +50,7 @@ class Monitor {
  private:
   Monitor(Spool spool, const format::FileHeader& header, format::ControlPage* control);
 
+  void FollowRun();
   void FindNewProcesses();
   void NoticeEndings();
   void ServeRequests();
@@ -60,7 +61,7 @@ class Monitor {
   format::FileHeader header_;
   std::string prefix_;
   format::ControlPage* control_;
-  BudgetWatch budget_{run_, header_, *control_};
+  BudgetWatch budget_{run_, spool_, header_, *control_};
   TraceWriter writer_;
   ShmWatch shm_{writer_};
   CardWatch cards_{writer_};
@@ -72,6 +73,7 @@ class Monitor {
   uint64_t next_sample_ = 0;
   bool surroundings_written_ = false;
   bool search_owed_ = true;
+  bool moved_ = false;
 };
 
 // The whole life of a monitor that was started detached. Returns its exit status.

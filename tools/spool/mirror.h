@@ -24,6 +24,9 @@ class Mirror {
   // between. The next update does what this one could not.
   int Update();
 
+  // The copy has been moved there.
+  void Follow(std::filesystem::path run) { run_ = std::move(run); }
+
   // The files that the last update copied whole, and whose writers had ended by then.
   std::set<std::string> Settled() const;
 

@@ -8,9 +8,13 @@
 #include "spdlog/fmt/fmt.h"
 #include "tools/host/detached_thread.h"
 #include "tools/host/proc.h"
+#include "tools/host/system_calls.h"
 #include "tools/ledger/time.h"
+#include "tools/read/run_files.h"
 #include "tools/spool/mirror.h"
 #include "trace_format/printable.h"
+#include "trace_format/room.h"
+#include "trace_format/seats.h"
 #include "trace_format/spool.h"
 
 namespace gputrace {
@@ -25,6 +29,8 @@ constexpr uint64_t kHurryFor = 30 * kSecond;
 constexpr uint64_t kHurriedInterval = 250 * kMillisecond;
 // How long the end of a job waits for a server that does not answer.
 constexpr uint64_t kPatience = 10 * kSecond;
+// Every host lists the folder of runs, so seldom.
+constexpr uint64_t kBetweenListings = 600 * kSecond;
 constexpr useconds_t kPoll = 2000;
 
 std::atomic<uint32_t> bell;  // A futex.
@@ -35,17 +41,6 @@ void Ring() {
   ++bell;
   syscall(SYS_futex, &bell, FUTEX_WAKE_PRIVATE, INT32_MAX);
 }
-
-struct System {
-  static long Call(long number, auto... arguments) {
-    const long result = syscall(number, arguments...);
-    return result < 0 ? -errno : result;
-  }
-  static std::string_view Setting(const char* name) {
-    const char* value = getenv(name);
-    return value == nullptr ? "" : value;
-  }
-};
 
 void Say(std::string_view message) {
   std::string line = "gputrace: ";
@@ -58,11 +53,38 @@ void Say(std::string_view message) {
 struct Spool::Copier {
   Copier(fs::path spool_folder, fs::path run_folder, std::string place_name)
       : spool(std::move(spool_folder)),
-        run(std::move(run_folder)),
+        named(std::move(run_folder)),
+        run(named),
         place(std::move(place_name)),
         mirror(spool, run, place) {}
 
   fs::path Marker() const { return run / (place + std::string(format::kSpoolSuffix)); }
+
+  // A later run of the same name moves the copy aside, with its marker.
+  void FollowRun() {
+    const auto holds = [&](const format::LongPath& folder) {
+      return SpoolOf(fs::path(folder.view()) / Marker().filename()) == spool;
+    };
+    format::LongPath folder;
+    if (run == named && !holds(folder << run.native()) &&
+        format::FindMovedRun<SystemCalls>(folder, holds)) {
+      mirror.Follow(run = folder.view());
+    }
+  }
+
+  void LookAtDisk() {
+    const format::Room free = format::DiskOf<SystemCalls>(run.c_str()).free;
+    const format::Room quota = format::QuotaLeftIn<SystemCalls>(run.c_str());
+    const format::Room room = {std::min(free.bytes, quota.bytes) + used_bytes.load(),
+                               std::min(free.files, quota.files) + used_files.load()};
+    if (used_bytes.load() >= room.bytes / format::kLeastDiskShare &&
+        MonotonicNow() >= next_listing) {
+      others = format::Neighbours<SystemCalls>().Measure(run.native(), place);
+      next_listing = MonotonicNow() + kBetweenListings;
+    }
+    share_files.store(format::ShareOfFiles(room.files, others.files));
+    share_bytes.store(format::ShareOf(room.bytes, others.bytes) + 1);
+  }
 
   void Run() {
     // A predecessor may still be making its last copy. The lock also keeps systemd's cleaner out.
@@ -74,6 +96,8 @@ struct Spool::Copier {
     for (const format::ControlPage* last = nullptr; last == nullptr;) {
       const uint32_t rung = bell.load();
       last = control.load();
+      FollowRun();
+      if (last == nullptr) LookAtDisk();
       int result = mirror.Update();
       while (result == EAGAIN && last != nullptr) result = mirror.Update();
       error.store(result);
@@ -109,26 +133,42 @@ struct Spool::Copier {
   }
 
   const fs::path spool;
-  const fs::path run;
+  const fs::path named;
+  fs::path run;
   const std::string place;
   Mirror mirror;
+  format::Room others;
+  uint64_t next_listing = 0;
+  std::atomic<uint64_t> used_bytes = 0;
+  std::atomic<uint64_t> used_files = 0;
+  std::atomic<uint64_t> share_bytes = 0;  // 0 until it has looked.
+  std::atomic<uint64_t> share_files = 0;
   std::atomic<const format::ControlPage*> control = nullptr;  // Set to ask for the last copy.
   std::atomic<int> error = 0;
   std::atomic<bool> done = false;
 };
 
 Spool::Spool(const fs::path& run, const format::FileHeader& header, bool may_start) : folder_(run) {
-  format::SpoolFinder<System> finder;
+  format::SpoolFinder<SystemCalls> finder;
   if (finder.Find(run.native(), header, [&] { return may_start; })) {
     format::FileName place;
     format::AppendPlace(place, header);
     folder_ = finder.folder();
     copier_ = std::make_shared<Copier>(folder_, run, std::string(place.view()));
   } else if (finder.refused()) {
-    Say(fmt::format("no spool: {}{}", System::Setting(format::kSpoolVariable),
+    Say(fmt::format("no spool: {}{}", SystemCalls::Setting(format::kSpoolVariable),
                     format::kUnfitSpool) +
         ". The job goes on.");
   }
+}
+
+std::optional<format::Room> Spool::ShareForCopy(format::Room used) {
+  if (copier_ == nullptr) return std::nullopt;
+  copier_->used_bytes.store(used.bytes);
+  copier_->used_files.store(used.files);
+  const uint64_t bytes = copier_->share_bytes.load();
+  if (bytes == 0) return std::nullopt;
+  return format::Room{bytes, copier_->share_files.load()};
 }
 
 void Spool::Step() {
@@ -162,7 +202,7 @@ void Spool::Finish(const format::ControlPage& control) {
   stalled = !done;
   if (done && copier_->error.load() == 0) return;
   Say(fmt::format("cannot copy the trace to {}: {}. It stays in {} on this host.",
-                  copier_->run.string(),
+                  copier_->named.string(),
                   done ? std::strerror(copier_->error.load()) : "the file system does not answer",
                   folder_.string()));
 }

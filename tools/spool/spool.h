@@ -3,6 +3,7 @@
 
 #include <filesystem>
 #include <memory>
+#include <optional>
 
 #include "trace_format/control.h"
 #include "trace_format/layout.h"
@@ -17,6 +18,12 @@ class Spool {
 
   // Where the place's files are written: the spool, or else the run's own folder.
   const std::filesystem::path& folder() const { return folder_; }
+
+  bool exists() const { return copier_ != nullptr; }
+
+  // How much the copy may take of its own disk, given what the place has `used`. Empty until the
+  // copying thread has looked.
+  std::optional<format::Room> ShareForCopy(format::Room used);
 
   // Starts the copying, if it has not started. A thread must wait until the job has been forked.
   void Step();
