@@ -107,6 +107,7 @@ def unmasked_trace(folder, damaged=False):
         (22, b"\0\0" + coded(len(line) + 1) + text("") + b"\2"),
         (111, b"\1" + text(f"fetch https://host/{SECRET} done")),
         (24, b""),
+        (22, b"\0\0\1" + text(f"/bin/other {SECRET}")),
     ]
     body = b"".join(framed(kind, b"\1" + fields) for kind, fields in records)
     header = bytearray(OLD_TRACE.read_bytes()[:256])

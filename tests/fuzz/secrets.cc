@@ -7,7 +7,11 @@
 
 namespace {
 
-using namespace gputrace::format::secrets;  // NOLINT(google-build-using-namespace)
+using gputrace::format::secrets::Appender;
+using gputrace::format::secrets::CommandMask;
+using gputrace::format::secrets::Has;
+using gputrace::format::secrets::Language;
+using gputrace::format::secrets::SourceMask;
 
 constexpr std::string_view kPlanted = "MADEUP7q2Zx9";
 

@@ -233,7 +233,7 @@ def test_hostile_names_stay_text(tracer, view, tmp_path):
     name = os.fsdecode(markup.encode() + "\u202e\x1b".encode() + b"\xff")
     source = tmp_path / name.replace("/", "_")
     source.write_text("def leak():\n    </script><script>alert(2)</script>\n")
-    os.utime(source, (0, 0))
+    (tmp_path / name).mkdir(parents=True)  # Only as a path does it stay on the command line.
     tracer.trace(sys.executable, JOBS / "hostile_names.py", name, tmp_path)
     page = view()
     page.locator(".quoted").first.click()

@@ -59,6 +59,9 @@ class SegmentEdits {
       if (!decoder.damaged()) sound = records.size() - decoder.unread();
     }
     std::ranges::fill(records.subspan(sound), '\0');
+    // Whether that one failed is told in another segment.
+    if (decoder.type() == format::Exec::kType && !programs_.empty())
+      failed_.insert(programs_.back().first);
     for (const auto& [path, stored] : programs_) {
       if (failed_.contains(path)) Star(stored, secrets::EndOfProgram(path), path.size());
     }

@@ -33,7 +33,8 @@ bool Untouched(const fs::path& path, int64_t time, int links_left = 40) {
     const int64_t changed = NanosecondsOf(status.st_ctim);
     if (S_ISDIR(status.st_mode)) {
       // A folder's times move together whenever something in it comes or goes, but only `ctime`
-      // when it is itself renamed.
+      // when it is itself renamed. An overlay's copying up does that too, but leaves the folder
+      // above.
       const bool renamed = changed > time && changed != NanosecondsOf(status.st_mtim);
       if (renamed && entries_changed && reached.has_relative_path()) return false;
     } else if (changed > time) {
@@ -45,7 +46,7 @@ bool Untouched(const fs::path& path, int64_t time, int links_left = 40) {
       if (error || links_left == 0 || !Untouched(target, time, links_left - 1)) return false;
       stat(reached.c_str(), &status);
     }
-    entries_changed = NanosecondsOf(status.st_ctim) > time;
+    entries_changed = NanosecondsOf(status.st_mtim) > time;
   }
   return true;
 }
