@@ -24,6 +24,8 @@ namespace gputrace::format {
 // What kNamedVariable would be, then "/" and the seat.
 inline constexpr const char* kSeatVariable = "GPUTRACE_SEAT";
 inline constexpr std::string_view kSeatSuffix = ".seat";
+// This is in the folder of a run that was moved aside.
+inline constexpr const char* kMovedMark = ".moved";
 
 // PLACE-PID-START-JOB-RANK-AGENT.seat. A size other than 0 says that its job has ended.
 struct Seat {
@@ -365,6 +367,7 @@ class Seating {
         System::Call(SYS_nanosleep, &kNap, nullptr);
       }
       MoveFiles(run, Folder(AT_FDCWD, path_.c_str(), O_RDONLY | O_DIRECTORY | O_NOFOLLOW));
+      Folder(AT_FDCWD, (path_ << "/" << kMovedMark).c_str(), O_WRONLY | O_CREAT | O_EXCL);
     }
     System::Call(SYS_unlinkat, run.fd(), kMovingMark, 0);
     return made != -EEXIST;

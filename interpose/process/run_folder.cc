@@ -66,7 +66,10 @@ long PrepareRunFolder(const format::FileHeader& header) {
   return 0;
 }
 
-void FollowRun() { seating.Follow(folder); }
+// A spool stays where it is, and the run's own folder may be on a server that hangs.
+void FollowRun() {
+  if (!spooled) seating.Follow(folder);
+}
 
 void FollowRun(Path& file) {
   if (spooled) return;

@@ -88,8 +88,8 @@ os.execv(sys.executable, [sys.executable, '-S', '-c', sys.argv[1]])
         trace(tracer, {"GPUTRACE_SPOOL": spool})
         assert "gputrace:" not in first.communicate("\n", DEADLINE)[1]
     eventually(lambda: not list(tracer.folder.glob("*/*.spool")))
-    assert (len(of(tracer, "train")["processes"]), kinds(of(tracer, "train"))) == (1, [])
-    assert kinds(of(tracer, "train.1")) == ["fd-exhaustion"]
+    assert len(of(tracer, "train")["processes"]) == 1
+    assert_two_runs(tracer)
     eventually(lambda: of(tracer, "train.1")["gaps"] == [])
 
 

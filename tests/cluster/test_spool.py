@@ -226,10 +226,12 @@ print('done')
 
 
 @pytest.mark.full
-def test_run_passes_on_the_status_though_the_server_never_answers(tracer, fuse):
+@pytest.mark.parametrize("name", ["", pytest.param("train", marks=pytest.mark.full)])
+def test_run_passes_on_the_status_though_the_server_never_answers(tracer, fuse, name):
     command = [tracer.command, "run", "--", sys.executable, "-uc", "input('ready\\n'); exit(7)"]
     script = ["sh", "-c", '"$@"; echo $?', "sh"]
-    with started(tracer, "env", "NO_WAIT=1", *fuse, *script, *command) as job:
+    settings = ["env", "NO_WAIT=1", f"GPUTRACE_RUN={name}"]
+    with started(tracer, *settings, *fuse, *script, *command) as job:
         server = int(job.stdout.readline())
         assert job.stdout.readline() == "ready\n"
         with stopped(server):

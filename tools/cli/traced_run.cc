@@ -52,7 +52,7 @@ void LeaveToDetachedMonitor(const fs::path& run) {
   waitpid(child, nullptr, 0);
 }
 
-// This process's place among the runs of one name.
+// This process's place among the runs of one name. It keeps away from a server that has hung.
 class OwnSeat {
  public:
   explicit OwnSeat(const fs::path& run) { folder_ << run.native(); }
@@ -62,11 +62,13 @@ class OwnSeat {
     if (!seating_.setting().empty())
       setenv(format::kSeatVariable, std::string(seating_.setting()).c_str(), 1);
   }
-  void Leave() { seating_.Leave(folder_); }
+  void Leave() {
+    if (!Spool::Stalled()) seating_.Leave(folder_);
+  }
   void Withdraw() { seating_.Withdraw(folder_); }
 
   fs::path Folder() {
-    seating_.Follow(folder_);
+    if (!Spool::Stalled()) seating_.Follow(folder_);
     return folder_.view();
   }
 
@@ -82,7 +84,7 @@ void Watch(Monitor& monitor, Job& job, OwnSeat& seat) {
   setrlimit(RLIMIT_NOFILE, &raised);
   std::optional<int> status;
   while (!(status = job.Poll())) monitor.Step();
-  seat.Leave();
+  if (!monitor.spooled()) seat.Leave();
   monitor.NoteEnded(job.pid(), *status);
   const uint64_t deadline = MonotonicNow() + kLingering;
   bool left = false;

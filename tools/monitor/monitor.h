@@ -42,6 +42,8 @@ class Monitor {
   // For a job that never started: leaves no file behind, so that it is not the newest run.
   void Discard();
 
+  bool spooled() const { return spool_.exists(); }
+
   // For `gputrace attach`, which holds the run's lease and records its end.
   format::ControlPage& control() { return *control_; }
   const std::filesystem::path& folder() const { return run_; }

@@ -11,6 +11,7 @@
 #include "tools/read/pack_reader.h"
 #include "tools/read/process_launch.h"
 #include "tools/read/run_files.h"
+#include "trace_format/seats.h"
 #include "trace_format/spool.h"
 
 namespace gputrace {
@@ -85,9 +86,15 @@ std::vector<Candidate> CandidatesIn(const fs::path& folder, std::string_view hos
     Candidate candidate = {{{run}, FilesOf(run, host)}};
     const std::vector<fs::path>& paths = candidate.run.paths;
     if (std::ranges::all_of(paths, IsPackName)) return;
+    std::set<uint64_t> times;
     for (size_t at = 0; at < std::min(paths.size(), kEnoughFiles); ++at) {
-      if (!IsPackName(paths[at])) candidate.time = std::max(candidate.time, TimeOf(paths[at]));
+      if (!IsPackName(paths[at])) times.insert(TimeOf(paths[at]));
     }
+    // What outlives a run that was moved aside may start processes after its successor's last.
+    std::error_code error;
+    if (!times.empty())
+      candidate.time =
+          fs::exists(run / format::kMovedMark, error) ? *times.begin() : *times.rbegin();
     candidates.push_back(std::move(candidate));
   });
   std::ranges::sort(candidates, std::greater(), [](const Candidate& candidate) {
