@@ -1,7 +1,9 @@
 """GPUTRACE_MAX_SIZE, with live jobs that pace themselves, so that speed changes nothing."""
 
+import fcntl
 import os
 import signal
+import time
 
 import pytest
 from live_jobs import children_of, eventually, has_ended, monitors, python, started
@@ -128,6 +130,21 @@ print(rounds)
         rounds = int(job.communicate("\n")[0])
     assert tracer.report()["gaps"] == []
     assert calls(tracer, "eventfd") == rounds
+
+
+def test_an_fd_whose_record_waits_for_a_fold_is_not_untraced(tracer):
+    code = "print(); input(); churn(100, paced=False)"
+    command = [tracer.command, "run", "--", *python(CHURN + code)]
+    with started(tracer, *command, env=tracer.environment(**BUDGET)) as job:
+        job.stdout.readline()
+        place = next(run_of(tracer).glob("*.control"))
+        with place.with_suffix(".lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)  # As a pack does, for which a fold waits.
+            print(file=job.stdin, flush=True)
+            eventually(lambda: disk_use(tracer) > 0.68 * MIB)
+            time.sleep(0.5)  # Several of the monitor's looks would fall in this.
+        job.communicate()
+    assert [gap for gap in tracer.report()["gaps"] if "untraced" in gap] == []
 
 
 def test_with_no_monitor_all_processes_stop_at_the_one_budget(tracer):

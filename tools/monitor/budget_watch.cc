@@ -166,6 +166,7 @@ void BudgetWatch::StartChild(const std::function<Outcome()>& work) {
   sigset_t given;
   sigfillset(&all);
   pthread_sigmask(SIG_SETMASK, &all, &given);
+  child_start_ = MonotonicNow();
   child_ = fork();
   if (child_ == 0) {
     prctl(PR_SET_PDEATHSIG, SIGKILL);

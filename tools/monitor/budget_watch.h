@@ -30,6 +30,9 @@ class BudgetWatch {
   // Whether the trace has enough of the disk's last room that the job could soon miss it.
   bool Tight() const { return tight_; }
 
+  // Whether a process has had to wait for the fold that is under way.
+  bool JobWaits() const { return child_ != 0 && budget_.waited_until.load() > child_start_; }
+
   // Leaves the budget to the next monitor, or to none.
   void Stop();
 
@@ -52,6 +55,7 @@ class BudgetWatch {
   format::ControlPage& control_;
   format::SizeBudget& budget_;
   pid_t child_ = 0;
+  uint64_t child_start_ = 0;
   File outcome_;  // A pipe from it, since whoever waits for the job may reap it too.
   bool surveying_ = false;
   int deaths_in_a_row_ = 0;

@@ -182,6 +182,8 @@ void Monitor::Step() {
   spool_.Step();
   if (search_owed_ && MonotonicNow() >= next_search_) FindNewProcesses();
   NoticeEndings();
+  // A call that waits for room has its fd and no record of it yet, which would pass for untraced.
+  if (budget_.JobWaits()) next_sample_ = std::max(next_sample_, MonotonicNow() + kFirstInterval);
   if (MonotonicNow() >= next_sample_ && !processes_.empty()) Sample();
   host_.Step();
   writer_.Flush();
