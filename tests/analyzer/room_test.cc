@@ -17,7 +17,7 @@ struct UnderQuota {
   static long Call(long number, auto... arguments) {
     bool of_user = false;
     long result = number == SYS_prctl ? seccomp : 0;
-    const auto take = [&]<typename Argument>(Argument argument) {
+    [[maybe_unused]] const auto take = [&]<typename Argument>(Argument argument) {
       if constexpr (std::is_same_v<Argument, uint32_t>) {
         of_user = argument == QCMD(uint32_t{Q_GETQUOTA}, USRQUOTA);
       } else if constexpr (std::is_same_v<Argument, if_dqblk*>) {
