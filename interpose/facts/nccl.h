@@ -27,12 +27,13 @@ class NcclVisit {
   // Returns its number, which it is given if it has none.
   uint64_t Enter(format::NcclInit init, ncclComm_t parent = nullptr);
 
-  // Before an init overwrites `out`, which may be all that is known of an earlier one's handle.
+  // Before an init overwrites `out`, where an earlier one may have left its handle.
   void Reuse(ncclComm_t* out);
 
   // After it, in this order. `out` is where an init puts its handle, or null if it makes none.
+  // A split or a shrink has a `parent`.
   void Failed(ncclResult_t status, ncclComm_t comm = nullptr);
-  void Began(uint64_t number, ncclComm_t* out, ncclResult_t status);
+  void Began(uint64_t number, ncclComm_t* out, ncclResult_t status, ncclComm_t parent = nullptr);
   void GroupEnded(ncclResult_t status);
   void Return();
 
@@ -42,6 +43,7 @@ class NcclVisit {
  private:
   void Recognise(ncclComm_t comm, bool may_ask);
   void RecordError(ncclResult_t status, ncclComm_t comm, bool asynchronous);
+  void RecordNewError(ncclComm_t comm, ncclResult_t status);
 
   Call& call_;
   void* real_;

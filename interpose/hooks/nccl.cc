@@ -70,7 +70,7 @@ ncclResult_t Init(NcclVisit& visit, auto real, const format::NcclInit& init, ncc
   const uint64_t number = visit.Enter(init, parent);
   const ncclResult_t status = real();
   visit.Failed(status);
-  visit.Began(number, out, status);
+  visit.Began(number, out, status, parent);
   visit.Return();
   return status;
 }

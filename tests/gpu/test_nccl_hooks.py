@@ -84,6 +84,30 @@ def test_splits_and_shrinks_are_joined_by_lineage(form, scenario):
     assert (comms["acquired"], comms["live"]) == (10, 0)
 
 
+@pytest.mark.parametrize(
+    ("scenario", "shapes"),
+    [
+        ("split_without_blocking", [(None, [0, 0, 0]), (1, [64, 64])]),
+        ("shrink_without_blocking", [(None, [0, 0, 0]), (1, [64, 64])]),
+        ("variables_that_are_gone", [(None, [0]), (1, [4])]),
+        ("variable_reused_for_the_parent", [(None, [8]), (1, [4])]),
+    ],
+)
+def test_a_child_is_found_though_its_call_returned_without_it(form, scenario, shapes):
+    report = form(scenario)
+    assert (report["findings"], report["gaps"]) == ([], [])
+    assert shapes == [
+        (each["parent"], [rank["bytes"] for rank in each["ranks"]])
+        for each in report["communicators"]
+    ]
+
+
+def test_only_empty_collectives_are_dropped(form):
+    report = form("empty_calls")
+    assert report["findings"] == []
+    assert report["communicators"][0]["agreement"] == "Its ranks' calls match."
+
+
 def test_late_handles_are_told_apart(form):
     communicators = form("one_variable_for_two_splits")["communicators"]
     shapes = [(each["parent"], each["ranks"][0]["bytes"]) for each in communicators]

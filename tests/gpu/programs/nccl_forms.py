@@ -4,6 +4,7 @@ Each way to make and use a communicator, with all its ranks in one process.
 """
 
 import contextlib
+import mmap
 import os
 import resource
 import sys
@@ -127,16 +128,100 @@ def family_non_blocking():
 
 
 def one_variable_for_two_splits():
-    runtime.call("cudaSetDevice", 0)
-    world, child, children = c_uint64(), c_uint64(), []
-    nccl.status("ncclCommInitRankConfig", byref(world), 1, unique_id(), 0, non_blocking())
+    world, child, children = world_of_one(), c_uint64(), []
     for colour in range(2):
-        await_ready(world.value)
-        nccl.status("ncclCommSplit", world.value, colour, 0, byref(child), None)
-        await_ready(world.value)
+        nccl.call("ncclCommSplit", world, colour, 0, byref(child), None)
+        await_ready(world)
         children.append(child.value)
     for count, comm in enumerate(children, 1):
         all_reduce([comm], count)
+
+
+def world_of_one():
+    runtime.call("cudaSetDevice", 0)
+    world = c_uint64()
+    nccl.status("ncclCommInitRankConfig", byref(world), 1, unique_id(), 0, non_blocking())
+    await_ready(world.value)
+    return world.value
+
+
+def child_without_blocking(call):
+    """Rank 0's call cannot finish before rank 1 has made its own. Rank 2 gets no child."""
+    unique = unique_id()
+    world, children = (c_uint64 * 3)(), (c_uint64 * 3)(1, 1, 1)
+    with group():
+        for rank in range(3):
+            runtime.call("cudaSetDevice", rank)
+            out = byref(world, 8 * rank)
+            nccl.call("ncclCommInitRankConfig", out, 3, unique, rank, non_blocking())
+    assert [await_ready(comm) for comm in world] == [0] * 3
+    call(world[0], 0, byref(children, 0))
+    assert (children[0], nccl.read("ncclCommGetAsyncError", world[0])) == (0, IN_PROGRESS)
+    for rank in (1, 2):
+        call(world[rank], rank, byref(children, 8 * rank))
+    assert [await_ready(comm) for comm in world] == [0] * 3
+    all_reduce([children[1], children[0]])
+
+
+def split_without_blocking():
+    child_without_blocking(
+        lambda parent, rank, out: nccl.call(
+            "ncclCommSplit", parent, NO_COLOUR if rank == 2 else 0, rank, out, None
+        )
+    )
+
+
+def shrink_without_blocking():
+    child_without_blocking(
+        lambda parent, rank, out: (
+            rank == 2 or nccl.call("ncclCommShrink", parent, byref(c_int(2)), 1, out, None, 0)
+        )
+    )
+
+
+def variables_that_are_gone():
+    """Each handle is taken out of its variable, whose page is then unmapped."""
+    pages = [mmap.mmap(-1, mmap.PAGESIZE) for _ in range(2)]
+    runtime.call("cudaSetDevice", 0)
+    with group():
+        nccl.call(
+            "ncclCommInitRankConfig",
+            byref(c_uint64.from_buffer(pages[0])),
+            1,
+            unique_id(),
+            0,
+            non_blocking(),
+        )
+        world = c_uint64.from_buffer(pages[0]).value
+        pages[0].close()
+    await_ready(world)
+    nccl.call("ncclCommSplit", world, 0, 0, byref(c_uint64.from_buffer(pages[1])), None)
+    await_ready(world)
+    child = c_uint64.from_buffer(pages[1]).value
+    pages[1].close()
+    all_reduce([child], 1)
+
+
+def variable_reused_for_the_parent():
+    world, variable = world_of_one(), c_uint64()
+    nccl.call("ncclCommSplit", world, 0, 0, byref(variable), None)
+    await_ready(world)
+    child, variable.value = variable.value, world
+    all_reduce([world], 2)
+    all_reduce([child], 1)
+
+
+def empty_calls():
+    """Only rank 0 makes the empty collective. Its empty send waits for the receive."""
+    comms = init_all(2)
+    data = runtime.make("cudaMalloc", 4096)
+    streams = [runtime.make("cudaStreamCreate") for _ in comms]
+    nccl.call("ncclAllReduce", data, data, 0, FLOAT32, SUM, comms[0], streams[0])
+    runtime.call("cudaStreamSynchronize", streams[0])
+    nccl.call("ncclSend", data, 0, FLOAT32, 1, comms[0], streams[0])
+    assert runtime.status("cudaStreamQuery", streams[0]) != 0
+    nccl.call("ncclRecv", data, 0, FLOAT32, 0, comms[1], streams[1])
+    destroy(comms)
 
 
 def graph():

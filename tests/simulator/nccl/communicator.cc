@@ -110,7 +110,8 @@ std::shared_ptr<ncclComm> NewCommunicator(int device, const ncclConfig_t* config
 }
 
 // `set_up` runs on a thread of its own, so its allocations have none of the caller's frames. The
-// handle of a `parent`'s child appears only once it is set up, and till then the parent is busy.
+// handle of a `parent`'s child appears only once it is set up, and till then the parent is busy. It
+// is also the parent that blocks or not, and that tells of a failure.
 ncclResult_t Start(const std::shared_ptr<ncclComm>& comm, ncclComm_t* out, const Step& set_up,
                    const std::shared_ptr<ncclComm>& parent = nullptr) {
   if (out) {
@@ -121,24 +122,29 @@ ncclResult_t Start(const std::shared_ptr<ncclComm>& comm, ncclComm_t* out, const
   const auto run = [comm, set_up, out, parent] {
     const ncclResult_t result = set_up();
     if (result != ncclSuccess) FreeResources(*comm);
-    if (parent && out && (result == ncclSuccess || !comm->blocking))
+    const bool unwaited = parent && !parent->blocking;
+    if (unwaited) comm->state = result;
+    if (parent && out && (result == ncclSuccess || unwaited))
       std::atomic_ref<ncclComm_t>(*out).store(comm.get());
-    comm->state = result;
+    if (unwaited && result != ncclSuccess) parent->state = result;
     if (parent) --parent->children_in_progress;
+    if (!unwaited) comm->state = result;
   };
-  return Submit(
+  const ncclResult_t status = Submit(
       [run] {
         std::thread(run).detach();
         return ncclSuccess;
       },
-      [comm, out] {
-        if (!comm->blocking) return ncclInProgress;
+      [comm, out, parent] {
+        if (!(parent ? parent : comm)->blocking) return ncclInProgress;
         if (Await(*comm) != ncclSuccess && out && !comm->aborted) {
           *out = nullptr;
           comm->self.reset();
         }
         return comm->state.load();
       });
+  // Unlike an init by id, or the end of a group, a split does not say that it is in progress.
+  return parent && status == ncclInProgress ? ncclSuccess : status;
 }
 
 ncclResult_t InitRank(ncclComm_t* out, int size, const ncclUniqueId& id, int rank,
@@ -246,8 +252,6 @@ ncclResult_t ncclCommSplit(ncclComm_t parent, int colour, int key, ncclComm_t* o
       parent->name + "." + std::to_string(++parent->children) + "-" + std::to_string(colour);
   *out = nullptr;
   const bool member = colour != NCCL_SPLIT_NOCOLOR;
-  // A rank that gets no communicator would have nothing to poll.
-  if (!member) child->blocking = true;
   return Start(
       child, member ? out : nullptr,
       [=, held = parent->self] { return Split(*held, colour, key, *child); }, parent->self);

@@ -74,7 +74,7 @@ void Arrive(ncclComm& comm, const Signature& call, const void* input) {
   const size_t bytes = ContributionBytes(comm, call);
   const bool from_root = call.kind == Signature::kBroadcast || call.kind == Signature::kScatter;
   const bool contributes = !from_root || call.root == comm.rank;
-  if (contributes && bytes > 0 && bytes <= kMaxMessage) {
+  if (contributes && bytes <= kMaxMessage) {
     memcpy(seat.contributions[comm.collectives_run % 2], input, bytes);
   }
   if (++comm.meeting->stream_arrivals % comm.size != 0) return;
@@ -86,7 +86,7 @@ void Arrive(ncclComm& comm, const Signature& call, const void* input) {
 
 void Collect(ncclComm& comm, const Signature& call, void* output) {
   const int turn = comm.collectives_run++ % 2;
-  if (comm.aborted || call.count == 0 || ContributionBytes(comm, call) > kMaxMessage) return;
+  if (comm.aborted || ContributionBytes(comm, call) > kMaxMessage) return;
   const size_t bytes = call.count * ElementBytes(call.type);
   if (call.kind == Signature::kGather && call.root != comm.rank) return;
   if (call.kind == Signature::kBroadcast || call.kind == Signature::kScatter) {
@@ -148,6 +148,7 @@ ncclResult_t Check(ncclComm_t comm, ncclDataType_t type, int peer) {
 ncclResult_t Collective(ncclComm_t handle, const Signature& call, const void* input, void* output,
                         CUstream stream) {
   GPUSIM_TRY(Check(handle, call.type, call.root));
+  if (call.count == 0) return ncclSuccess;  // An empty send or receive is not dropped like this.
   return Submit({}, [=, comm = handle->self] {
     GPUSIM_TRY(Announce(*comm, stream, [=] { Arrive(*comm, call, input); }));
     return Complete(*comm, stream, comm->SeatOf(comm->rank).released, 1,
