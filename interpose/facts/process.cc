@@ -10,6 +10,7 @@
 #include "interpose/process/environment.h"
 #include "interpose/process/monitor_link.h"
 #include "interpose/system/clock.h"
+#include "trace_format/advised.h"
 #include "trace_format/secrets/command.h"
 #include "trace_format/settings.h"
 
@@ -38,10 +39,6 @@ constexpr auto kRecordedVariables = std::to_array<std::string_view>({
     "OMPI_COMM_WORLD_RANK",
     "OMPI_COMM_WORLD_SIZE",
     "CUDA_VISIBLE_DEVICES",
-    "PYTORCH_CUDA_ALLOC_CONF",
-    "PYTORCH_ALLOC_CONF",
-    "OMP_NUM_THREADS",
-    "MALLOC_ARENA_MAX",
     "LD_PRELOAD",
     "LD_LIBRARY_PATH",
     "GPUTRACE_MONITOR",
@@ -75,10 +72,12 @@ void DescribeCommand() {
   variables.Clear();
   format::secrets::CommandMask(arguments, NamesFile)
       .AppendWords(File("/proc/self/cmdline", O_RDONLY).Read(buffer));
-  for (const std::string_view name : kRecordedVariables) {
-    if (Setting(name).empty()) continue;
+  const auto describe = [](std::string_view name) {
+    if (Setting(name).empty()) return;
     format::secrets::CommandMask(variables, NamesFile).AppendVariable(name, Setting(name));
-  }
+  };
+  std::ranges::for_each(format::kAdvisedVariables, describe);
+  std::ranges::for_each(kRecordedVariables, describe);
   // So that the report can tell of a mistyped name. The value could be anything, and is left out.
   for (char** entry = Environment(); *entry != nullptr; ++entry) {
     const std::string_view name(*entry, strcspn(*entry, "="));

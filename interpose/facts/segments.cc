@@ -3,6 +3,8 @@
 #include <linux/magic.h>
 #include <sys/statfs.h>
 
+#include <algorithm>
+
 #include "interpose/facts/refusals.h"
 
 namespace gputrace::interpose {
@@ -12,6 +14,8 @@ using format::ShmAction;
 
 constexpr uint64_t kBlockSize = 512;  // Of st_blocks.
 constexpr uint64_t kNoShm = UINT64_MAX;
+// Smaller calls are over in microseconds, and their room changes no verdict.
+constexpr uint64_t kLeastSizing = 64 << 10;
 
 std::atomic<uint64_t> shm_device;
 std::atomic<uint64_t> space_recorded_at;
@@ -80,7 +84,7 @@ FileFacts FileFacts::OfOpened(int fd, const char* path) {
 }
 
 void RecordSegment(Recording& recording, Call& call, ShmAction action, const FileFacts& file,
-                   std::string_view name) {
+                   std::string_view name, uint64_t wanted) {
   const bool acquires = action != ShmAction::kSeen && action != ShmAction::kUnlinked;
   const struct stat& status = file.status;
   if (acquires) RecordSpaceNowAndThen(recording);
@@ -92,7 +96,8 @@ void RecordSegment(Recording& recording, Call& call, ShmAction action, const Fil
                               static_cast<uint64_t>(status.st_size),
                               status.st_blocks * kBlockSize,
                               status.st_nlink,
-                              {name}});
+                              {name},
+                              wanted});
 }
 
 std::string_view RecordSegmentOpen(Recording& recording, Call& call, const FileFacts& file, int fd,
@@ -132,6 +137,18 @@ void RecordFailedSegmentOpen(Call& call, int error, int at, const char* path) {
 void RecordSegmentSize(Recording& recording, Call& call, int fd) {
   const FileFacts file = FileFacts::OfFd(fd);
   if (file.is_segment()) RecordSegment(recording, call, ShmAction::kSeen, file);
+}
+
+bool RecordSizing(Call& call, int fd, uint64_t offset, uint64_t size) {
+  if (size < kLeastSizing) return false;
+  Recording recording;
+  if (!recording) return false;
+  const FileFacts file = FileFacts::OfFd(fd);
+  if (!file.is_segment()) return false;
+  const uint64_t allocated = file.status.st_blocks * kBlockSize;
+  RecordSegment(recording, call, ShmAction::kSizing, file, {},
+                std::max(allocated, std::min(offset, allocated) + size));
+  return true;
 }
 
 void RecordResize(Call& call, int fd, const char* path, uint64_t size, int error) {

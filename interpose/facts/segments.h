@@ -29,7 +29,7 @@ struct FileFacts {
 };
 
 void RecordSegment(Recording& recording, Call& call, format::ShmAction action,
-                   const FileFacts& file, std::string_view name = {});
+                   const FileFacts& file, std::string_view name = {}, uint64_t wanted = 0);
 
 // For an fd just opened on a segment. Returns its absolute name, which lasts for the recording.
 std::string_view RecordSegmentOpen(Recording& recording, Call& call, const FileFacts& file, int fd,
@@ -40,6 +40,10 @@ void RecordFailedSegmentOpen(Call& call, int error, int at, const char* path);
 
 // What writes have made of it, before the fd is closed.
 void RecordSegmentSize(Recording& recording, Call& call, int fd);
+
+// Before a call that gives pages to `size` bytes of the file. It takes them one by one, and gives
+// them all back if it fails. Returns whether it was recorded, in which case its end must be.
+bool RecordSizing(Call& call, int fd, uint64_t offset, uint64_t size);
 
 // After a call that sets a file's size or adds `size` bytes to it. `error` is 0 on success. The
 // file is `fd`, or `path` if that is given.

@@ -17,6 +17,13 @@ int Resized(Call& call, int result, int fd, const char* path, off_t size) {
   return result;
 }
 
+// An error that tells of no shortage, such as EINTR, still ends a call that was announced.
+void Allocated(Call& call, bool announced, int fd, off_t size, int error) {
+  if (!announced || error == 0 || error == ENOSPC)
+    return RecordResize(call, fd, nullptr, size, error);
+  if (Recording recording; recording) RecordSegmentSize(recording, call, fd);
+}
+
 void Wrote(Call& call, bool succeeded, int fd, size_t size) {
   if (succeeded) [[likely]] {
     if (call.refused.load(std::memory_order_relaxed) && WritesSegment(fd)) RecordRecovery(call);
@@ -35,13 +42,19 @@ HOOK_AND_64(kShm, int, ftruncate, (int fd, off_t size),
 HOOK_AND_64(kShm, int, truncate, (const char* path, off_t size),
             { return Resized(real, real(path, size), AT_FDCWD, path, size); })
 
-HOOK_AND_64(kShm, int, fallocate, (int fd, int mode, off_t offset, off_t size),
-            { return Resized(real, real(fd, mode, offset, size), fd, nullptr, size); })
+HOOK_AND_64(kShm, int, fallocate, (int fd, int mode, off_t offset, off_t size), {
+  const bool takes_room = (mode & ~FALLOC_FL_KEEP_SIZE) == 0;
+  const bool announced = takes_room && RecordSizing(real, fd, offset, size);
+  const int result = real(fd, mode, offset, size);
+  Allocated(real, announced, fd, size, result == 0 ? 0 : errno);
+  return result;
+})
 
 // It returns its error, and leaves errno alone.
 HOOK_AND_64(kShm, int, posix_fallocate, (int fd, off_t offset, off_t size), {
+  const bool announced = RecordSizing(real, fd, offset, size);
   const int error = real(fd, offset, size);
-  RecordResize(real, fd, nullptr, size, error);
+  Allocated(real, announced, fd, size, error);
   return error;
 })
 

@@ -39,6 +39,59 @@ TEST_CASE("calls that NCCL can match are no mismatch") {
             .empty());
 }
 
+void CallEmpty(ScriptedRank& rank, NcclOp operation, uint64_t peer) {
+  Script& script = rank.script();
+  script.Write(format::NcclOperation{.call = script.Call("ncclSend", format::kNcclCall),
+                                     .stack = script.Line(21),
+                                     .comm = {kWorld},
+                                     .operation = operation,
+                                     .datatype = 7,
+                                     .peer = peer});
+  script.Write(format::NcclReturn{});
+}
+
+TEST_CASE("an empty send needs its receive, and an empty collective needs nothing") {
+  ScriptedJob job(2);
+  job.Train(5);
+  CallEmpty(job[0], NcclOp::kAllReduce, 0);
+  CallEmpty(job[0], NcclOp::kSend, 1);
+  const bool received = GENERATE(true, false);
+  if (received) CallEmpty(job[1], NcclOp::kReceive, 0);
+  job[0].Call({.operation = NcclOp::kSend, .peer = 1});
+  job[1].Call({.operation = NcclOp::kReceive, .peer = 0});
+  for (const int rank : {0, 1}) job[rank].Steps(1);
+  CHECK(Verdict(job.Diagnose()).substr(0, 11) == (received ? "" : "error count"));
+}
+
+TEST_CASE("a checkpoint that did not count empty messages is not compared with a rank that does") {
+  ScriptedJob job(2);
+  job[0].Join();
+  job[1].script().Write(format::NcclKeptMember{.number = 1,
+                                               .comm = {kWorld},
+                                               .lineage = 1,
+                                               .size = 2,
+                                               .rank = 1,
+                                               .phase = NcclPhase::kReady});
+  const bool empty = GENERATE(true, false);
+  empty ? CallEmpty(job[0], NcclOp::kSend, 1)
+        : job[0].Call({.operation = NcclOp::kSend, .count = 1, .peer = 1});
+  job[1].Call({.operation = NcclOp::kReceive, .peer = 0});
+  CHECK(Verdict(job.Diagnose()).empty() == empty);
+}
+
+TEST_CASE("a failed call after which the rank goes on communicating is not why it was stopped") {
+  ScriptedJob job(1);
+  job.Train(1);
+  Script& script = job[0].script();
+  script.Write(format::NcclError{script.Call("ncclCommRegister"), script.Line(5), 4});
+  const bool went_on = GENERATE(true, false);
+  job.Wait(2 * kSecond);
+  job[0].Steps(went_on ? 20 : 1);
+  job.KillAll(SIGTERM);
+  CHECK(job.Diagnose().findings.at(0).severity ==
+        (went_on ? Severity::kWarning : Severity::kError));
+}
+
 TEST_CASE("of two ranks, the one at a line of its own is to blame") {
   ScriptedJob job(2);
   job.Train(5);

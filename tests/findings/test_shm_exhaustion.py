@@ -140,6 +140,53 @@ def test_a_few_files_from_outside_do_not_take_the_blame(shm_job):
     only_alarm(report, "shm-exhaustion", "bytes")
 
 
+def test_each_fallocate_is_recorded_from_its_start_to_its_end(shm_job, tracer):
+    shm_job.python(
+        """
+        fd = shm_open("/arena")
+        os.unlink("/dev/shm/arena")
+        os.posix_fallocate(fd, 0, MIB)
+        with contextlib.suppress(OSError):
+            os.posix_fallocate(fd, MIB, 32 * MIB)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (4 * MIB, 4 * MIB))
+        with contextlib.suppress(OSError):
+            os.posix_fallocate(fd, 0, 5 * MIB)
+        """,
+        shm="size=8m",
+    )
+    seen, sized, sizing = 0, 3, 6
+    calls = [r for r in tracer.records() if r["type"] == "shm" and "fallocate" in r["call"]]
+    assert [(call["action"], call["wanted"] >> 20) for call in calls] == [
+        (sizing, 1),
+        (sized, 0),
+        (sizing, 33),
+        (seen, 0),
+        (sizing, 5),
+        (seen, 0),
+    ]
+
+
+def test_ranks_that_size_their_segments_at_once_are_not_other_jobs(shm_job):
+    report = shm_job.python(
+        """
+        import multiprocessing
+        barrier = multiprocessing.Barrier(2)
+        child = os.fork()
+        fd = shm_open(f"/rank{child}")
+        barrier.wait()
+        with contextlib.suppress(OSError):
+            os.posix_fallocate(fd, 0, 40 * MIB)
+        barrier.wait()
+        os.unlink(f"/dev/shm/rank{child}")
+        if child == 0:
+            os._exit(0)
+        os.wait()
+        """
+    )
+    finding = only_alarm(report, "shm-exhaustion", "bytes", "warning")
+    assert finding["holders"][0]["bytes"] == 40 << 20
+
+
 def test_asking_for_less_after_a_refusal_is_a_note(shm_job):
     report = shm_job.python(
         """

@@ -203,6 +203,14 @@ def test_a_healthy_job_is_all_clear_and_has_its_process_tree(tracer, view):
     assert texts(page, ".ending.failed") == ["exited with status 3"]
 
 
+def test_a_job_that_was_killed_is_not_all_clear(tracer, view):
+    tracer.trace("sh", "-c", "kill -TERM $$")
+    page = view()
+    (lead,) = texts(page, ".finding > h3")
+    assert lead.startswith("The job failed: sh") and "SIGTERM" in lead and lead in page.title()
+    assert page.locator(".clear").count() == 0
+
+
 def test_marks_and_scopes_lie_beneath_a_chart(tracer, view):
     tracer.trace(sys.executable, EXAMPLES / "marked_epochs.py", env=MODULE)
     page = view()

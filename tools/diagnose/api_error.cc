@@ -2,6 +2,7 @@
 #include <map>
 
 #include "spdlog/fmt/fmt.h"
+#include "tools/diagnose/advice.h"
 #include "tools/diagnose/diagnoses.h"
 #include "tools/diagnose/handle_misuse.h"
 #include "tools/diagnose/wording.h"
@@ -17,12 +18,11 @@ constexpr uint64_t kProhibitedMode = 2;
 struct Status {
   const char* name;
   const char* advice = nullptr;
-  bool fatal = false;  // The context is of no further use.
+  bool fatal = false;      // The context is of no further use.
+  bool of_kernel = false;  // A kernel did wrong, and the advice is how to find it.
 };
 
-constexpr const char* kFindKernel =
-    "Kernels run behind the program, so an earlier line launched the bad one. Rerun with "
-    "CUDA_LAUNCH_BLOCKING=1 to find it.";
+constexpr bool kOfKernel = true;
 constexpr const char* kDriver =
     "Install a driver that fits this CUDA version, or a build for an older CUDA.";
 constexpr const char* kHardware = "This is the card's fault: have the node taken out of service.";
@@ -48,16 +48,16 @@ const Status* CudaStatus(int error) {
       {214, {"CUDA_ERROR_ECC_UNCORRECTABLE", kHardware, true}},
       {220, {"CUDA_ERROR_NVLINK_UNCORRECTABLE", kHardware, true}},
       {400, {"CUDA_ERROR_INVALID_HANDLE"}},
-      {700, {"CUDA_ERROR_ILLEGAL_ADDRESS", kFindKernel, true}},
+      {700, {"CUDA_ERROR_ILLEGAL_ADDRESS", nullptr, true, kOfKernel}},
       {701, {"CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES"}},
-      {702, {"CUDA_ERROR_LAUNCH_TIMEOUT", kFindKernel, true}},
-      {710, {"CUDA_ERROR_ASSERT", kFindKernel, true}},
-      {714, {"CUDA_ERROR_HARDWARE_STACK_ERROR", kFindKernel, true}},
-      {715, {"CUDA_ERROR_ILLEGAL_INSTRUCTION", kFindKernel, true}},
-      {716, {"CUDA_ERROR_MISALIGNED_ADDRESS", kFindKernel, true}},
-      {717, {"CUDA_ERROR_INVALID_ADDRESS_SPACE", kFindKernel, true}},
-      {718, {"CUDA_ERROR_INVALID_PC", kFindKernel, true}},
-      {719, {"CUDA_ERROR_LAUNCH_FAILED", kFindKernel, true}},
+      {702, {"CUDA_ERROR_LAUNCH_TIMEOUT", nullptr, true, kOfKernel}},
+      {710, {"CUDA_ERROR_ASSERT", nullptr, true, kOfKernel}},
+      {714, {"CUDA_ERROR_HARDWARE_STACK_ERROR", nullptr, true, kOfKernel}},
+      {715, {"CUDA_ERROR_ILLEGAL_INSTRUCTION", nullptr, true, kOfKernel}},
+      {716, {"CUDA_ERROR_MISALIGNED_ADDRESS", nullptr, true, kOfKernel}},
+      {717, {"CUDA_ERROR_INVALID_ADDRESS_SPACE", nullptr, true, kOfKernel}},
+      {718, {"CUDA_ERROR_INVALID_PC", nullptr, true, kOfKernel}},
+      {719, {"CUDA_ERROR_LAUNCH_FAILED", nullptr, true, kOfKernel}},
       {801, {"CUDA_ERROR_NOT_SUPPORTED"}},
       {802,
        {"CUDA_ERROR_SYSTEM_NOT_READY", "Have the node's administrator check the fabric manager."}},
@@ -94,6 +94,7 @@ bool Mattered(const Blame& blame, const Failure& failure) {
   if (status != nullptr && status->fatal) return true;
   const Process& process = blame.process(failure.process);
   return !failure.recovered && !failure.call_worked_later && process.ending.failed() &&
+         !blame.WasStopped(failure.process) && !blame.WentOn(failure) &&
          process.work_end() < failure.last_time + kApiAftermath;
 }
 
@@ -104,9 +105,10 @@ Finding ExplainApiError(const Blame& blame, const Failure& failure) {
   finding.evidence = {{"", finding.failure->site}};
   const Status* status = StatusOf(failure);
   if (status != nullptr && status->advice != nullptr) finding.advice = {status->advice};
-  if (OfCudnn(failure))
-    finding.advice = {
-        "Rerun with CUDNN_LOGLEVEL_DBG=2 and CUDNN_LOGDEST_DBG=stderr for cuDNN's own reason."};
+  const Process& process = blame.process(failure.process);
+  if (status != nullptr && status->of_kernel)
+    finding.advice = {AdviseLaunchBlocking(process, failure.time)};
+  if (OfCudnn(failure)) finding.advice = {AdviseCudnnLog(process, failure.time)};
   if (const auto& scene = failure.scene->card) {
     const Card& card = blame.ledger().cards[scene->card];
     if (card.compute_mode == kExclusiveMode)

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <csignal>
 #include <map>
 #include <tuple>
 
@@ -16,6 +17,16 @@ constexpr size_t kHoldersKept = 10;
 constexpr size_t kRunnersUp = 2;
 // A holder of under a tenth would not have saved the job by letting go.
 constexpr uint64_t kRunnerUpShare = 10;
+
+// Work after a refusal counts from this many rounds: a way out of an error takes a few steps.
+constexpr uint64_t kLeastRounds = 10;
+constexpr Time kBriefWork = kSecond;
+// On its way out a program may first save a checkpoint or upload its logs.
+constexpr Time kLongWork = 30 * kSecond;
+
+bool Lasted(const LaterWork& work, Time least) {
+  return work.rounds >= kLeastRounds && work.span >= least;
+}
 
 // An exec goes on under the same pid, so the ending is that of the last image.
 const Ending& FinalEnding(const Ledger& ledger, ProcessId id) {
@@ -116,20 +127,42 @@ bool Blame::EndedWell(ProcessId id) const {
   return FinalEnding(ledger_, id).how == Ending::How::kExited && !EndedBadly(id);
 }
 
+bool Blame::IsWorker(ProcessId id) const {
+  const Process& own = process(id);
+  if (!own.parent || process(*own.parent).rank != own.rank) return false;
+  return (own.forked && !own.successor) || process(*own.parent).python_version != 0;
+}
+
+bool Blame::WasStopped(ProcessId id) const {
+  const Ending& ending = FinalEnding(ledger_, id);
+  return ending.how == Ending::How::kSignalled &&
+         (ending.code == SIGTERM || ending.code == SIGINT || ending.code == SIGHUP ||
+          ending.code == SIGKILL);
+}
+
+bool Blame::WentOn(const Failure& failure) const {
+  const Ending& ending = FinalEnding(ledger_, failure.process);
+  const bool own_end = ending.failed() && !ending.vanished() && !WasStopped(failure.process);
+  return Lasted(failure.same_work, kBriefWork) ||
+         Lasted(failure.any_work, own_end || IsWorker(failure.process) ? kLongWork : kBriefWork);
+}
+
 // Printing a traceback opens files too, so any success of the call counts only in a job that ended
 // well. Such a job has also done without the memory or the name that it was refused.
 bool Blame::Survived(const Failure& failure) const {
   const Ending& ending = process(failure.process).ending;
   const bool end_known = ending.how != Ending::How::kUnknown && !ending.exit_lost;
   const bool dispensable = failure.shortage == Shortage::kMemory || failure.error == EEXIST;
-  return failure.recovered || (dispensable && EndedWell(failure.process)) ||
+  return failure.recovered || Lasted(failure.same_work, kBriefWork) ||
+         (dispensable && (EndedWell(failure.process) || WentOn(failure))) ||
          (failure.call_worked_later && end_known && !EndedBadly(failure.process));
 }
 
 std::vector<const Failure*> Blame::Leads(Shortage shortage) const {
   std::map<std::pair<ProcessId, uint64_t>, const Failure*> leads;
   const auto rank = [&](const Failure& failure) {
-    return std::pair(Survived(failure) && EndedBadly(failure.process), failure.time);
+    return std::pair((Survived(failure) || WentOn(failure)) && EndedBadly(failure.process),
+                     failure.time);
   };
   for (const Failure& failure : ledger_.failures) {
     if (failure.shortage != shortage || failure.superseded) continue;
@@ -156,6 +189,9 @@ Finding Blame::Begin(std::string kind, std::string cause, const Failure& failure
     // It may have fallen back on something else, or lost a thread and its work.
     severity = Severity::kWarning;
     summary += ", though the job ended well";
+  } else if (WentOn(failure)) {
+    severity = Severity::kWarning;
+    summary += ", though the job went on";
   }
   return {.kind = std::move(kind),
           .cause = std::move(cause),

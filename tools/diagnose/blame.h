@@ -54,6 +54,16 @@ class Blame {
   // Whether the job got past it.
   bool Survived(const Failure& failure) const;
 
+  // Whether the work went on for too long after it to be a way out of an error. It may have cost
+  // the job something, but it is not why the job ended.
+  bool WentOn(const Failure& failure) const;
+
+  // Whether it serves the program that started it, to which it may pass an error on.
+  bool IsWorker(ProcessId id) const;
+
+  // Whether a signal that asks or forces it to stop ended the process: no fault of its own did.
+  bool WasStopped(ProcessId id) const;
+
   // Whether the process, or one that it descends from, ended in failure.
   bool EndedBadly(ProcessId id) const;
 

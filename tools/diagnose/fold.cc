@@ -71,12 +71,20 @@ bool TellsOfOrphans(Finding& cause, const Finding& orphans) {
   return true;
 }
 
-// A thread that drops one batch and sends the next has recovered, and the job is still broken.
+// A helper thread or a worker that drops one batch and sends the next has recovered, and the job is
+// still broken. The program's own thread was told of the error, and dealt with it.
+bool MayHaveLostWork(const Blame& blame, const FailedCall& call) {
+  return std::ranges::any_of(blame.ledger().failures, [&](const Failure& failure) {
+    return failure.process == call.process && failure.time == call.time && !blame.WentOn(failure) &&
+           (failure.thread != blame.process(call.process).pid || blame.IsWorker(call.process));
+  });
+}
+
 void SuspectRecovered(const Blame& blame, std::vector<Finding>& findings) {
   if (std::ranges::count(findings, Severity::kError, &Finding::severity) > 0) return;
   for (Finding& finding : findings) {
     if (!IsExhaustion(finding) || finding.kind != "shm-exhaustion" ||
-        finding.severity != Severity::kNote)
+        finding.severity != Severity::kNote || !MayHaveLostWork(blame, *finding.failure))
       continue;
     const Ending& ending = blame.process(blame.RootOf(finding.failure->process)).ending;
     if (!ending.failed() || ending.time > finding.time + kAftermath) continue;

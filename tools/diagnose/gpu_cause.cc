@@ -40,6 +40,18 @@ std::array<Suspect, 5> SuspectsIn(const GpuEvidence& e) {
             e.strays.empty() ? rival : waste}}};
 }
 
+// The driver's refusal that a tensor's stands for, or else the failure itself.
+const Failure& RefusalBeneath(const Ledger& ledger, const Failure& failure) {
+  const Failure* nearest = &failure;
+  Time least = INT64_MAX;
+  for (const Failure& other : ledger.failures) {
+    if (!failure.driver_refused || !other.superseded || other.process != failure.process) continue;
+    const Time distance = std::abs(other.time - failure.time);
+    if (distance < least) std::tie(nearest, least) = std::pair(&other, distance);
+  }
+  return *nearest;
+}
+
 }  // namespace
 
 GpuEvidence::GpuEvidence(const Blame& blame, const Failure& failure)
@@ -48,6 +60,8 @@ GpuEvidence::GpuEvidence(const Blame& blame, const Failure& failure)
       table(TableOf(blame, scene, failure.process)),
       asker(blame.OriginOf(failure.stack).owner),
       survived(blame.Survived(failure)),
+      cache_emptied(failure.driver_refused && !failure.cache_kept),
+      expandable(RefusalBeneath(blame.ledger(), failure).resource == format::kGpuHandle),
       driver_missed(
           blame.process(failure.process).attach.value_or(format::Attach()).driver_missed != 0),
       free_bytes(BytesIn(table, kFree)),
@@ -77,7 +91,7 @@ GpuEvidence::GpuEvidence(const Blame& blame, const Failure& failure)
   });
   if (row != table.rows.end()) library = *row;
   // PyTorch has just released all that it can. Whatever else looks free is in a private pool.
-  if (for_tensor() && failure.driver_refused) table.releasable = 0;
+  if (cache_emptied) table.releasable = 0;
 }
 
 bool GpuEvidence::for_tensor() const { return failure.resource == format::kTensor; }

@@ -35,6 +35,8 @@ struct GpuEvidence {
   CardUser user;  // The failing process.
   std::string asker;
   bool survived = false;
+  bool cache_emptied = false;  // PyTorch had released all that it could before it gave up.
+  bool expandable = false;     // It asked the driver for a piece of an expandable segment.
   bool driver_missed = false;  // An attach came too late to see every call of it.
   uint64_t free_bytes = 0;
   uint64_t untraced = 0;

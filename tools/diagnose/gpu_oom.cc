@@ -3,6 +3,7 @@
 
 #include "absl/strings/ascii.h"
 #include "spdlog/fmt/fmt.h"
+#include "tools/diagnose/advice.h"
 #include "tools/diagnose/diagnoses.h"
 #include "tools/diagnose/gpu_cause.h"
 #include "tools/diagnose/wording.h"
@@ -36,11 +37,24 @@ std::string Sentence(std::string name) {
   return name;
 }
 
-bool HasExpandableSegments(const Process& process) {
-  return std::ranges::any_of(process.environment, [](const auto& setting) {
-    return setting.first.ends_with("_ALLOC_CONF") &&
-           setting.second.find("expandable_segments:True") != std::string::npos;
-  });
+// The environment tells only what was asked for: PyTorch reads it once, and has calls that override
+// it.
+bool AsksForExpandableSegments(const Process& process, Time time) {
+  return std::ranges::any_of(
+      std::array{"PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_ALLOC_CONF"}, [&](const char* name) {
+        return VariableAt(process, name, time).value.find("expandable_segments:True") !=
+               std::string::npos;
+      });
+}
+
+constexpr const char* kNotInForce =
+    "The environment asks for expandable segments, but PyTorch was not using them: set the "
+    "variable "
+    "before torch is imported, and do not turn them off afterwards.";
+
+std::string Sequel(const Finding& finding) {
+  if (finding.severity == Severity::kNote) return ", and the job recovered";
+  return finding.severity == Severity::kWarning ? ", though the job went on" : "";
 }
 
 class Case {
@@ -57,11 +71,11 @@ class Case {
                       (cause == GpuCause::kUnexplained && e_.free_bytes > e_.untraced);
     finding_.summary =
         fmt::format("GPU {} {}: {} could not {} ({}, {} in){}", e_.table.device,
-                    room          ? "reports \"out of memory\""
-                    : e_.survived ? "ran out of memory"
-                                  : "is out of memory",
+                    room                                    ? "reports \"out of memory\""
+                    : finding_.severity != Severity::kError ? "ran out of memory"
+                                                            : "is out of memory",
                     OwnerName(e_.asker), Wanted(e_.failure), blame_.Who(e_.failure.process),
-                    Duration(e_.failure.time), e_.survived ? ", and the job recovered" : "");
+                    Duration(e_.failure.time), Sequel(finding_));
     finding_.evidence = {{"", finding_.failure->site}};
     Tell(cause);
     finding_.card = e_.table;
@@ -96,6 +110,8 @@ class Case {
         return Unexplained();
     }
   }
+
+  const Process& process() const { return blame_.process(e_.failure.process); }
 
   void Say(std::string text) { finding_.evidence.push_back({std::move(text)}); }
 
@@ -135,7 +151,7 @@ class Case {
       finding_.advice = {"Free what you no longer need, or work in smaller pieces."};
       return;
     }
-    if (e_.for_tensor()) Say("The cache is not the cause: PyTorch had already emptied it.");
+    if (e_.cache_emptied) Say("The cache is not the cause: PyTorch had already emptied it.");
     finding_.advice = {
         "If they are left from earlier steps, keep loss.item() or x.detach() instead, and evaluate "
         "under torch.no_grad().",
@@ -161,6 +177,11 @@ class Case {
       Say("A stream-ordered pool keeps what is freed into it, and lends it to nothing else.");
       finding_.advice = {
           "Trim the pool first (cudaMemPoolTrimTo), or lower its release threshold."};
+    } else if (e_.failure.cache_kept) {
+      Say("PyTorch did not give its idle cache back: it cannot while it captures a CUDA graph or "
+          "allocates from a MemPool.");
+      finding_.advice = {
+          "Call torch.cuda.empty_cache() just before the capture, or the use of the pool, begins."};
     } else if (e_.for_tensor()) {
       Say("PyTorch had already emptied its cache, so what still lies idle is probably in a private "
           "pool.");
@@ -187,10 +208,11 @@ class Case {
     finding_.cause = "idle-cache";
     Say("PyTorch then gave its idle cache back and asked again. That costs time, but raises no "
         "error.");
-    if (!HasExpandableSegments(blame_.process(e_.failure.process))) {
-      finding_.advice = {
-          "If it happens often, set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True."};
-    }
+    if (e_.expandable) return;
+    finding_.advice = {
+        AsksForExpandableSegments(process(), e_.failure.time)
+            ? kNotInForce
+            : "If it happens often, set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True."};
   }
 
   void Fragmentation() {
@@ -205,8 +227,10 @@ class Case {
                                 Pieces(top, "tensor"));
            });
     finding_.advice = {
-        HasExpandableSegments(blame_.process(e_.failure.process))
+        e_.expandable
             ? "Make long-lived tensors before the temporary ones, or keep them on the CPU."
+        : AsksForExpandableSegments(process(), e_.failure.time)
+            ? kNotInForce
             : "Set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True, or make long-lived tensors "
               "before the temporary ones."};
   }
@@ -233,6 +257,16 @@ class Case {
         "per_process_memory_fraction in PYTORCH_CUDA_ALLOC_CONF."};
   }
 
+  Time FirstAllocationBy(std::string_view owner) const {
+    Time first = e_.failure.time;
+    const auto memory = process().accounts.find(format::kGpuMemory);
+    if (memory == process().accounts.end()) return first;
+    for (const Tally& tally : memory->second.tallies) {
+      if (blame_.OriginOf(tally.stack).owner == owner) first = std::min(first, tally.since);
+    }
+    return first;
+  }
+
   void OtherLibrary() {
     finding_.cause = "other-library";
     const std::string& owner = e_.library.owner;
@@ -244,8 +278,7 @@ class Case {
     finding_.advice = {
         owner == "cupy"
             ? "Call cupy.get_default_memory_pool().free_all_blocks(), or limit that pool."
-        : owner == "xla"
-            ? "Set XLA_PYTHON_CLIENT_PREALLOCATE=false, or a lower XLA_PYTHON_CLIENT_MEM_FRACTION."
+        : owner == "xla"  ? AdviseXlaPool(process(), e_.failure.time, FirstAllocationBy(owner))
         : owner == "nccl" ? "Make fewer process groups: each has buffers of its own."
                           : "Free what it no longer needs, or limit its pool."};
   }
@@ -282,7 +315,7 @@ class Case {
       blame_.Involve(finding_, other.process);
     }
     finding_.advice = {
-        blame_.process(e_.failure.process).visible_devices > 1
+        process().visible_devices > 1
             ? "Call torch.cuda.set_device(local_rank) before anything touches CUDA, and load "
               "checkpoints with map_location=\"cpu\"."
             : "Start fewer processes for each card, or make more cards visible to them."};
@@ -300,8 +333,7 @@ class Case {
     }
     if (e_.untraced > e_.free_bytes) {
       Say(fmt::format("{} is in use that the trace cannot account for.", Bytes(e_.untraced)));
-      finding_.advice = {
-          "Look at `nvidia-smi`. Lazy loading (CUDA_MODULE_LOADING=LAZY) makes a context smaller."};
+      finding_.advice = {AdviseLazyLoading(process(), e_.failure.time)};
       return;
     }
     Say(fmt::format(
@@ -311,7 +343,7 @@ class Case {
         Bytes(e_.free_bytes), Bytes(e_.table.capacity)));
     if (card_.ecc_errors != 0)
       Say(fmt::format("It has had {}.", Count(card_.ecc_errors, "uncorrected ECC error")));
-    if (const uint64_t limit = blame_.process(e_.failure.process).limits.address_space) {
+    if (const uint64_t limit = e_.failure.scene->limits.address_space) {
       Say(fmt::format("`ulimit -v` allows {}, and CUDA reserves a great deal of address space.",
                       Bytes(limit)));
     }
@@ -330,8 +362,7 @@ Finding HostSide(const Blame& blame, const Failure& failure) {
   Finding finding = BeginGpuFinding(blame, failure, "gpu-oom", "host-side");
   finding.summary = fmt::format(
       "Out of pinned host memory: {} could not get {} ({}, {} in){}", finding.failure->call,
-      Bytes(failure.size), blame.Who(failure.process), Duration(failure.time),
-      finding.severity == Severity::kNote ? ", and the job recovered" : "");
+      Bytes(failure.size), blame.Who(failure.process), Duration(failure.time), Sequel(finding));
   finding.evidence = {{"", finding.failure->site},
                       {"CUDA says \"out of memory\", but the GPU is not the cause: this call locks "
                        "pages of the host's RAM."}};

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "spdlog/fmt/fmt.h"
+#include "tools/diagnose/advice.h"
 #include "tools/diagnose/host_memory.h"
 #include "tools/diagnose/wording.h"
 #include "tools/ledger/less.h"
@@ -38,12 +39,27 @@ void AccuseOfFreeing(const Blame& blame, const MemoryHistory& history, uint64_t 
   blame.Accuse(finding, std::move(holders));
 }
 
-std::string Cure(const std::string& allocator) {
-  if (allocator.find("jemalloc") != std::string::npos)
-    return "Set MALLOC_CONF=background_thread:true,dirty_decay_ms:1000.";
-  if (allocator.find("tcmalloc") != std::string::npos) return "Set TCMALLOC_RELEASE_RATE=10.";
-  return "Call ctypes.CDLL(None).malloc_trim(0) now and then, or set MALLOC_MMAP_THRESHOLD_=32768 "
-         "so that larger blocks go back at once. With many threads, also set MALLOC_ARENA_MAX=2.";
+std::string RetentionCure(const Process& process) {
+  const auto has = [&](const char* name) { return !VariableAtStart(process, name).empty(); };
+  const std::string& allocator = process.heap.allocator;
+  if (allocator.find("jemalloc") != std::string::npos) {
+    const bool purging =
+        VariableAtStart(process, "MALLOC_CONF").find("background_thread:true") != std::string::npos;
+    return purging ? "Lower dirty_decay_ms in MALLOC_CONF: at 0, freed pages go back at once."
+                   : "Set MALLOC_CONF=background_thread:true,dirty_decay_ms:1000 before the job "
+                     "starts.";
+  }
+  if (allocator.find("tcmalloc") != std::string::npos) {
+    return has("TCMALLOC_RELEASE_RATE") ? "Raise TCMALLOC_RELEASE_RATE, or call "
+                                          "MallocExtension_ReleaseFreeMemory() now and then."
+                                        : "Set TCMALLOC_RELEASE_RATE=10 before the job starts.";
+  }
+  std::string cure = "Call ctypes.CDLL(None).malloc_trim(0) now and then";
+  cure += has("MALLOC_MMAP_THRESHOLD_") ? "."
+                                        : ", or start the job with MALLOC_MMAP_THRESHOLD_=32768 so "
+                                          "that larger blocks go back at once.";
+  return HasFewArenas(process) ? cure
+                               : cure + " With many threads, start it with MALLOC_ARENA_MAX=2.";
 }
 
 }  // namespace
@@ -57,7 +73,7 @@ void ExplainRetention(const Blame& blame, const MemoryHistory& history, uint64_t
       Bytes(heap.in_use.At(time)))});
   AccuseOfFreeing(blame, history, retained, finding);
   blame.Involve(finding, history.id());
-  finding.advice = {Cure(heap.allocator)};
+  finding.advice = {RetentionCure(blame.process(history.id()))};
 }
 
 std::optional<Finding> DiagnoseIdleArenas(const Blame& blame, const MemoryHistory& history) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "spdlog/fmt/fmt.h"
+#include "tools/diagnose/advice.h"
 #include "tools/diagnose/diagnoses.h"
 #include "tools/diagnose/nccl.h"
 #include "tools/diagnose/nccl_wording.h"
@@ -13,6 +14,10 @@ namespace {
 
 // NCCL's own threads fail first, and a watchdog learns of it when it next asks.
 constexpr Time kPollingDelay = 10 * kSecond;
+// A rank on its way out of an error may still join a barrier or two, but does not go on like this.
+constexpr uint64_t kCallsOfGoingOn = 10;
+constexpr Time kTimeOfGoingOn = kSecond;
+
 bool OnGpu(const Failure& failure) {
   return failure.shortage == Shortage::kGpuMemory || failure.shortage == Shortage::kApi;
 }
@@ -37,7 +42,34 @@ const Failure* Beneath(const Blame& blame, ProcessId id, const NcclFailure& erro
   return first;
 }
 
-std::string Cure(const Failure& failure) {
+std::string AdviseLog(const Blame& blame, ProcessId id, const NcclFailure& error,
+                      std::string_view sought) {
+  uint64_t first = error.entered;
+  for (const auto& [number, member] : blame.ledger().nccl->logs.at(id).members)
+    first = std::min(first, member.began);
+  return AdviseNcclLog(blame.process(id), static_cast<Time>(error.at), static_cast<Time>(first),
+                       sought);
+}
+
+// Whether the process kept communicating, as it does after a registration that it can do without.
+bool KeptCommunicating(const NcclLog& log, const NcclFailure& error) {
+  if (error.asynchronous != 0) return false;
+  uint64_t calls = 0;
+  uint64_t last = error.at;
+  for (const auto& [number, member] : log.members) {
+    for (const auto& [channel, sequence] : member.channels) {
+      const auto points = sequence.points();
+      const auto next = std::ranges::find_if(
+          points, [&](const auto& point) { return !point.borrowed && point.time > error.at; });
+      if (next == points.end()) continue;
+      calls += sequence.length() - next->position + 1;
+      last = std::max(last, points.back().time);
+    }
+  }
+  return calls >= kCallsOfGoingOn && last - error.at >= static_cast<uint64_t>(kTimeOfGoingOn);
+}
+
+std::optional<std::string> Cure(const Failure& failure) {
   switch (failure.shortage) {
     case Shortage::kShmSpace:
       return "Give /dev/shm more room, as with `docker run --shm-size`.";
@@ -46,18 +78,18 @@ std::string Cure(const Failure& failure) {
     case Shortage::kGpuMemory:
       return "Leave NCCL room on the GPU: make process groups before the model, or fewer of them.";
     default:
-      return "Rerun with NCCL_DEBUG=WARN for the place in NCCL.";
+      return std::nullopt;
   }
 }
 
-std::string Cure(const NcclFailure& error) {
+std::optional<std::string> Cure(const NcclFailure& error) {
   if (error.text.find("Duplicate GPU") != std::string::npos)
     return "Give each rank a GPU of its own: call torch.cuda.set_device(local_rank) first.";
   if (error.status == kNcclRemote)
     return "Look at the other ranks: one of them ended, or the network to it failed.";
   if (error.status == kNcclArgument || error.status == kNcclUsage)
     return "Correct the call at that line.";
-  return "Rerun with NCCL_DEBUG=WARN for NCCL's own reason.";
+  return std::nullopt;
 }
 
 void AddCause(const Blame& blame, ProcessId id, const NcclFailure& error, Finding& finding) {
@@ -67,7 +99,7 @@ void AddCause(const Blame& blame, ProcessId id, const NcclFailure& error, Findin
     const bool of_file = !OnGpu(*beneath) && !call.name.empty();
     finding.evidence.push_back({fmt::format("Beneath it, {}{} failed with {}.", CallName(call.call),
                                             of_file ? " of " + call.name : "", call.error)});
-    finding.advice = {Cure(*beneath)};
+    finding.advice = {Cure(*beneath).value_or(AdviseLog(blame, id, error, "the place in NCCL"))};
     finding.failure->name = fmt::format("{}: {}", CallName(call.call), call.error);
   } else if (error.status == kNcclCuda && !blame.HasLoaded(id, "libcuda.so")) {
     finding.evidence.push_back(
@@ -75,7 +107,7 @@ void AddCause(const Blame& blame, ProcessId id, const NcclFailure& error, Findin
     finding.advice = {
         "Run where there is an NVIDIA GPU and its driver; give a container `--gpus all`."};
   } else {
-    finding.advice = {Cure(error)};
+    finding.advice = {Cure(error).value_or(AdviseLog(blame, id, error, "NCCL's own reason"))};
   }
 }
 
@@ -103,6 +135,9 @@ Finding Explain(const Blame& blame, ProcessId id, const NcclLog& log, const Nccl
   } else if (blame.EndedWell(id)) {
     finding.severity = Severity::kWarning;
     finding.summary += ", though the job ended well";
+  } else if (KeptCommunicating(log, error)) {
+    finding.severity = Severity::kWarning;
+    finding.summary += ", though the job went on";
   }
   finding.evidence = {
       {by_maker && !of_init ? "The communicator was made at" : "", finding.failure->site}};

@@ -46,7 +46,8 @@ Fates::Fates(const Blame& blame) : blame_(blame) {
   ends_.reserve(blame.ledger().processes.size());
   for (ProcessId id = 0; id < blame.ledger().processes.size(); ++id) ends_.push_back(EndOf(id));
   for (const Failure& failure : blame.ledger().failures) {
-    if (failure.superseded || failure.shortage == Shortage::kShmName || blame.Survived(failure))
+    if (failure.superseded || failure.shortage == Shortage::kShmName || blame.Survived(failure) ||
+        blame.WentOn(failure))
       continue;
     std::optional<Time>& last = ends_[failure.process].own_failure;
     last = std::max(last.value_or(0), failure.last_time);

@@ -191,12 +191,29 @@ struct StretchNote {
   bool calls_exact = true;   // Otherwise it begins or ends in folded time.
 };
 
+struct JobEnd {
+  enum class State {
+    kWell,
+    kFailed,
+    kUnfinished,  // It was still running when the trace, the stretch or the attach ended.
+    kUnknown,
+  };
+
+  State state = State::kUnknown;
+  std::optional<ProcessId> leader;  // The process that stands for the job, if any was traced.
+  std::optional<ProcessId> first;   // A rank or a wrapped program that failed beneath it.
+};
+
 enum class Subject { kEverything, kLeaks, kFds, kShm, kOom, kNccl, kCalls };
 
 struct Report {
   Subject subject = Subject::kEverything;
   std::vector<std::string> traces;
   Time duration = 0;
+  JobEnd end;
+  bool too_short = false;  // Something piled up, in a run too brief to tell whether it levels off.
+  uint64_t errors_elsewhere = 0;  // On other subjects.
+  uint64_t warnings_elsewhere = 0;
   std::optional<StretchNote> stretch;
   Folded folded;
   std::vector<Finding> findings;

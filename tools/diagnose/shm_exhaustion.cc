@@ -5,6 +5,7 @@
 #include "tools/diagnose/diagnoses.h"
 #include "tools/diagnose/shm_shortage.h"
 #include "tools/diagnose/wording.h"
+#include "tools/ledger/less.h"
 
 namespace gputrace {
 namespace {
@@ -22,6 +23,8 @@ bool Creates(const std::string& call) {
 }
 
 std::string LetGo(const Holder& top) {
+  if (top.what == kRequestInFlight)
+    return "Ask for less in each process, or in fewer of them at once.";
   if (top.name_only)
     return "Remove each segment when you are done with it (shm_unlink, or SharedMemory.unlink()).";
   if (top.what != kSharedTensor) return "Release and remove the segments that you are done with.";
@@ -58,14 +61,21 @@ Finding Full(const Blame& blame, const Failure& failure, const format::ShmSpace&
                       (space.free_inodes == 0 || failure.call != "sem_open");
   const Order order = inodes ? Order::kByCount : Order::kByBytes;
   const uint64_t used = inodes ? space.inodes - space.free_inodes : space.bytes - space.free_bytes;
-  std::vector<Holder> holders = blame.Holders(format::kShm, scene.holdings, order);
+  std::vector<Holding> holdings = scene.holdings;
+  holdings.insert(holdings.end(), scene.in_flight.begin(), scene.in_flight.end());
+  std::vector<Holder> holders = blame.Holders(format::kShm, holdings, order);
   const uint64_t job = Weight(TotalOf(holders), order);
   const uint64_t known_others =
       Weight(scene.outside ? TotalOf(*scene.outside) : scene.used_before_job, order);
   // When the request could never have fitted beside the job's own, the others are not the cause.
   const bool fits_alone = inodes || job + failure.size <= space.bytes;
-  const bool outside = fits_alone && job < used / 2 &&
-                       (known_others >= used / 2 || inodes || !scene.unmeasured_segments);
+  // Calls in flight may have taken all that they asked for, or nothing yet. So they count in full,
+  // unless others are known to hold the room.
+  const uint64_t held = Weight(TotalOf(scene.holdings), order);
+  const bool by_others = known_others >= used / 2
+                             ? held < used / 2
+                             : job < used / 2 && (inodes || !scene.unmeasured_segments);
+  const bool outside = fits_alone && by_others;
 
   Finding finding = blame.Begin(kShmExhaustion,
                                 outside  ? "outside"
@@ -83,10 +93,11 @@ Finding Full(const Blame& blame, const Failure& failure, const format::ShmSpace&
                              ? ""
                              : fmt::format(", and {} more was asked for", Bytes(failure.size)))});
   if (outside) {
+    const uint64_t others = std::clamp(known_others, Less(used, job), used - held);
     finding.evidence.push_back(
         {fmt::format("This job holds only {}. No traced process made the other {}.",
-                     Figure(job, order), Figure(used - job, order))});
-    ExplainOutside(scene, used - job, order, finding);
+                     Figure(used - others, order), Figure(others, order))});
+    ExplainOutside(scene, others, order, finding);
     return finding;
   }
   // The request itself is to blame when letting go of everything else would not have been enough.
@@ -122,6 +133,12 @@ Evidence DescribeShmHolder(const Blame& blame, const Holder& top) {
   const char* are = top.amount.count == 1 ? "is" : "are";
   const char* them = top.amount.count == 1 ? "it" : "them";
   const std::string who = blame.Who(top.process);
+  if (top.what == kRequestInFlight) {
+    return {fmt::format(
+                "At the same moment {} was asking for {}, which takes room even if it fails, at",
+                who, Bytes(top.amount.bytes)),
+            top.site};
+  }
   if (top.name_only) {
     return {fmt::format("{} {} closed but not removed; {} made {} at", what, are, who, them),
             top.site};

@@ -140,7 +140,7 @@ std::vector<Finding> DiagnoseShmLifetime(const Blame& blame) {
         findings.back().evidence.push_back(
             {"Part of the job is missing from the trace, and may have removed it."});
     } else if ((by_name || failure.shortage == Shortage::kPeer) &&
-               blame.EndedBadly(failure.process) && !failure.recovered) {
+               blame.EndedBadly(failure.process) && !failure.recovered && !blame.WentOn(failure)) {
       // Closing down, a healthy job also reaches for peers that are gone.
       add(by_name ? NameGone(blame, failure) : SocketGone(blame, failure));
     }

@@ -8,6 +8,7 @@
 #include "tools/diagnose/heap_subjects.h"
 #include "tools/diagnose/host_memory.h"
 #include "tools/diagnose/host_table.h"
+#include "tools/diagnose/job_end.h"
 #include "tools/diagnose/nccl.h"
 #include "tools/diagnose/nccl_report.h"
 #include "tools/diagnose/suppressions.h"
@@ -180,13 +181,21 @@ void AddProcess(const Blame& blame, ProcessId id, Report& report) {
 Report BuildReport(const Ledger& ledger, StackSource& stacks, Subject subject, bool all,
                    std::vector<SuppressionRule> rules) {
   const Blame blame(ledger, stacks, std::move(rules));
-  Report report = {.subject = subject, .duration = ledger.end};
+  Report report = {.subject = subject,
+                   .duration = ledger.end,
+                   .end = EndOfJob(ledger),
+                   .too_short = IsTooShortToJudge(ledger)};
   if (subject == Subject::kCalls) {
     report.calls = ledger.calls;
   } else {
     report.findings = Diagnose(blame);
     std::erase_if(report.findings, [&](const Finding& finding) {
-      return !IsAbout(finding, subject) || (!finding.failure && finding.time < ledger.stretch.from);
+      if (!finding.failure && finding.time < ledger.stretch.from) return true;
+      if (IsAbout(finding, subject)) return false;
+      if (finding.suppressed_by) return true;
+      if (finding.severity == Severity::kError) ++report.errors_elsewhere;
+      if (finding.severity == Severity::kWarning) ++report.warnings_elsewhere;
+      return true;
     });
     CountSuppressed(blame, report);
   }

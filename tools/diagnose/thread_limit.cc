@@ -6,6 +6,7 @@
 #include <set>
 
 #include "spdlog/fmt/fmt.h"
+#include "tools/diagnose/advice.h"
 #include "tools/diagnose/thread_cure.h"
 #include "tools/diagnose/wording.h"
 #include "tools/ledger/less.h"
@@ -159,10 +160,12 @@ Finding ExplainStacks(const Blame& blame, const Failure& failure, const std::str
   finding.evidence.push_back({"RAM is not the cause, and nor is `ulimit -u`."});
   finding.advice = {ThreadCure(blame, holders[0])};
   if (!of_mappings) {
-    finding.advice.push_back(fmt::format(
-        "Or make the stacks smaller than {} with `ulimit -s`, and set MALLOC_ARENA_MAX=2: malloc "
-        "can reserve another 64 MiB for each thread.",
-        Bytes(failure.size)));
+    finding.advice.push_back(
+        fmt::format("Or make the stacks smaller than {} with `ulimit -s`{}.", Bytes(failure.size),
+                    HasFewArenas(blame.process(failure.process))
+                        ? ""
+                        : ", and start the job with MALLOC_ARENA_MAX=2: malloc can reserve another "
+                          "64 MiB for each thread"));
   }
   blame.Accuse(finding, std::move(holders));
   return finding;

@@ -180,13 +180,16 @@ class Planner {
     const uint64_t outcome = (failure.recovered ? format::kFailureRecovered : 0) |
                              (failure.call_worked_later ? format::kFailureCallWorked : 0) |
                              (failure.driver_refused ? format::kFailureDriverRefused : 0) |
+                             (failure.cache_kept ? format::kFailureCacheKept : 0) |
                              (failure.superseded ? format::kFailureSuperseded : 0) |
                              (own_scene ? 0 : format::kFailureSceneKnown);
     refusals.emplace(
         survey_.TimeOf(failure.time),
         KeptRefusal{failure.error,
                     {failure.repeats, static_cast<uint64_t>(failure.last_time - failure.time),
-                     failure.earlier_runs, failure.episode, outcome},
+                     failure.earlier_runs, failure.episode, outcome, failure.same_work.rounds,
+                     static_cast<uint64_t>(failure.same_work.span), failure.any_work.rounds,
+                     static_cast<uint64_t>(failure.any_work.span)},
                     own_scene ? AddScene(failure, file) : std::vector<Entry>()});
     AddMoment(failure.time, Sight::kNothing);
   }

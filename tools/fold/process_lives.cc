@@ -163,6 +163,10 @@ void ProcessLives::Take(const Position& at, const format::Limits& record) {
   limits_.Add(NewLife(at, record), {}, place_.moment(Sight::kNothing));
 }
 
+void ProcessLives::Take(const Position& at, const format::Variable& record) {
+  variables_[std::string(record.name)].Add(NewLife(at, record), {}, place_.moment(Sight::kNothing));
+}
+
 void ProcessLives::Take(const Position& at, const format::GpuPool& record) {
   pools_[{record.device, record.pool}].Add(NewLife(at, record), {}, place_.moment(Sight::kGpu));
 }
@@ -181,6 +185,7 @@ void ProcessLives::Finish(const Position& at, bool goes_on) {
   gpu_.KeepHeld();
   if (plan_.whole) {
     limits_.KeepIn(place_.keeper());
+    for (auto& [name, values] : variables_) values.KeepIn(place_.keeper());
     for (auto& [pool, sizes] : pools_) sizes.KeepIn(place_.keeper());
     if (heap_level_) own_.entries.push_back(*heap_level_);
   }

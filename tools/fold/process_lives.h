@@ -28,6 +28,7 @@ class ProcessLives {
   }
   void Take(const Position& at, const format::Call& record);
   void Take(const Position& at, const format::Limits& record);
+  void Take(const Position& at, const format::Variable& record);
   void Take(const Position& at, const format::GpuPool& record);
   void Take(const Position& at, const format::GpuSpace& record) { space_.emplace(at, record); }
   void Take(const Position& at, const format::HeapLevel& record) {
@@ -102,6 +103,7 @@ class ProcessLives {
   HandleLives heap_{of_heap_};
   GpuLives gpu_{of_gpu_};
   Thinning limits_;
+  std::map<std::string, Thinning> variables_;
   std::map<std::pair<uint64_t, uint64_t>, Thinning> pools_;
   std::optional<Entry> space_;  // That the next Refuse takes.
   std::optional<Entry> heap_level_;

@@ -59,11 +59,34 @@ void SegmentLives::Supersede(Segment& segment, const format::Shm& record, uint64
   }
 }
 
+// Ends the process's call at `at`. If its start is kept, so must its end be. A call that failed may
+// matter to a refusal that is yet to be recorded, so it stays until the next one fails.
+bool SegmentLives::KeepsSizing(Segment& segment, const Position& at, bool failed) const {
+  const auto found = std::ranges::find(segment.sizings, at.file, &Position::file);
+  if (found == segment.sizings.end()) return false;
+  const Position start = *found;
+  segment.sizings.erase(found);
+  if (!failed) {
+    if (start.time > any_moment_) segment.life->Remove(start.order);
+    return start.time <= any_moment_;
+  }
+  const auto old = std::exchange(segment.failed_sizing, std::pair(start, at));
+  if (old && old->first.time > any_moment_) {
+    segment.life->Remove(old->first.order);
+    segment.life->Remove(old->second.order);
+  }
+  return true;
+}
+
 void SegmentLives::Take(const Position& at, const format::Shm& record, const LifePtr& space) {
   const SegmentKey key = {record.device, record.inode};
   const auto job_size = std::exchange(job_size_given_, std::nullopt);
   if (!key) return;
   Segment& segment = Find(key, at.time);
+  if (record.action == ShmAction::kSizing) {
+    segment.sizings.push_back(at);
+    return segment.life->Add(at, record);
+  }
   if (record.action == ShmAction::kCreated && segment.created && segment.death != 0) {
     Name(key, segment, "");
     segment = {NewLife(at.time)};  // Another, under the same number.
@@ -89,7 +112,9 @@ void SegmentLives::Take(const Position& at, const format::Shm& record, const Lif
                       format::FoldedPromise{job_size.value_or(job_sizes_[key.device])});
   }
   segment.life->Add(at, record);
-  Supersede(segment, record, at.time, from);
+  const bool ends_call = record.action == ShmAction::kSized || record.action == ShmAction::kSeen;
+  const bool needed = ends_call && KeepsSizing(segment, at, record.action == ShmAction::kSeen);
+  if (!needed) Supersede(segment, record, at.time, from);
 }
 
 void SegmentLives::Take(const Position& at, const format::ShmRename& record) {

@@ -54,11 +54,14 @@ class SegmentLives {
     bool unlinked = false;
     uint64_t death = 0;  // Its number among the deaths, while it is dead.
     std::map<format::ShmAction, Look> looks;
+    std::vector<Position> sizings;  // The starts of calls that have not ended.
+    std::optional<std::pair<Position, Position>> failed_sizing;  // The latest: its start and end.
   };
 
   Segment& Find(SegmentKey key, uint64_t time);
   void Name(SegmentKey key, Segment& segment, std::string name);
   void Supersede(Segment& segment, const format::Shm& record, uint64_t time, size_t from) const;
+  bool KeepsSizing(Segment& segment, const Position& at, bool failed) const;
   void Settle(SegmentKey key, Segment& segment);
 
   Judge judge_;

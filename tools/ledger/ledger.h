@@ -33,6 +33,8 @@ struct OutsideFiles {
   Amount amount;
 };
 
+inline constexpr What kRequestInFlight = "unfinished request";
+
 // The state of things when a call was refused.
 struct Scene {
   Time time = 0;
@@ -44,6 +46,9 @@ struct Scene {
   std::shared_ptr<CardScene> card;  // Null for a shortage of pinned memory.
   Amount used_before_job;
   bool unmeasured_segments = false;  // Some of the job's were written and not looked at since.
+  // Segments that other calls of the job were sizing meanwhile, at the most that each may have
+  // taken. They are not among the holdings.
+  std::vector<Holding> in_flight;
 
   // For a shortage of memory, which includes that of threads.
   std::vector<Holding> locks;
@@ -63,6 +68,12 @@ struct NameHistory {
   uint64_t bytes = 0;
 };
 
+// What was done after the last refusal of a run. Calls with no pause between them are one round.
+struct LaterWork {
+  uint64_t rounds = 0;
+  Time span = 0;  // From the refusal to the start of the latest round.
+};
+
 // The latest run of refusals of one call from one stack.
 struct Failure {
   Shortage shortage = Shortage::kFds;
@@ -80,12 +91,15 @@ struct Failure {
   uint64_t episode = 0;       // Shared by failures that followed each other closely.
   bool recovered = false;     // The same work succeeded later.
   bool call_worked_later = false;
+  LaterWork same_work;  // Successes of the same call, on its thread or the main one.
+  LaterWork any_work;   // Whatever its own thread acquired.
   std::shared_ptr<Scene> scene = std::make_shared<Scene>();
   NameHistory history;
 
   // On the GPU, `name` is the runtime call above, if any.
   std::string resource;
   bool driver_refused = false;  // For a tensor: PyTorch had asked the driver, in vain.
+  bool cache_kept = false;      // It had asked only once, so without emptying its cache.
   bool superseded = false;      // For such a request: the tensor's failure tells of it.
 };
 
@@ -138,6 +152,11 @@ struct Item {
   bool untraced = false;
 };
 
+struct VariableChange {
+  Time time = 0;
+  std::string value;
+};
+
 // One process image: an exec begins another.
 struct Process {
   uint32_t pid = 0;
@@ -149,7 +168,9 @@ struct Process {
   std::optional<int> rank;
   std::vector<std::string> command;
   std::string directory;
-  std::map<std::string, std::string> environment;
+  std::map<std::string, std::string> environment;  // As the program was started.
+  // What it, or a process that it was forked from, has made of some variables since.
+  std::map<std::string, std::vector<VariableChange>> changed_variables;
   std::vector<uint32_t> libraries;
   uint32_t python_version = 0;
   bool python_supported = false;

@@ -18,6 +18,12 @@ bool CapturedMessages(const NcclMember& member) {
   });
 }
 
+// A checkpoint may have left empty messages out of one side's count.
+bool CountedAlike(const NcclMember& a, const NcclMember& b) {
+  return (a.empties & b.empties & format::kNcclEmptiesCounted) != 0 ||
+         ((a.empties | b.empties) & format::kNcclEmptiesMade) == 0;
+}
+
 NcclParty PartyOf(const NcclSeat& seat, NcclChannel channel) {
   return {seat, channel, &seat.member->Sequence(channel)};
 }
@@ -32,7 +38,9 @@ void ForEachPair(const std::vector<NcclSeat>& seats,
   for (const auto& [rank, seat] : by_rank) {
     for (const auto& [channel, calls] : seat.member->channels) {
       const auto peer = by_rank.find(channel / 2 - 1);
-      if (channel < SendsTo(0) || peer == by_rank.end()) continue;
+      if (channel < SendsTo(0) || peer == by_rank.end() ||
+          !CountedAlike(*seat.member, *peer->second.member))
+        continue;
       if (channel == SendsTo(peer->first)) {
         visit(std::array{PartyOf(seat, channel), PartyOf(peer->second, ReceivesFrom(rank))});
       } else if (!peer->second.member->channels.contains(SendsTo(rank))) {

@@ -1,11 +1,8 @@
 #include "tools/render/captions.h"
 
-#include <array>
-
 #include "spdlog/fmt/fmt.h"
 #include "tools/diagnose/card_table.h"
 #include "tools/diagnose/wording.h"
-#include "tools/render/suppression_text.h"
 #include "tools/symbolize/ownership.h"
 
 namespace gputrace {
@@ -60,27 +57,8 @@ std::string Title(const CommunicatorRow& row) {
                       : fmt::format(", made by {} at {}", row.made_by, Where(row.site)));
 }
 
-std::string AllClear(const Report& report) {
-  static constexpr std::array kVerdicts = {"No findings: nothing ran out, and nothing is leaking.",
-                                           "No leaks: nothing kept growing.",
-                                           "No findings on fds.",
-                                           "No findings on shared memory.",
-                                           "No findings on memory.",
-                                           "No findings on NCCL."};
-  if (AnySuppressed(report)) return "No findings but those that were suppressed.";
-  const bool caveat = !report.gaps.empty() && report.subject == Subject::kEverything;
-  return caveat ? "No findings in what was traced."
-                : kVerdicts.at(static_cast<size_t>(report.subject));
-}
-
 const ProcessRow& RootOf(const Report& report) {
-  const ProcessRow* root = report.processes.data();
-  for (const ProcessRow& next : report.processes) {
-    if (root->ending.how == Ending::How::kReplaced && next.pid == root->pid &&
-        next.host == root->host)
-      root = &next;
-  }
-  return *root;
+  return report.processes[report.end.leader.value_or(0)];
 }
 
 std::string Outcome(const Report& report) {

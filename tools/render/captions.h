@@ -19,10 +19,7 @@ std::string Title(const Report& report, const CardTable& card);
 std::string Title(const HostTable& table);
 std::string Title(const CommunicatorRow& row);
 
-// For a report with no findings.
-std::string AllClear(const Report& report);
-
-// The job's first process, as its last exec left it. The report has at least one.
+// The process that stands for the job. The report has at least one.
 const ProcessRow& RootOf(const Report& report);
 
 // "python exited with status 1 after 2.1 s; 3 processes traced."

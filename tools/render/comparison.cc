@@ -9,6 +9,7 @@
 #include "tools/render/page.h"
 #include "tools/render/render.h"
 #include "tools/render/text_parts.h"
+#include "tools/render/verdict.h"
 
 namespace gputrace {
 namespace {
@@ -98,6 +99,18 @@ void WriteFindings(const char* title, const std::vector<Finding>& findings, Page
   for (const Finding& finding : findings) WriteBriefly(finding, page);
 }
 
+// An error that only the bad run has says more than its end does.
+void WriteEnds(const Comparison& comparison, Page& page) {
+  const Report& good = comparison.good.report;
+  const Report& bad = comparison.bad.report;
+  if (bad.end.state != JobEnd::State::kWell &&
+      std::ranges::count(comparison.only_bad, Severity::kError, &Finding::severity) == 0) {
+    page.Paragraph("Bad run: ", DescribeEnd(bad), Ink::kBold);
+  }
+  if (good.end.state != JobEnd::State::kWell)
+    page.Paragraph("Good run: ", DescribeEnd(good), Ink::kBold);
+}
+
 Json Of(const Trend& trend) {
   if (trend.peak() == 0) return {};
   return {{"peak", trend.peak()},
@@ -117,6 +130,7 @@ Json Of(const Report& report, const std::vector<Finding>& own) {
 
 void RenderText(const Comparison& comparison, const TextStyle& style, std::ostream& out) {
   Page page(out, style);
+  WriteEnds(comparison, page);
   WriteFindings("Only in the bad run", comparison.only_bad, page);
   WriteFindings("Only in the good run", comparison.only_good, page);
   WriteGrowth(comparison.growth, style.all, page);

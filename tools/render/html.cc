@@ -9,6 +9,7 @@
 #include "tools/render/html_assets.h"
 #include "tools/render/html_data.h"
 #include "tools/render/render.h"
+#include "tools/render/verdict.h"
 
 namespace gputrace {
 namespace {
@@ -54,9 +55,10 @@ std::string PlainText(const Report& report, StackSource& stacks) {
 void RenderHtml(const Report& report, const Overview& overview, StackSource& stacks,
                 std::ostream& out) {
   const std::string text = Escaped(PlainText(report, stacks));
-  const std::string title = Escaped(
-      Printable(report.findings.empty() ? "no findings"
-                                        : report.findings[0].summary.substr(0, kLongestTitle)));
+  std::string verdict = LeadOf(report);
+  if (verdict.empty())
+    verdict = report.findings.empty() ? "no findings" : report.findings[0].summary;
+  const std::string title = Escaped(Printable(verdict.substr(0, kLongestTitle)));
   HtmlData data(report, overview, stacks);
   std::string page;
   // In the end each list has one entry and each name a few bytes, so this stops.

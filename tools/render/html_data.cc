@@ -10,6 +10,7 @@
 #include "tools/render/folded.h"
 #include "tools/render/html_code.h"
 #include "tools/render/text_parts.h"
+#include "tools/render/verdict.h"
 #include "trace_format/gpu.h"
 
 namespace gputrace {
@@ -74,7 +75,10 @@ class Writer {
     }
     return {{"command", report_.processes.empty() ? "" : Text(Command(report_, RootOf(report_)))},
             {"outcome", Text(Outcome(report_))},
-            {"allClear", AllClear(report_)},
+            {"lead", Text(LeadOf(report_))},
+            {"failed", report_.end.state == JobEnd::State::kFailed},
+            {"noFindings", NoFindings(report_)},
+            {"allClear", IsAllClear(report_)},
             {"from", Seconds(report_.stretch ? report_.stretch->from : 0)},
             {"to", Seconds(report_.duration)},
             {"notes", thinning_.Texts(notes, kSentences)},

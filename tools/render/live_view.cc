@@ -8,6 +8,7 @@
 #include "tools/render/json_values.h"
 #include "tools/render/render.h"
 #include "tools/render/text_parts.h"
+#include "tools/render/verdict.h"
 
 namespace gputrace {
 namespace {
@@ -48,7 +49,7 @@ void WriteGauges(std::span<const Gauge> gauges, const Report& report, Page& page
 }
 
 void WriteGrowing(std::span<const Trend> trends, const Report& report, Page& page) {
-  page.Heading(trends.empty() ? "No site is growing." : "Growing fastest");
+  page.Heading(trends.empty() ? "No site has been seen to grow." : "Growing fastest");
   if (trends.empty()) return;
   Rows rows = {{">pid", "resource", ">held", ">growth", "site"}};
   for (const Trend& trend : trends) {
@@ -74,6 +75,8 @@ void RenderText(const LiveView& view, const Report& report, const TextStyle& sty
   page.Line(0,
             fmt::format("{} running, {} in", Count(running, "process"), Duration(report.duration)),
             report.traces[0], Ink::kBold);
+  const bool failed = report.end.state == JobEnd::State::kFailed;
+  if (failed) page.Paragraph("", DescribeEnd(report), Ink::kPlain, Ink::kBold);
   size_t findings = 0;
   for (const Finding& finding : First(report.findings, style.all ? SIZE_MAX : kFindingsListed)) {
     if (finding.severity == Severity::kNote) break;
@@ -82,7 +85,7 @@ void RenderText(const LiveView& view, const Report& report, const TextStyle& sty
   }
   const auto growing = First(view.growing, style.all ? SIZE_MAX : kLiveSitesListed);
   // Headings and breaks, and two lines for each finding, which may wrap.
-  const size_t others = 9 + 2 * findings + growing.size();
+  const size_t others = 9 + 2 * (findings + (failed ? 1 : 0)) + growing.size();
   const size_t room = style.all ? SIZE_MAX : std::max(lines, others + kLeastGauges) - others;
   const auto gauges = First(view.gauges, room);
   WriteGauges(gauges, report, page);

@@ -14,6 +14,7 @@
 #include "tools/render/render.h"
 #include "tools/render/suppression_text.h"
 #include "tools/render/text_parts.h"
+#include "tools/render/verdict.h"
 
 namespace gputrace {
 namespace {
@@ -26,9 +27,12 @@ class TextReport {
       : report_(report), stacks_(stacks), style_(style), page_(out, style) {}
 
   void Write() {
+    const std::string lead = LeadOf(report_);
+    if (!lead.empty()) page_.Paragraph("", lead, Ink::kPlain, Ink::kBold);
     for (const Finding& finding : report_.findings) Write(finding);
     if (report_.findings.empty() && report_.subject != Subject::kCalls)
-      page_.Paragraph("", AllClear(report_), Ink::kPlain, Ink::kBold);
+      page_.Paragraph("", NoFindings(report_), Ink::kPlain,
+                      lead.empty() ? Ink::kBold : Ink::kPlain);
     for (const std::string& kill : report_.other_kills) page_.Paragraph("", kill);
     for (const CardTable& card : report_.cards) Write(card);
     if (report_.nccl != nullptr) {

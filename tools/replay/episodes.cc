@@ -15,6 +15,11 @@ constexpr Time kSceneLife = 100 * kMillisecond;
 constexpr Time kFactsDelay = kSecond;
 // Between the driver's last refusal and PyTorch's, it may hand back a card's worth of memory.
 constexpr Time kRetryTime = 30 * kSecond;
+// Calls that follow each other more closely are one round of work, however many they are.
+constexpr Time kRoundPause = 50 * kMillisecond;
+// Smaller requests are too common for an equal size to mark a retry. PyTorch may hand out a block
+// that is this much larger than the request.
+constexpr uint64_t kTellingSize = 1 << 20;
 
 }  // namespace
 
@@ -42,7 +47,10 @@ void Episodes::Restore(Failure failure, Failure*& known,
   failure.recovered = has(format::kFailureRecovered);
   failure.call_worked_later = has(format::kFailureCallWorked);
   failure.driver_refused = has(format::kFailureDriverRefused);
+  failure.cache_kept = has(format::kFailureCacheKept);
   failure.superseded = has(format::kFailureSuperseded);
+  failure.same_work = {run.same_rounds, static_cast<Time>(std::min(run.same_span, kLongest))};
+  failure.any_work = {run.any_rounds, static_cast<Time>(std::min(run.any_span, kLongest))};
   last_episode_ = std::max(last_episode_, run.episode);
   if (known == nullptr) known = &books_.ledger.failures.emplace_back();
   *known = std::move(failure);
@@ -52,6 +60,9 @@ void Episodes::Restore(Failure failure, Failure*& known,
 void Episodes::Resume() {
   expected_.reset();
   open_.insert(open_.end(), restored_.begin(), restored_.end());
+  for (const Failure* failure : restored_) {
+    if (OfCache(*failure)) driver_refusals_[failure->thread] += failure->repeats;
+  }
   restored_.clear();
 }
 
@@ -60,10 +71,12 @@ void Episodes::Refused(Failure failure, const std::function<void(Scene&)>& descr
   Failure*& known = failures_[{failure.shortage, failure.call,
                                books_.ledger.stacks.PathOf(failure.stack), failure.error}];
   if (expected_) return Restore(std::move(failure), known, describe);
+  if (OfCache(failure)) ++driver_refusals_[failure.thread];
   if (known != nullptr && !known->recovered) {
     ++known->repeats;
     known->last_time = now;
     known->call_worked_later = false;
+    known->same_work = known->any_work = {};
     return;
   }
   failure.time = failure.last_time = now;
@@ -90,17 +103,55 @@ void Episodes::Refused(Failure failure, const std::function<void(Scene&)>& descr
   open_.push_back(known);
 }
 
-void Episodes::Recover(const std::string& call, std::optional<StackId> stack,
-                       std::string_view name) {
-  if (books_.ledger.processes[books_.process].teardown) return;
+// Whether the driver refused it to PyTorch's caching allocator.
+bool Episodes::OfCache(const Failure& failure) {
+  return failure.shortage == Shortage::kGpuMemory && failure.resource != format::kTensor &&
+         roles_.InCache(failure.stack);
+}
+
+// Whether the success is the work that was refused.
+bool Episodes::Answers(const Success& success, const Failure& failure) {
+  const bool same_thread = success.thread == failure.thread;
+  // The allocator ends each request with the tensor or with an error, however it asked in between.
+  if (success.tensor && same_thread && OfCache(failure)) return true;
+  const bool same_name = !success.name.empty() && success.name == failure.name;
+  if (success.call != failure.call) return same_name && failure.shortage == Shortage::kShmName;
   const StackTable& stacks = books_.ledger.stacks;
+  if (same_name || !success.stack || stacks.PathOf(*success.stack) == stacks.PathOf(failure.stack))
+    return true;
+  // A retry is often written as a second call, in another place. A handle of virtual memory is only
+  // one piece of a request.
+  return same_thread && !failure.call_worked_later && failure.resource != format::kGpuHandle &&
+         failure.size >= kTellingSize && success.size >= failure.size &&
+         success.size - failure.size <= (success.tensor ? kTellingSize : 0);
+}
+
+void Episodes::Count(LaterWork& work, const Failure& failure, StackId stack) {
+  const Time span = books_.now - failure.last_time;
+  if (span >= work.span + kRoundPause && !roles_.InHousekeeping(stack))
+    work = {work.rounds + 1, span};
+}
+
+void Episodes::Worked(uint64_t thread, StackId stack) {
+  if (open_.empty() || books_.ledger.processes[books_.process].teardown) return;
+  for (Failure* failure : open_) {
+    if (thread == failure->thread) Count(failure->any_work, *failure, stack);
+  }
+}
+
+// Other threads go on while the job hangs or dies, such as one that logs the machine's load.
+void Episodes::Recover(const Success& success) {
+  const Process& process = books_.ledger.processes[books_.process];
+  if (process.teardown) return;
+  const StackId stack = success.stack.value_or(0);
+  Worked(success.thread, stack);
   std::erase_if(open_, [&](Failure* failure) {
-    const bool same_call = failure->call == call;
-    const bool same_name = !name.empty() && name == failure->name;
-    failure->call_worked_later |= same_call;
-    failure->recovered =
-        (same_name && (same_call || failure->shortage == Shortage::kShmName)) ||
-        (same_call && (!stack || stacks.PathOf(*stack) == stacks.PathOf(failure->stack)));
+    failure->recovered = Answers(success, *failure);
+    if (failure->call == success.call) {
+      failure->call_worked_later = true;
+      if (success.thread == failure->thread || success.thread == process.pid)
+        Count(failure->same_work, *failure, stack);
+    }
     return failure->recovered;
   });
 }
@@ -111,17 +162,21 @@ void Episodes::ReceivedSegment() {
   });
 }
 
-bool Episodes::Supersede(StackId stack) {
+void Episodes::Supersede(Failure& tensor) {
   const StackTable& table = books_.ledger.stacks;
-  return std::erase_if(open_, [&](Failure* failure) {
-           const StackParts& theirs = table.stacks[failure->stack];
-           const bool same_request = failure->shortage == Shortage::kGpuMemory &&
-                                     failure->resource != format::kTensor &&
-                                     books_.now - failure->last_time < kRetryTime &&
-                                     theirs.python == table.stacks[stack].python &&
-                                     theirs.thread_start == table.stacks[stack].thread_start;
-           return same_request && (failure->superseded = failure->recovered = true);
-         }) > 0;
+  const StackParts& ours = table.stacks[tensor.stack];
+  const auto superseded = std::erase_if(open_, [&](Failure* failure) {
+    const StackParts& theirs = table.stacks[failure->stack];
+    const bool same_request =
+        failure->shortage == Shortage::kGpuMemory && failure->resource != format::kTensor &&
+        books_.now - failure->last_time < kRetryTime && theirs.python == ours.python &&
+        theirs.thread_start == ours.thread_start;
+    return same_request && (failure->superseded = failure->recovered = true);
+  });
+  tensor.driver_refused = superseded > 0;
+  // It asks again whenever it has emptied its cache, even if that freed nothing.
+  const auto asked = driver_refusals_.extract(tensor.thread);
+  tensor.cache_kept = tensor.driver_refused && asked && asked.mapped() == 1;
 }
 
 Scene* Episodes::CurrentScene(Shortage shortage) const {

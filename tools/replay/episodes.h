@@ -9,27 +9,41 @@
 #include <vector>
 
 #include "tools/replay/books.h"
+#include "tools/replay/stack_roles.h"
 
 namespace gputrace {
 
+// A call that worked.
+struct Success {
+  const std::string& call;
+  uint64_t thread = 0;
+  std::optional<StackId> stack;  // Without one, it stands for any of that call's refusals.
+  uint64_t size = 0;
+  std::string_view name;
+  bool tensor = false;
+};
+
 class Episodes {
  public:
-  explicit Episodes(const Books& books) : books_(books) {}
+  Episodes(const Books& books, StackRoles& roles) : books_(books), roles_(roles) {}
 
   // `describe` fills in a fresh scene, and is called only if no recent one will do.
   void Refused(Failure failure, const std::function<void(Scene&)>& describe);
 
-  // A successful call. Without a `stack`, it stands for any of that call's refusals.
-  void Succeeded(const std::string& call, std::optional<StackId> stack, std::string_view name) {
-    if (!open_.empty()) Recover(call, stack, name);
+  void Succeeded(const Success& success) {
+    if (success.tensor && !driver_refusals_.empty()) driver_refusals_.erase(success.thread);
+    if (!open_.empty()) Recover(success);
   }
+
+  // The thread took something whose refusals end in other ways, such as a block of the heap.
+  void Worked(uint64_t thread, StackId stack);
 
   // A segment arrived from another process, which is what a call to a lost peer was after.
   void ReceivedSegment();
 
   // PyTorch gives up on a tensor only after the driver has refused it, unless a limit of its own
-  // stops it first. Marks those refusals as told, and returns whether there were any.
-  bool Supersede(StackId stack);
+  // stops it first. Marks those refusals as told, and notes in `tensor` what they were.
+  void Supersede(Failure& tensor);
 
   // The scene that facts arriving now belong to, if there is one.
   Scene* CurrentScene(Shortage shortage) const;
@@ -42,9 +56,14 @@ class Episodes {
  private:
   void Restore(Failure failure, Failure*& known, const std::function<void(Scene&)>& describe);
   void Describe(Shortage shortage, const std::function<void(Scene&)>& describe);
-  void Recover(const std::string& call, std::optional<StackId> stack, std::string_view name);
+  void Recover(const Success& success);
+  bool Answers(const Success& success, const Failure& failure);
+  void Count(LaterWork& work, const Failure& failure, StackId stack);
+  bool OfCache(const Failure& failure);
 
   Books books_;
+  StackRoles& roles_;
+  std::map<uint64_t, uint64_t> driver_refusals_;  // Of each thread's cache, since its last tensor.
   std::map<std::tuple<Shortage, std::string, uint64_t, int>, Failure*> failures_;
   std::vector<Failure*> open_;
   std::map<Shortage, std::shared_ptr<Scene>> scenes_;

@@ -67,6 +67,8 @@ Family::Birth Family::Begin(const format::FileHeader& header) {
   }
   if (header.fork_pid != 0 && process.parent) {
     process.libraries = ledger_.processes[*process.parent].libraries;
+    for (const auto& [name, changes] : ledger_.processes[*process.parent].changed_variables)
+      process.changed_variables[name] = {changes.back()};
   }
   if (const auto spawn = spawns_.extract(header.pid)) {
     process.parent = spawn.mapped().process;

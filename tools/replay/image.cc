@@ -16,16 +16,20 @@ Image::Image(const Books& books, const SocketOwners& sockets, Cards& cards)
       handles_(books),
       heap_(books),
       gpu_(books, cards),
-      episodes_(books) {}
+      episodes_(books, gpu_.roles()) {}
 
 void Image::Acquire(uint64_t tid, const format::Acquire& record) {
   CallInfo& call = definitions_.Call(record.call, record.key);
   StackId stack = definitions_.Stack(record.stack);
-  if (call.resource == format::kHeap) return heap_.Acquire(tid, stack, record);
+  if (call.resource == format::kHeap) {
+    episodes_.Worked(tid, stack);
+    return heap_.Acquire(tid, stack, record);
+  }
   if (record.further == 0) ++call.others;
   if (call.table != GpuTable::kNone) {
     stack = gpu_.Acquire(call, stack, record);
-    return episodes_.Succeeded(call.function, stack, {});
+    return episodes_.Succeeded(
+        {call.function, tid, stack, record.size, {}, call.table == GpuTable::kTensor});
   }
   if (call.resource == format::kFd) {
     fds_.Acquire(stack, record);
@@ -39,7 +43,7 @@ void Image::Acquire(uint64_t tid, const format::Acquire& record) {
   } else if (!call.resource.empty() && call.resource != format::kShm) {
     handles_.Acquire(call, stack, record);
   }
-  episodes_.Succeeded(call.function, stack, record.name.text);
+  episodes_.Succeeded({call.function, tid, stack, record.size, record.name.text});
 }
 
 void Image::Release(uint64_t tid, const format::Release& record) {
@@ -82,7 +86,7 @@ bool Image::Classify(const format::Refuse& record, Failure& failure) const {
   return true;
 }
 
-void Image::Describe(Shortage shortage, uint64_t device, Scene& scene) const {
+void Image::Describe(Shortage shortage, Act act, uint64_t device, Scene& scene) {
   scene.limits = process().limits;
   scene.space = books_.segments.LastSpace(device != 0 ? device : process().shm_device);
   if (shortage == Shortage::kFds) {
@@ -94,7 +98,8 @@ void Image::Describe(Shortage shortage, uint64_t device, Scene& scene) const {
     scene.job_tasks = LiveTasks(books_.ledger, books_.process);
     scene.joinable_threads = LiveHoldings(books_.ledger, books_.process, format::kJoinableThread);
   } else if (shortage == Shortage::kShmSpace) {
-    books_.segments.Describe(device, scene);
+    rivals_ = books_.segments.RivalsOf(act, device);
+    books_.segments.Describe(device, rivals_, scene);
   }
 }
 
@@ -118,8 +123,9 @@ void Image::Refuse(uint64_t tid, const format::Refuse& record) {
   if (!errno_valued) return RefuseOnGpu(call, record, std::move(failure));
   if (!Classify(record, failure)) return;
   const Shortage shortage = failure.shortage;
+  const Act act = {failure.process, failure.stack};
   episodes_.Refused(std::move(failure),
-                    [&](Scene& scene) { Describe(shortage, record.device, scene); });
+                    [&](Scene& scene) { Describe(shortage, act, record.device, scene); });
 }
 
 void Image::RefuseOnGpu(const CallInfo& call, const format::Refuse& record, Failure failure) {
@@ -128,23 +134,27 @@ void Image::RefuseOnGpu(const CallInfo& call, const format::Refuse& record, Fail
       cuda && record.error == format::kCudaOutOfMemory ? Shortage::kGpuMemory : Shortage::kApi;
   failure.resource = call.resource;
   failure.stack = gpu_.Refused(call, failure.stack, record.device);
-  if (call.table == GpuTable::kTensor) failure.driver_refused = episodes_.Supersede(failure.stack);
-  episodes_.Refused(std::move(failure), [&](Scene& scene) { gpu_.Describe(record.device, scene); });
+  if (call.table == GpuTable::kTensor) episodes_.Supersede(failure);
+  episodes_.Refused(std::move(failure), [&](Scene& scene) {
+    scene.limits = process().limits;
+    gpu_.Describe(record.device, scene);
+  });
 }
 
-void Image::Recover(const format::Recover& record) {
-  episodes_.Succeeded(definitions_.Call(record.call).function, std::nullopt, {});
+void Image::Recover(uint64_t tid, const format::Recover& record) {
+  episodes_.Succeeded({definitions_.Call(record.call).function, tid});
 }
 
-void Image::Observe(const format::Shm& record) {
+void Image::Observe(uint64_t tid, const format::Shm& record) {
   CallInfo& call = definitions_.Call(record.call);
   const StackId stack = definitions_.Stack(record.stack);
   books_.segments.Observe({books_.process, stack}, call.function, record);
-  if (record.action == format::ShmAction::kSeen) return;
+  if (record.action == format::ShmAction::kSeen || record.action == format::ShmAction::kSizing)
+    return;
   if (call.resource == format::kShm) ++call.others;
   // Removing a name is no recovery from its being taken, until something is made in its place.
   if (record.action != format::ShmAction::kUnlinked) {
-    episodes_.Succeeded(call.function, stack, record.name.text);
+    episodes_.Succeeded({call.function, tid, stack, record.size, record.name.text});
   }
 }
 
@@ -184,7 +194,7 @@ void Image::Observe(const format::ShmListing& listing, const std::vector<Outside
   // view.
   if (scene->unmeasured_segments ||
       TotalOf(scene->holdings).bytes > scene->space->bytes - scene->space->free_bytes) {
-    books_.segments.Describe(listing.device, *scene);
+    books_.segments.Describe(listing.device, rivals_, *scene);
   }
 }
 

@@ -26,8 +26,8 @@ class Image {
   void Acquire(uint64_t tid, const format::Acquire& record);
   void Release(uint64_t tid, const format::Release& record);
   void Refuse(uint64_t tid, const format::Refuse& record);
-  void Recover(const format::Recover& record);
-  void Observe(const format::Shm& record);
+  void Recover(uint64_t tid, const format::Recover& record);
+  void Observe(uint64_t tid, const format::Shm& record);
   void Observe(const format::ShmSpace& record);
   void Observe(const format::Usage& record);
   void Observe(const format::Tasks& record);
@@ -51,7 +51,7 @@ class Image {
   Process& process() const { return books_.ledger.processes[books_.process]; }
   bool Classify(const format::Refuse& record, Failure& failure) const;
   void RefuseOnGpu(const CallInfo& call, const format::Refuse& record, Failure failure);
-  void Describe(Shortage shortage, uint64_t device, Scene& scene) const;
+  void Describe(Shortage shortage, Act act, uint64_t device, Scene& scene);
 
   Books books_;
   const SocketOwners& sockets_;
@@ -65,6 +65,7 @@ class Image {
   DeviceMemory gpu_;
   Episodes episodes_;
   std::map<Shortage, Time> counted_scenes_;
+  std::vector<Sizing> rivals_;  // Of the latest scene of shared memory.
 };
 
 }  // namespace gputrace

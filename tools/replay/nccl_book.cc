@@ -106,8 +106,10 @@ void NcclBook::Add(uint64_t tid, uint64_t time, const format::NcclOperation& rec
   if (record.comm.value == 0) return AddTo(log_.other_totals, record.call, record.stack, total);
   NcclMember& member = MemberOf(record.comm.value, time);
   AddTo(member.totals, record.call, record.stack, total);
-  // NCCL drops an empty call. A captured one runs whenever its graph does.
-  if (call.count == 0) return;
+  // NCCL drops an empty collective, but an empty send still needs its receive.
+  if (call.count == 0 && !call.point_to_point()) return;
+  if (call.count == 0) member.empties |= format::kNcclEmptiesMade;
+  // A captured call runs whenever its graph does.
   if (record.captured == 0) return Append(member, ChannelOf(call), call, time);
   if (!call.point_to_point()) member.captured += call.Signature();
 }
@@ -145,7 +147,8 @@ void NcclBook::Add(uint64_t tid, uint64_t time, const format::NcclInit& record) 
                                  .size = record.size,
                                  .rank = record.rank,
                                  .device = record.device,
-                                 .began = time};
+                                 .began = time,
+                                 .empties = format::kNcclEmptiesCounted};
   if (record.birth == NcclBirth::kSplit || record.birth == NcclBirth::kShrink) {
     NcclMember& parent = MemberOf(record.parent.value, time);
     uint64_t split = 0;

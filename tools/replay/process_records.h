@@ -32,12 +32,12 @@ class ProcessRecords {
   }
 
   void Apply(const format::Shm& record) {
-    image_.Observe(record);
+    image_.Observe(at_.tid, record);
     ChargeNccl(record);
   }
 
   void Apply(const format::Refuse& record) { image_.Refuse(at_.tid, record); }
-  void Apply(const format::Recover& record) { image_.Recover(record); }
+  void Apply(const format::Recover& record) { image_.Recover(at_.tid, record); }
   void Apply(const format::Inherit& record) { image_.fds().Inherit(record); }
   void Apply(const AnyOf<format::ShmSpace, format::Usage> auto& record) { image_.Observe(record); }
 
@@ -83,6 +83,11 @@ class ProcessRecords {
   void Apply(const format::Fork& record) { host_.Fork(at_.file, record.number); }
   void Apply(const format::Teardown&) { process().teardown = host_.now(); }
   void Apply(const format::NoMonitor& record) { writer_.place->monitoring.absence = record.reason; }
+
+  void Apply(const format::Variable& record) {
+    process().changed_variables[std::string(record.name)].push_back(
+        {host_.now(), std::string(record.value)});
+  }
 
   void Apply(const format::Limits& record) {
     if (process().first_limits.fds == 0) process().first_limits = record;

@@ -115,6 +115,8 @@ void Segments::Name(SegmentKey key, Segment& segment, std::string name) {
 void Segments::Observe(Act act, const std::string& call, const format::Shm& record) {
   const SegmentKey key = {record.device, record.inode};
   if (!key) return;
+  sizings_.Observe(act, record);
+  if (record.action == ShmAction::kSizing) return;
   Store& store = StoreOf(key.device);
   if (store.result->host.empty()) store.result->host = ledger_.processes[act.process].host;
   Segment& segment = segments_[key];
@@ -307,11 +309,13 @@ std::optional<format::ShmSpace> Segments::LastSpace(uint64_t device) const {
   return store != stores_.end() ? store->second.space : std::nullopt;
 }
 
-std::vector<Holding> Segments::Holdings(uint64_t device, bool named_only) const {
+std::vector<Holding> Segments::Holdings(uint64_t device, bool named_only,
+                                        const std::vector<Sizing>& except) const {
   HoldingSums sums;
   for (const auto& [key, segment] : segments_) {
     const auto holder = segment.holder();
     if (key.device != device || !holder || !segment.history.creator) continue;
+    if (std::ranges::count(except, key.inode, &Sizing::inode) != 0) continue;
     if (named_only && (segment.links == 0 || segment.missing)) continue;
     const Act act = named_only ? *segment.history.creator : Act{holder->process, holder->stack};
     Holding& holding = sums.Add({.process = act.process,
@@ -326,8 +330,17 @@ std::vector<Holding> Segments::Holdings(uint64_t device, bool named_only) const 
   return sums.Take();
 }
 
-void Segments::Describe(uint64_t device, Scene& scene) const {
-  scene.holdings = Holdings(device, false);
+void Segments::Describe(uint64_t device, const std::vector<Sizing>& rivals, Scene& scene) const {
+  scene.holdings = Holdings(device, false, rivals);
+  HoldingSums in_flight;
+  for (const Sizing& rival : rivals) {
+    const SegmentKey key = {device, rival.inode};
+    const Segment* segment = Find(key);
+    in_flight.Add(
+        {.process = rival.act.process, .stack = rival.act.stack, .what = kRequestInFlight},
+        std::max(rival.wanted, segment != nullptr ? segment->bytes() : 0), NameOf(key));
+  }
+  scene.in_flight = in_flight.Take();
   scene.unmeasured_segments = std::ranges::any_of(segments_, [&](const auto& entry) {
     const Segment& segment = entry.second;
     return entry.first.device == device && segment.counted.count != 0 && !segment.measured;

@@ -12,6 +12,7 @@
 
 #include "absl/container/node_hash_map.h"
 #include "tools/ledger/ledger.h"
+#include "tools/replay/sizings.h"
 
 namespace gputrace {
 
@@ -60,8 +61,12 @@ class Segments {
   NameHistory HistoryOf(uint64_t device, const std::string& name) const;
   std::optional<format::ShmSpace> LastSpace(uint64_t device) const;
 
+  std::vector<Sizing> RivalsOf(Act act, uint64_t device) const {
+    return sizings_.RivalsOf(act, device);
+  }
+
   // Fills in who holds the job's segments on `device`, and how full it is.
-  void Describe(uint64_t device, Scene& scene) const;
+  void Describe(uint64_t device, const std::vector<Sizing>& rivals, Scene& scene) const;
 
   // Notes in the ledger what is left when the trace ends.
   void Finish(bool with_items);
@@ -118,10 +123,12 @@ class Segments {
   void Settle(SegmentKey key, Segment& segment);
   void Recharge(Segment& segment);
   void Retire(SegmentKey key, Segment& segment);
-  std::vector<Holding> Holdings(uint64_t device, bool named_only) const;
+  std::vector<Holding> Holdings(uint64_t device, bool named_only,
+                                const std::vector<Sizing>& except = {}) const;
 
   Ledger& ledger_;
   const Time& now_;
+  Sizings sizings_{ledger_, now_};
   absl::node_hash_map<SegmentKey, Segment> segments_;
   std::map<uint64_t, Store> stores_;
   std::optional<uint64_t> job_size_given_;

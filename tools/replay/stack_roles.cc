@@ -15,6 +15,9 @@ StackRoles::Role StackRoles::RoleOf(StackId stack) {
     const PythonFunction& function = table_.functions[table_.python_frames[id].code];
     role.in_backward |= function.file.ends_with("/torch/autograd/__init__.py") &&
                         (function.name == "backward" || function.name == "grad");
+    role.in_housekeeping |= function.file.ends_with("<frozen importlib._bootstrap>") ||
+                            function.file.ends_with("/traceback.py") ||
+                            function.file.ends_with("/linecache.py");
   }
   return role;
 }

@@ -1,4 +1,4 @@
-// What a stack says of the part of PyTorch that it is in.
+// What a stack says of the part of Python or PyTorch that it is in.
 #pragma once
 
 #include "absl/container/flat_hash_map.h"
@@ -14,6 +14,9 @@ class StackRoles {
   // Whether PyTorch's caching allocator made the call.
   bool InCache(StackId stack) { return RoleOf(stack).in_cache; }
 
+  // Whether it is part of an import or of a traceback, as a program's way out of an error is too.
+  bool InHousekeeping(StackId stack) { return RoleOf(stack).in_housekeeping; }
+
   // The autograd thread has no line of the user's. backward() makes its first gradient just before
   // it hands over, so that stack stands in until the calling thread makes some other tensor.
   StackId WithBackward(StackId stack, bool makes_tensor);
@@ -24,6 +27,7 @@ class StackRoles {
   struct Role {
     bool in_cache = false;
     bool in_backward = false;
+    bool in_housekeeping = false;
   };
 
   Role RoleOf(StackId stack);

@@ -216,6 +216,7 @@ inline constexpr uint64_t kFailureCallWorked = 2;
 inline constexpr uint64_t kFailureDriverRefused = 4;
 inline constexpr uint64_t kFailureSuperseded = 8;
 inline constexpr uint64_t kFailureSceneKnown = 16;  // An earlier Refuse has described its scene.
+inline constexpr uint64_t kFailureCacheKept = 32;
 
 // The next Refuse began a run of `repeats`, which `lasted` so many nanoseconds.
 struct FoldedFailure {
@@ -224,7 +225,14 @@ struct FoldedFailure {
   uint64_t earlier_runs = 0;
   uint64_t episode = 0;
   uint64_t outcome = 0;
-  GPUTRACE_RECORD(101, "folded-failure", F(repeats) F(lasted) F(earlier_runs) F(episode) F(outcome))
+  // The rounds of work since its last refusal, and how long after that the latest began.
+  uint64_t same_rounds = 0;
+  uint64_t same_span = 0;
+  uint64_t any_rounds = 0;
+  uint64_t any_span = 0;
+  GPUTRACE_RECORD(101, "folded-failure",
+                  F(repeats) F(lasted) F(earlier_runs) F(episode) F(outcome) F(same_rounds)
+                      F(same_span) F(any_rounds) F(any_span))
 };
 
 // How many fds have been closed so far: of one site, or without `what` in the whole process.

@@ -123,6 +123,10 @@ enum class NcclPhase : uint8_t { kJoining, kReady, kFailed };
 // How much of a communicator's calls can be compared with other ranks'.
 enum class NcclTrust : uint8_t { kAll, kUntilError, kNone };
 
+// The `empties` of a member: bits on its sends and receives of no bytes.
+inline constexpr uint64_t kNcclEmptiesCounted = 1;  // Else its channels may lack some of them.
+inline constexpr uint64_t kNcclEmptiesMade = 2;
+
 // One rank of a communicator.
 struct NcclKeptMember {
   uint64_t number = 0;
@@ -141,9 +145,11 @@ struct NcclKeptMember {
   uint64_t began = 0;
   uint64_t ended = 0;
   NcclAction ending = NcclAction::kOther;
+  uint64_t empties = 0;
   GPUTRACE_RECORD(66, "nccl-kept-member",
                   F(number) F(comm) F(call) F(stack) F(birth) F(lineage) F(parent_lineage) F(size)
-                      F(rank) F(device) F(phase) F(trust) F(captured) F(began) F(ended) F(ending))
+                      F(rank) F(device) F(phase) F(trust) F(captured) F(began) F(ended) F(ending)
+                          F(empties))
 };
 
 // Calls from one stack. `number` 0 has those on no communicator, or on one that is no longer kept.

@@ -19,6 +19,13 @@ struct Process {
                   F(executable) F(directory) F(arguments) F(environment) F(masked) F(began))
 };
 
+// The program changed one of kAdvisedVariables. An empty value is unset.
+struct Variable {
+  std::string_view name;
+  std::string_view value;
+  GPUTRACE_RECORD(123, "variable", F(name) F(value))
+};
+
 // 0 means unlimited.
 struct Limits {
   uint64_t fds = 0;
@@ -132,6 +139,6 @@ struct NoMonitor {
 #undef F
 
 using ProcessRecords = std::tuple<Process, Limits, Usage, Python, Fork, Spawn, Exec, Teardown, Exit,
-                                  Ended, NoMonitor, Tasks>;
+                                  Ended, NoMonitor, Tasks, Variable>;
 
 }  // namespace gputrace::format

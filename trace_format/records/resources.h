@@ -151,9 +151,9 @@ struct Inherit {
 
 // Shared memory.
 
-enum class ShmAction : uint8_t { kSeen, kCreated, kOpened, kSized, kLinked, kUnlinked };
+enum class ShmAction : uint8_t { kSeen, kCreated, kOpened, kSized, kLinked, kUnlinked, kSizing };
 
-// The state of a segment after `action`, or before it for kUnlinked.
+// The state of a segment after `action`, or before it for kUnlinked and kSizing.
 struct Shm {
   uint64_t call = 0;
   uint64_t stack = 0;
@@ -164,9 +164,12 @@ struct Shm {
   uint64_t allocated = 0;
   uint64_t links = 0;
   Name name;
+  // For kSizing: the most that `allocated` can come to during the call. The process's next kSized
+  // or kSeen of the segment ends that call.
+  uint64_t wanted = 0;
   GPUTRACE_RECORD(12, "shm",
                   F(call) F(stack) F(action) F(device) F(inode) F(size) F(allocated) F(links)
-                      F(name))
+                      F(name) F(wanted))
 };
 
 // A file or folder under /dev/shm got a new path.

@@ -44,7 +44,7 @@ class CommandMask {
     } else if (Lists(" torchelastic_run_id master_addr pmix_namespace slurm_job_id ", name)) {
       AppendIdentity(value);
     } else {
-      AppendSettings(value, name.ends_with("_ALLOC_CONF"));
+      AppendSettings(value, name.ends_with("ALLOC_CONF"));
     }
     out_ << kTerminator;
   }

@@ -98,7 +98,13 @@ function findingCard(finding) {
 export function findingCards() {
   const list = el("div.cards");
   const more = firstFew(list, data.findings, findingCard, 12);
-  const clear = data.findings.length === 0 &&
-    el("div.card.finding.clear", {}, el("h3", {}, data.run.allClear));
-  return [clear || list, more, data.run.otherKills.map((text) => el("p.card", {}, prose(text)))];
+  const { lead, failed, noFindings, allClear, otherKills } = data.run;
+  const none = data.findings.length === 0;
+  const verdict = (lead || none) && el(
+    `div.card.finding.${allClear ? "clear" : failed ? "warning" : "note"}`,
+    { id: "verdict" },
+    el("h3", {}, prose(lead || noFindings)),
+    lead && none && el("p", {}, prose(noFindings)),
+  );
+  return [verdict, !none && list, more, otherKills.map((text) => el("p.card", {}, prose(text)))];
 }
