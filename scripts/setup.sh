@@ -15,7 +15,7 @@ build_packages=(g++ cmake ninja-build pkg-config libabsl-dev libspdlog-dev libcl
   nlohmann-json3-dev libdw-dev libzstd-dev ca-certificates python3-venv)
 test_packages=(catch2 python3-dev iproute2 util-linux mount binutils libjemalloc2 procps git
   google-perftools libtcmalloc-minimal4 openmpi-bin bindfs fuse3 zstd chromium fonts-dejavu-core
-  libdevel-nytprof-perl)
+  libdevel-nytprof-perl clang libclang-rt-dev llvm)
 
 say() { echo "gputrace: $*" >&2; }
 

@@ -12,6 +12,12 @@
 #endif
 
 // System calls that are newer than the oldest supported kernel headers.
+#ifndef SYS_seccomp
+#define SYS_seccomp 317
+#endif
+#ifndef SYS_mlock2
+#define SYS_mlock2 325
+#endif
 #ifndef SYS_memfd_create
 #define SYS_memfd_create 319
 #endif
@@ -43,6 +49,22 @@
 // Assembly for a function that only jumps through the pointer at the symbol `target`.
 #define JUMP_THROUGH(target) "endbr64\njmp *" target "(%rip)\n"
 
+// Assembly for a whole such function, which only this library can call.
+// clang-format off
+#define HIDDEN_JUMP_THROUGH(name, target) \
+  ".pushsection .text\n"                  \
+  ".globl " name "\n"                     \
+  ".hidden " name "\n"                    \
+  ".type " name ", @function\n"           \
+  ".p2align 4\n"                          \
+  name ":\n"                              \
+  ".cfi_startproc\n"                      \
+  JUMP_THROUGH(target)                    \
+  ".cfi_endproc\n"                        \
+  ".size " name ", . - " name "\n"        \
+  ".popsection"
+// clang-format on
+
 // Assembly for the exported function `name`. It jumps to `body`, or if the word that traced_flag
 // points to says "asleep", through the pointer at `real` unless that is null.
 // clang-format off
@@ -69,6 +91,7 @@
 namespace gputrace::interpose {
 
 inline constexpr size_t kPageSize = 4096;
+inline constexpr uint32_t kAuditArchitecture = 0xc000003e;  // As a seccomp filter sees it.
 inline constexpr const char* kVdsoClockName = "__vdso_clock_gettime";
 
 // Returns -errno on failure and leaves errno alone.

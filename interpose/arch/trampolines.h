@@ -25,6 +25,9 @@ void* gputrace_route_dlsym(void* handle, const char* name);
 void* gputrace_dlopen(const char* path, int flags);
 void* gputrace_route_dlopen(const uintptr_t* return_slot);
 
+// What a signal handler returns to.
+void gputrace_signal_return();
+
 // A new thread's start routine. It asks where to go and jumps there, so it leaves no frame.
 void* gputrace_thread_entry(void* ticket);
 

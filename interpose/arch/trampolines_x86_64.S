@@ -92,4 +92,13 @@ FUNCTION gputrace_thread_entry
   jmp *%rax
 END gputrace_thread_entry
 
+// Unwinders know a signal's frame by these very instructions, where no unwind table covers them or
+// the byte before.
+  .globl gputrace_signal_return
+  .hidden gputrace_signal_return
+  nop
+gputrace_signal_return:
+  mov $SYS_rt_sigreturn, %rax
+  syscall
+
 .section .note.GNU-stack, "", @progbits

@@ -189,6 +189,7 @@ int RecordForeignFd(Call& call, long result) {
 
 void RecordRedirection(Call& call) {
   constexpr int kStandardFds = 3;
+  if (CurrentRole() != Role::kTraced) return;
   for (unsigned fd = kStandardFds; fd < fds_end.load(); ++fd) {
     if (Sys(SYS_fcntl, fd, F_GETFD) == -EBADF) RecordClose(call, static_cast<int>(fd));
   }

@@ -60,13 +60,12 @@ int RecordLock(Call& call, int result, const void* start, size_t size) {
   return result;
 }
 
-int RecordLockOfEverything(Call& call, int result, int flags) {
-  if (result != 0) {
-    Refused(call, 0);
+void RecordLockOfEverything(Call& call, const LockOutcome& outcome, int flags) {
+  if (outcome.result != 0) {
+    Refused(call, outcome.address_space);
   } else if (Recording recording; recording) {
     Write(recording, call, format::kLockOfEverything, 0, static_cast<unsigned>(flags));
   }
-  return result;
 }
 
 int RecordSegmentLock(int result, int id) {

@@ -80,7 +80,8 @@ void DescribeCommand() {
   std::ranges::for_each(kRecordedVariables, describe);
   // So that the report can tell of a mistyped name. The value could be anything, and is left out.
   for (char** entry = Environment(); *entry != nullptr; ++entry) {
-    const std::string_view name(*entry, strcspn(*entry, "="));
+    const std::string_view name(*entry,
+                                std::min(std::string_view(*entry).find('='), strlen(*entry)));
     if (format::IsUnknownSetting(name)) variables << name << "=set" << kTerminator;
   }
 }

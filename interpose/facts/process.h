@@ -27,7 +27,10 @@ auto TraceClone(Call& call, unsigned long flags, auto real) {
   const auto result = real();
   if (!shares_memory) AfterFork();
   // Otherwise the child goes on using this thread's variables for as long as it lives.
-  if (shares_memory && ((flags & CLONE_VFORK) != 0 || result < 0)) --thread_state.sharing;
+  if (shares_memory && ((flags & CLONE_VFORK) != 0 || result < 0)) {
+    --thread_state.sharing;
+    thread_state.child_is_sandboxed = false;
+  }
   if (result != 0) RecordSpawn(call, result, errno);
   return result;
 }

@@ -17,6 +17,7 @@ void* HeapFunction::Resolve() {
   const ErrnoKept errno_kept;
   void* bound = nullptr;
   void* found = FindNext(symbol_);
+  stands_aside_.store(FindNext("__sanitizer_get_allocated_size") != nullptr);
   return real_.compare_exchange_strong(bound, found) ? found : bound;
 }
 

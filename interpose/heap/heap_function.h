@@ -20,6 +20,14 @@ class HeapFunction {
     void* found = real_.load(std::memory_order_relaxed);
     return found != nullptr ? found : Resolve();
   }
+
+  // A sanitizer names a block by its callers, and knows the loader's blocks by theirs. A hook must
+  // therefore jump to its function, and leave no frame.
+  bool StandsAside() {
+    real();
+    return stands_aside_.load(std::memory_order_relaxed);
+  }
+
   void Bind(void* real) { real_.store(real); }
 
   template <typename Result, typename... Args>
@@ -30,6 +38,9 @@ class HeapFunction {
   // Counts the block that `allocate` returns. An allocator may build one function on another, and
   // the inner hook has then counted it. `error` is for a function that leaves errno alone.
   [[gnu::always_inline]] void* Allocate(size_t size, auto allocate, const int* error = nullptr) {
+    if (StandsAside()) [[unlikely]] {
+      return allocate();
+    }
     const uint64_t before = thread_sampler.Progress();
     void* block = allocate();
     if (block == nullptr || refusals_.refused.load(std::memory_order_relaxed)) [[unlikely]] {
@@ -53,10 +64,13 @@ class HeapFunction {
 
   // The new block is a new allocation, with its own chance and stack. A size of 0 may free.
   [[gnu::always_inline]] void* Reallocate(void* old, size_t size, auto reallocate) {
-    const auto weight = MayBeSampled(old) ? ReleaseSample(samples_, old) : std::nullopt;
+    if (StandsAside()) [[unlikely]] {
+      return reallocate();
+    }
+    const uint64_t weight = MayBeSampled(old) ? ReleaseSample(samples_, old).value_or(0) : 0;
     return Allocate(size, [&] {
       void* block = reallocate();
-      if (weight && block == nullptr && size != 0) KeepSample(old, *weight);
+      if (weight != 0 && block == nullptr && size != 0) KeepSample(old, weight);
       return block;
     });
   }
@@ -73,6 +87,7 @@ class HeapFunction {
   }
 
   std::atomic<void*> real_ = nullptr;
+  std::atomic<bool> stands_aside_ = false;
   const char* symbol_;
   Call samples_;
   Call refusals_;

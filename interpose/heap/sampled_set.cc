@@ -4,6 +4,7 @@
 
 #include "interpose/stack/intern_table.h"
 #include "interpose/system/kernel.h"
+#include "interpose/system/own_mappings.h"
 
 namespace gputrace::interpose {
 
@@ -16,14 +17,13 @@ SampledSet::Bucket* SampledSet::BucketOf(uintptr_t address, int level, bool grow
   if (buckets == nullptr) {
     if (!grow) return nullptr;
     const size_t size = sizeof(Bucket) << bits;
-    const long memory = Sys(SYS_mmap, 0, size, PROT_READ | PROT_WRITE,
-                            MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    const long memory = MapOwnMemory(size, MAP_NORESERVE);
     if (memory < 0) return nullptr;
     Sys(SYS_madvise, memory, size, MADV_NOHUGEPAGE);  // A new level is nearly empty for long.
     if (published.compare_exchange_strong(buckets, reinterpret_cast<Bucket*>(memory))) {
       buckets = reinterpret_cast<Bucket*>(memory);
     } else {
-      Sys(SYS_munmap, memory, size);
+      UnmapOwn(reinterpret_cast<void*>(memory), size);
     }
   }
   return buckets + index;

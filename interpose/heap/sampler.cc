@@ -10,6 +10,7 @@
 #include "interpose/loader/link_maps.h"
 #include "interpose/loader/modules.h"
 #include "interpose/process/environment.h"
+#include "interpose/process/sandbox.h"
 #include "interpose/process/trouble.h"
 #include "interpose/stack/intern_table.h"
 #include "trace_format/heap_weight.h"
@@ -147,6 +148,7 @@ void Sample(Call& call, const void* block, size_t size, const void* caller) {
     if (now == Stage::kIdle) thread.distance = kNever;
     return;
   }
+  if (Sandboxed()) return;
   if (!thread.drawn) {
     thread.drawn = true;
     thread.distance = Draw(thread);

@@ -88,6 +88,11 @@ HOOK_EVEN_DORMANT(int, clone, (int (*run)(void*), void* stack, int flags, void* 
 SPAWN(posix_spawn)
 SPAWN(posix_spawnp)
 
+HOOK(kNoResource, int, system, (const char* command)) {
+  const StartingProgram starting;
+  return real_system(command);
+}
+
 HOOK(kNoResource, pid_t, wait, (int* status)) {
   return TraceWait(real_wait, status, [](int* where) { return real_wait(where); });
 }
@@ -132,6 +137,7 @@ extern "C" VforkReturn gputrace_after_vfork(int result) {
   if (result != 0) {
     --thread_state.vfork_depth;
     --thread_state.sharing;
+    thread_state.child_is_sandboxed = false;
     RecordSpawn(real_vfork, result, errno);
   }
   return {result, address};

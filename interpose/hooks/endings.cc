@@ -7,7 +7,6 @@
 #include "interpose/facts/process.h"
 #include "interpose/hooks/hook.h"
 #include "interpose/process/following.h"
-#include "interpose/stack/python_frames.h"
 
 namespace gputrace::interpose {
 namespace {
@@ -36,8 +35,9 @@ int WithArray(const char* first, va_list rest, auto exec) {
 
 }  // namespace
 
+// Even a dormant image may have a SIGBUS to pass on as ignored, or a sandbox to keep us out of.
 #define EXEC(name, parameters, arguments, program, syscall)                \
-  HOOK_WITH_FALLBACK(kNoResource, int, name, parameters, syscall) {        \
+  HOOK_EVEN_DORMANT_AS(kNoResource, int, name, parameters, syscall) {      \
     return TraceExec(real_##name, program, given,                          \
                      [&](Strings envp) { return real_##name arguments; }); \
   }
@@ -53,7 +53,7 @@ EXEC(execveat, (int at, const char* path, Strings argv, Strings given, int flags
 // These pass on the process's own environment, unless an attach adds to it.
 #define EXEC_OWN(name, twin)                                                        \
   static int Exec_##name(Call& call, const char* path, Strings argv);               \
-  HOOK(kNoResource, int, name, (const char* path, Strings argv)) {                  \
+  HOOK_EVEN_DORMANT(int, name, (const char* path, Strings argv)) {                  \
     return Exec_##name(real_##name, path, argv);                                    \
   }                                                                                 \
   static int Exec_##name(Call& call, const char* path, Strings argv) {              \
@@ -66,7 +66,7 @@ EXEC_OWN(execv, execve)
 EXEC_OWN(execvp, execvpe)
 
 #define EXEC_LIST(name, exec)                                                      \
-  HOOK(kNoResource, int, name, (const char* path, const char* first, ...)) {       \
+  HOOK_EVEN_DORMANT(int, name, (const char* path, const char* first, ...)) {       \
     va_list rest;                                                                  \
     va_start(rest, first);                                                         \
     const int result = WithArray(first, rest, [&](Strings argv) { return exec; }); \
@@ -91,14 +91,5 @@ HOOK_OLD_AND_NEW(void, quick_exit, (int status), "GLIBC_2.10", "GLIBC_2.24", {
   RecordExit(real, status);
   real(status);
 })
-
-// CPython restores its signal handlers as the first step of shutting down. That dates the end of
-// the program's work better than the releases do, which can come much later.
-HOOK(kNoResource, int, sigaction, (int signal, const void* action, void* old_action)) {
-  if (PythonFinalizing()) {
-    if (Recording recording; recording) NoticeTeardown(recording);
-  }
-  return real_sigaction(signal, action, old_action);
-}
 
 }  // namespace gputrace::interpose

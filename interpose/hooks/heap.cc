@@ -25,6 +25,9 @@ ALLOCATOR(pvalloc, (size_t size), (size), size)
 // clang-format on
 
 HEAP_HOOK(int, posix_memalign, (void** block, size_t alignment, size_t size)) {
+  if (real_posix_memalign.StandsAside()) {
+    return real_posix_memalign.Forward<int>(block, alignment, size);
+  }
   int error = 0;
   const auto allocate = [&] {
     error = real_posix_memalign.Forward<int>(block, alignment, size);

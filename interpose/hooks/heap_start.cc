@@ -32,7 +32,10 @@ bool Defines(const Module& module, const char* symbol) {
       kAllocatorMarks, [&](const char* mark) { return Defines(*allocator, mark); });
 
   bool frees_seen = true;
-  if (first == FindInExecutable("malloc")) {
+  if (Defines(*allocator, "__sanitizer_get_allocated_size")) {
+    sampler.route = HeapRoute::kSanitizer;
+    frees_seen = false;
+  } else if (first == FindInExecutable("malloc")) {
     // The program's own calls go past any hook, unless its malloc only wraps the next one.
     sampler.route = HeapRoute::kExecutable;
     frees_seen = !behind;

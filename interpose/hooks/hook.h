@@ -86,9 +86,12 @@ class Hook : RealFunction, public Call {
 
 // For a hook that has work to do in a dormant image too. The assembler name keeps it clear of its
 // declaration in libc's headers, whose redirections and nonnull attributes vary.
-#define HOOK_EVEN_DORMANT(Result, name, parameters)                                     \
-  static constinit Hook<Result parameters> real_##name(#name, kNoResource, kNoSyscall); \
-  extern "C" [[gnu::visibility("default")]] Result hook_##name parameters asm(#name);   \
+#define HOOK_EVEN_DORMANT(Result, name, parameters) \
+  HOOK_EVEN_DORMANT_AS(kNoResource, Result, name, parameters, kNoSyscall)
+
+#define HOOK_EVEN_DORMANT_AS(resource, Result, name, parameters, syscall)             \
+  static constinit Hook<Result parameters> real_##name(#name, resource, syscall);     \
+  extern "C" [[gnu::visibility("default")]] Result hook_##name parameters asm(#name); \
   Result hook_##name parameters
 
 #define HOOK(resource, Result, name, parameters) \

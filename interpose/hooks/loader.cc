@@ -6,6 +6,7 @@
 #include "interpose/facts/libraries.h"
 #include "interpose/hooks/hook.h"
 #include "interpose/hooks/wrapped.h"
+#include "interpose/loader/dynamic_symbols.h"
 #include "interpose/loader/link_maps.h"
 #include "interpose/loader/modules.h"
 #include "interpose/loader/redirect.h"
@@ -32,6 +33,15 @@ void* WrappingDlsym(void* handle, const char* name) {
   return real == nullptr ? nullptr : FindWrapped(name)->Wrap(real);
 }
 
+// Their hooks keep the program from harm, also when ctypes takes them from libc itself.
+bool Protects(std::string_view name) { return name == "mlockall" || name == "prctl"; }
+
+void* ProtectingDlsym(void* handle, const char* name) {
+  void* real = real_dlsym(handle, name);
+  const ErrnoKept errno_kept;
+  return real != nullptr && real == FindNext(name) ? DynamicSymbols(OwnLinkMap()).Find(name) : real;
+}
+
 }  // namespace
 
 // What RTLD_NEXT and RTLD_DEFAULT find depends on the caller, so those go to glibc as they came.
@@ -41,14 +51,19 @@ extern "C" void* gputrace_route_dlsym(void* handle, const char* name) {
   if (attachable && LoadedLate()) RedirectNew(AwaitLoader);
   NoticeLibraries();
   const ErrnoKept errno_kept;
+  if (handle != RTLD_NEXT && handle != RTLD_DEFAULT && Protects(name) && MayBeTraced()) {
+    return reinterpret_cast<void*>(ProtectingDlsym);
+  }
   const bool wraps = handle != RTLD_NEXT && FindWrapped(name) != nullptr && MayBeTraced() &&
                      (handle != RTLD_DEFAULT || real_dlsym(handle, name) != nullptr);
   return reinterpret_cast<void*>(wraps ? WrappingDlsym : real_dlsym.real());
 }
 
 extern "C" void* gputrace_route_dlopen(const uintptr_t* return_slot) {
-  RedirectNew(AwaitLoader);
-  ExpectLoad(return_slot);
+  if (attachable) {
+    RedirectNew(AwaitLoader);
+    ExpectLoad(return_slot);
+  }
   return reinterpret_cast<void*>(real_dlopen.real());
 }
 

@@ -2,7 +2,7 @@
 #include "interpose/facts/locks.h"
 
 #include "interpose/hooks/hook.h"
-#include "interpose/log/log_file.h"
+#include "interpose/system/own_mappings.h"
 #include "trace_format/limited.h"
 
 namespace gputrace::interpose {
@@ -18,10 +18,8 @@ HOOK_WITH_FALLBACK(kLockedMemory, int, mlock2, (const void* start, size_t size, 
   return RecordLock(real_mlock2, real_mlock2(start, size, flags), start, size);
 }
 
-HOOK(kLockedMemory, int, mlockall, (int flags)) {
-  LogFile::ExpectLockOfEverything();
-  if (CurrentRole() == Role::kTraced) Lane::FitAddressLimit();
-  return RecordLockOfEverything(real_mlockall, real_mlockall(flags), flags);
+HOOK_EVEN_DORMANT_AS(kLockedMemory, int, mlockall, (int flags), kNoSyscall) {
+  return TraceLockOfEverything(real_mlockall, flags, [&] { return real_mlockall(flags); });
 }
 
 HOOK(kLockedMemory, int, munlock, (const void* start, size_t size)) {
@@ -31,6 +29,7 @@ HOOK(kLockedMemory, int, munlock, (const void* start, size_t size)) {
 
 HOOK(kLockedMemory, int, munlockall, ()) {
   RecordUnlockOfEverything(real_munlockall);
+  SetFutureLocked(false);
   return real_munlockall();
 }
 

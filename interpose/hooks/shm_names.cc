@@ -8,6 +8,7 @@
 #include "interpose/facts/mappings.h"
 #include "interpose/facts/segments.h"
 #include "interpose/hooks/hook.h"
+#include "interpose/process/sandbox.h"
 
 namespace gputrace::interpose {
 namespace {
@@ -83,8 +84,8 @@ HOOK(kMapping, void*, sem_open, (const char* name, int flags, ...)) {
   const unsigned value = va_arg(rest, unsigned);
   va_end(rest);
   const ShmPath path = PathOf(name, kSemaphorePrefix);
-  const bool creates =
-      (flags & O_CREAT) != 0 && Sys(SYS_faccessat, AT_FDCWD, path.c_str(), F_OK) != 0;
+  const bool creates = (flags & O_CREAT) != 0 && !Sandboxed() &&
+                       Sys(SYS_faccessat, AT_FDCWD, path.c_str(), F_OK) != 0;
   void* semaphore = real_sem_open(name, flags, mode, value);
   if (semaphore != nullptr) {
     RecordSemaphore(real_sem_open, semaphore, path.c_str(), creates);

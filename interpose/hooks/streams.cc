@@ -7,6 +7,7 @@
 #include "interpose/facts/fds.h"
 #include "interpose/facts/segments.h"
 #include "interpose/hooks/hook.h"
+#include "interpose/signals/bus_action.h"
 
 namespace gputrace::interpose {
 namespace {
@@ -47,7 +48,11 @@ HOOK_AND_64(kFd, FILE*, freopen, (const char* path, const char* mode, FILE* stre
 HOOK_AND_64(kFd, FILE*, tmpfile, (), { return RecordStream(real, real(), FdType::kFile); })
 
 HOOK(kFd, FILE*, popen, (const char* command, const char* mode)) {
-  return RecordStream(real_popen, real_popen(command, mode), FdType::kPipe);
+  FILE* stream = [&] {
+    const StartingProgram starting;
+    return real_popen(command, mode);
+  }();
+  return RecordStream(real_popen, stream, FdType::kPipe);
 }
 
 HOOK(kFd, int, pclose, (FILE * stream)) {

@@ -5,9 +5,13 @@
 #include <cstdarg>
 
 #include "interpose/facts/fds.h"
+#include "interpose/facts/locks.h"
 #include "interpose/facts/mappings.h"
 #include "interpose/facts/process.h"
 #include "interpose/hooks/hook.h"
+#include "interpose/process/sandbox.h"
+#include "interpose/signals/bus_action.h"
+#include "trace_format/limited.h"
 
 namespace gputrace::interpose {
 namespace {
@@ -30,6 +34,20 @@ int FlagsOfOpenHow(long result, const uint64_t* how) {
   return result < 0 ? 0 : static_cast<int>(*how);
 }
 
+// The kernel is left to refuse what is malformed.
+long SetBusAction(const std::array<Word, 6>& a, auto real) {
+  const KernelAction* action = a[1];
+  KernelAction* old = a[2];
+  KernelAction wrapped;
+  if (action != nullptr && Readable(a[1], sizeof *action)) {
+    WrapBusAction(wrapped = *action);
+    action = &wrapped;
+  }
+  const long result = real(action);
+  if (result == 0 && old != nullptr) UnwrapBusAction(*old);
+  return result;
+}
+
 }  // namespace
 
 #define TRACED(name, resource, ...)                             \
@@ -39,7 +57,7 @@ int FlagsOfOpenHow(long result, const uint64_t* how) {
   }
 #define NEW_FD(name, type) TRACED(name, kFd, return RecordNewFd(call, real(), FdType::type))
 
-HOOK(kNoResource, long, syscall, (long number, ...)) {
+HOOK_EVEN_DORMANT(long, syscall, (long number, ...)) {
   va_list rest;
   va_start(rest, number);
   std::array<Word, 6> a = {};
@@ -49,6 +67,20 @@ HOOK(kNoResource, long, syscall, (long number, ...)) {
     return real_syscall(number, a[0].value, a[1].value, a[2].value, a[3].value, a[4].value,
                         a[5].value);
   };
+  // What keeps the program from harm holds in a dormant image too.
+  if (number == SYS_prctl) NoticePrctl(a[0], a[1], a[2]);
+  if (number == SYS_seccomp) NoticeSeccomp(a[0], a[1], a[2]);
+  if (number == SYS_rt_sigaction && static_cast<int>(a[0]) == SIGBUS && BusIsGuarded()) {
+    return SetBusAction(a, [&](const KernelAction* action) {
+      return real_syscall(number, a[0].value, action, a[2].value, a[3].value);
+    });
+  }
+  if (number == SYS_mlockall) {
+    static constinit Call call("mlockall", format::kLockedMemory);
+    return TraceLockOfEverything(call, a[0], real);
+  }
+  if (Dormant()) return real();
+
   const auto real_address = [&] { return reinterpret_cast<void*>(real()); };
   const auto as_result = [](void* address) { return reinterpret_cast<long>(address); };
 
@@ -102,6 +134,7 @@ HOOK(kNoResource, long, syscall, (long number, ...)) {
     TRACED(mremap, kMapping, return as_result(TraceRemap(call, {a[0], a[1], a[2], a[3]}, real_address)))
     TRACED(exit_group, kNoResource, RecordExit(call, a[0]); return real())
     TRACED(clone, kNoResource, return TraceClone(call, a[0], real))
+    case SYS_rt_sigprocmask: { const long result = real(); ForgetSignalState(); return result; }
     default: return real();
   }
   // clang-format on

@@ -6,6 +6,7 @@
 #include "interpose/facts/mappings.h"
 #include "interpose/facts/refusals.h"
 #include "interpose/hooks/hook.h"
+#include "interpose/process/sandbox.h"
 
 namespace gputrace::interpose {
 namespace {
@@ -59,8 +60,8 @@ void RecordRefusedGet(Recording& recording, Call& call, key_t key, size_t size, 
 }  // namespace
 
 HOOK(kShm, int, shmget, (key_t key, size_t size, int flags)) {
-  const bool creates =
-      key == IPC_PRIVATE || ((flags & IPC_CREAT) != 0 && Sys(SYS_shmget, key, 0, 0) == -ENOENT);
+  const bool creates = key == IPC_PRIVATE || ((flags & IPC_CREAT) != 0 && !Sandboxed() &&
+                                              Sys(SYS_shmget, key, 0, 0) == -ENOENT);
   const int id = real_shmget(key, size, flags);
   const int error = errno;
   if (Recording recording; recording && id >= 0) {

@@ -6,6 +6,7 @@
 
 #include <array>
 #include <ctime>
+#include <utility>
 
 #include "interpose/arch/trampolines.h"
 #include "interpose/facts/handles.h"
@@ -96,7 +97,8 @@ HOOK(format::kThread, int, pthread_create,
 
 extern "C" ThreadRoutine gputrace_thread_started(void* handed) {
   auto* ticket = static_cast<Ticket*>(handed);
-  const ThreadRoutine routine = ticket->routine;
+  // A pointer left here would hide a leak from a leak checker.
+  const ThreadRoutine routine = std::exchange(ticket->routine, {});
   thread_state.started_by = ticket->started_by;
   thread_state.start_depth = ticket->start_depth;
   if (ticket->call != nullptr) FollowThisThread();

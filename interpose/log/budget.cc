@@ -6,6 +6,7 @@
 #include "interpose/process/monitor_link.h"
 #include "interpose/process/run_folder.h"
 #include "interpose/process/trouble.h"
+#include "interpose/signals/mapped_access.h"
 #include "interpose/system/own_fds.h"
 #include "trace_format/control.h"
 #include "trace_format/room.h"
@@ -51,10 +52,22 @@ void LookAtDisk(bool may_open) {
   budget.max_size.compare_exchange_strong(unset, own_max_size);
   const format::Disk disk = format::DiskOf<SystemCalls>(LogFolder().data());
   if (budget.used.load() >= budget.measure_at.load()) {
-    auto survey = [&] { neighbours.Survey(budget, disk, LogFolder(), own_place.view()); };
+    auto survey = [&] {
+      const MappedAccess access;
+      neighbours.Survey(budget, disk, LogFolder(), own_place.view());
+    };
     may_open ? survey() : void(WithOwnFds(survey));
   }
   budget.limit.store(budget.LimitFor(budget.FitTo(disk)));
+}
+
+// For a process that is starting. Returns whether the page has turned to zeros since it looked.
+bool RestoreIfWiped() {
+  if (Budget().max_size.load() != 0) return false;
+  if (own_max_size == 0) own_max_size = format::kDefaultMaxSize;
+  Budget().max_size.store(own_max_size);
+  LookAtDisk(true);
+  return true;
 }
 
 bool Take(uint64_t bytes) {
@@ -110,11 +123,11 @@ Stop AwaitRoomToStart(const format::FileHeader& header) {
   // A monitor that is running has not seen this process's setting yet.
   if (Budget().limit.load() > own_max_size) Budget().limit.store(own_max_size);
   for (; !Take(kPageSize); WaitForRoom()) {
-    if (!RoomMayCome()) return GiveUp(WhyNoBytes());
+    if (!RestoreIfWiped() && !RoomMayCome()) return GiveUp(WhyNoBytes());
   }
   // No fold helps while the files are those of living processes, who need the rest of the patience.
   for (; !TakeFile(); WaitForRoom()) {
-    if (MayWait(kPatience / 2)) continue;
+    if (RestoreIfWiped() || MayWait(kPatience / 2)) continue;
     ReturnToBudget(kPageSize);
     return GiveUp(Stop::kFewInodes);
   }
@@ -143,6 +156,7 @@ void WaitForRoom() {
   const timespec nap = {.tv_nsec = kNap};
   Sys(SYS_nanosleep, &nap, nullptr);
   const uint64_t end = Now();
+  const MappedAccess access;
   format::SizeBudget& budget = Budget();
   uint64_t until = budget.waited_until.load();
   while (until < end && !budget.waited_until.compare_exchange_weak(until, end)) {

@@ -1,4 +1,4 @@
-// This process's side of its place's size budget.
+// This process's side of its place's size budget. Callers hold a MappedAccess, but for WaitForRoom.
 #pragma once
 
 #include <cstdint>

@@ -17,11 +17,13 @@ constexpr uint32_t kLossesPerTry = 64;
 // Hooks nest when signal handlers do, and never this deep.
 constexpr uint32_t kMostLanesOfThread = 8;
 constexpr uint32_t kSealer = UINT32_MAX;  // The owner of a lane while someone else seals it.
+constexpr uint32_t kSeized = kSealer - 1;
 
 std::atomic<uint32_t> lanes_used;  // So that the pages of the rest are never touched.
 // Lanes or a window stayed busy for all of a wait. Waiting again would not help.
 std::atomic<bool> waited_in_vain;
 std::atomic<uint32_t> losses_in_a_row;
+std::atomic<uint32_t> seizer;  // A thread's id.
 
 RareLock log_lock;
 constinit LogFile log_file;
@@ -38,6 +40,10 @@ Lane* Lane::BorrowAnother(uint32_t tid, uint32_t& hint) {
     log_file.CountLost();
     return nullptr;
   }
+  for (uint32_t i = 0; i < kLanes && seizer.load() == tid; ++i) {
+    uint32_t seized = kSeized;
+    if (lanes_[i].owner_.compare_exchange_strong(seized, tid)) return &lanes_[hint = i];
+  }
   if (lanes_[hint].owner_.load() == tid) TakeBackOwn(tid, lanes_[hint]);
   const uint64_t deadline = Now() + kMaxWait;
   do {
@@ -49,6 +55,7 @@ Lane* Lane::BorrowAnother(uint32_t tid, uint32_t& hint) {
       std::atomic_signal_fence(std::memory_order_seq_cst);
       if (lanes_[i].TryBorrow(tid)) return &lanes_[hint = i];
     }
+    if (seizer.load() != 0) return nullptr;  // The caller waits for the next log instead.
     TakeBackFromEnded();
     Sys(SYS_sched_yield);
   } while (!waited_in_vain.load() && Now() < deadline);
@@ -85,7 +92,7 @@ void Lane::TakeBackFromEnded() {
   const SignalsBlocked blocked;
   for (Lane& lane : UsedLanes()) {
     const uint32_t owner = lane.owner_.load();
-    if (owner != 0 && owner != kSealer && Sys(SYS_tkill, owner, 0) == -ESRCH) lane.TakeBack(owner);
+    if (owner != 0 && owner < kSeized && Sys(SYS_tkill, owner, 0) == -ESRCH) lane.TakeBack(owner);
   }
 }
 
@@ -97,6 +104,12 @@ void Lane::Seal() {
       .store(format::Checksum(records(), segment_->committed), std::memory_order_release);
   segment_ = nullptr;
   next_ = limit_ = nullptr;
+}
+
+void Lane::ForgetSegment() {
+  segment_ = nullptr;
+  next_ = limit_ = nullptr;
+  segment_size_ = 0;
 }
 
 // Returns whether a busy lane is left in the range.
@@ -119,6 +132,7 @@ bool Lane::SealIdleWithin(const char* start, const char* end) {
 Lane::Progress Lane::TryAdvance(uint32_t least) {
   const RareLock::Hold hold(log_lock);
   if (!hold.held() || orphaned_) return Progress::kRefused;
+  const MappedAccess access;
   Seal();
   const uint32_t size = std::clamp(segment_size_ * 2, kFirstSegmentSize, kFullSegmentSize);
   const uint32_t wanted = std::max(size, least);
@@ -159,6 +173,7 @@ bool Lane::Advance(size_t size) {
     return true;
   }
   if (orphaned_) return false;  // The call was the parent's, and is in the parent's log.
+  if (LogFile::loss() != LogFile::Loss::kNone) return false;  // The next hook sees to that.
   losses_in_a_row.fetch_add(1);
   log_file.CountLost();
   Complain({LogFile::stopped() ? "recording stopped: cannot extend "
@@ -181,21 +196,73 @@ void Lane::AbandonLog(uint32_t parent_tid) {
     if (parent_tid != 0 && lane.owner_.load() == parent_tid) interrupted = lane.orphaned_ = true;
     if (lane.orphaned_) continue;
     lane.owner_.store(0);
-    lane.segment_ = nullptr;
-    lane.next_ = lane.limit_ = nullptr;
-    lane.segment_size_ = 0;
+    lane.ForgetSegment();
   }
+  seizer.store(0);
   log_file.Abandon(interrupted);
 }
 
 void Lane::SealIdle() {
   const RareLock::Hold hold(log_lock);
+  const MappedAccess access;
   if (hold.held()) SealIdleWithin(nullptr, reinterpret_cast<const char*>(UINTPTR_MAX));
 }
 
 void Lane::FitAddressLimit() {
   const RareLock::Hold hold(log_lock);
   if (hold.held()) log_file.FitAddressLimit();
+}
+
+void Lane::StopLog(format::Stop why, int error) {
+  const RareLock::Hold hold(log_lock);
+  const MappedAccess access;
+  if (hold.held()) log_file.Stop(why, error);
+}
+
+bool Lane::AnyHeldBy(uint32_t tid) {
+  return std::ranges::any_of(
+      UsedLanes(), [&](const Lane& lane) { return lane.owner_.load() == tid && !lane.orphaned_; });
+}
+
+// Unused lanes too: a thread that saw the log running may still be about to take one.
+bool Lane::SeizeAll(uint32_t tid) {
+  seizer.store(tid);
+  lanes_used.store(kLanes);
+  const uint64_t deadline = Now() + kMaxWait;
+  for (Lane& lane : lanes_) {
+    while (!lane.orphaned_ && !lane.TryBorrow(kSeized)) {
+      if (Now() > deadline) return false;
+      TakeBackFromEnded();
+      timespec pause = {.tv_nsec = 100'000};
+      Sys(SYS_ppoll, nullptr, 0, &pause, nullptr, 0);
+    }
+  }
+  return true;
+}
+
+const char* Lane::LogPath() { return log_file.path(); }
+
+void Lane::MarkLogLost() {
+  const RareLock::Hold hold(log_lock);
+  if (hold.held()) log_file.MarkLost();
+}
+
+void Lane::DropSeizedLog() {
+  const RareLock::Hold hold(log_lock);
+  bool interrupted = false;
+  for (Lane& lane : lanes_) {
+    interrupted |= lane.orphaned_;
+    if (!lane.orphaned_) lane.ForgetSegment();
+  }
+  losses_in_a_row.store(0);
+  log_file.Abandon(interrupted);
+}
+
+void Lane::ReturnSeized() {
+  seizer.store(0);
+  for (Lane& lane : lanes_) {
+    if (lane.owner_.load() == kSeized) lane.Return();
+  }
 }
 
 }  // namespace gputrace::interpose

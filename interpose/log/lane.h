@@ -12,6 +12,7 @@
 #include <string_view>
 
 #include "interpose/log/log_file.h"
+#include "interpose/signals/mapped_access.h"
 #include "interpose/stack/python_frames.h"
 #include "interpose/stack/unwinder.h"
 #include "interpose/system/clock.h"
@@ -52,7 +53,9 @@ class alignas(64) Lane {
     const uint32_t tid = owner_.load(std::memory_order_relaxed);
     const size_t size = format::MaxEncodedSize(record) + format::MaxEncodedSize(format::Thread{});
     if (size > static_cast<size_t>(limit_ - next_) && !Advance(size)) return false;
-    last_time = std::max(Now(), last_time + 1);
+    const uint64_t now = Now();
+    const MappedAccess access(now);
+    last_time = std::max(now, last_time + 1);
     if (tid != last_tid_) [[unlikely]] {
       next_ = Encode(format::Thread{last_tid_ = tid}, last_time, coding_, next_);
     }
@@ -73,6 +76,17 @@ class alignas(64) Lane {
   // Checksums what has been written, before an exit or an exec.
   static void SealIdle();
   static void FitAddressLimit();
+  static void StopLog(format::Stop why, int error);
+
+  // Replacing a log that has stopped, while other threads run. Signals must be blocked.
+
+  static bool AnyHeldBy(uint32_t tid);
+  // Waits for every writer to leave, and keeps all but `tid` out. False if one has not left.
+  static bool SeizeAll(uint32_t tid);
+  static const char* LogPath();
+  static void MarkLogLost();
+  static void DropSeizedLog();
+  static void ReturnSeized();
 
  private:
   static constexpr uint32_t kLanes = 256;
@@ -91,6 +105,7 @@ class alignas(64) Lane {
   enum class Progress { kDone, kRefused, kWindowBusy, kNoRoomYet };
   Progress TryAdvance(uint32_t least);
   void Seal();
+  void ForgetSegment();
   void TakeBack(uint32_t owner);
   static void TakeBackOwn(uint32_t tid, Lane& last);
   static void TakeBackFromEnded();

@@ -9,8 +9,10 @@
 
 #include "interpose/log/budget.h"
 #include "interpose/process/run_folder.h"
+#include "interpose/signals/mapped_access.h"
 #include "interpose/system/clock.h"
 #include "interpose/system/own_fds.h"
+#include "interpose/system/own_mappings.h"
 #include "interpose/system/storage.h"
 #include "trace_format/names.h"
 
@@ -26,11 +28,9 @@ constexpr uint64_t kWindowSize = 256 << 20;
 constexpr uint64_t kWindowSizeUnderLimit = 2 << 20;
 // Written pages further back than this are dropped from the process's resident set.
 constexpr uint64_t kResidentSize = 2 << 20;
-
-std::atomic<bool> all_counts_as_locked;
+constexpr int kTriesToBegin = 3;
 
 bool AddressSpaceIsLimited() {
-  if (all_counts_as_locked.load()) return true;
   rlimit limit = {};
   return Sys(SYS_getrlimit, RLIMIT_AS, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY;
 }
@@ -39,13 +39,12 @@ constexpr uint64_t PageOf(uint64_t offset) { return offset / kPageSize * kPageSi
 
 }  // namespace
 
-void LogFile::ExpectLockOfEverything() { all_counts_as_locked.store(true); }
-
 long LogFile::Create(std::string_view folder, const format::FileHeader& header) {
   format::FileName name;
   format::AppendTraceName(name, header);
   path_.Clear() << folder << "/" << name.view();
   if (path_.overflowed()) return -ENAMETOOLONG;
+  const MappedAccess access;
   end_ = sizeof header;
   file_size_ = 0;
   const format::Stop no_room = AwaitRoomToStart(header);
@@ -55,12 +54,18 @@ long LogFile::Create(std::string_view folder, const format::FileHeader& header) 
   long page = -1;
   auto create = [&] {
     const File file(path(), O_RDWR | O_CREAT | O_EXCL);
-    result = file.ok() ? page = MapShared(file.fd(), 0, kPageSize) : file.fd();
+    result = file.ok() ? page = Map(file, 0, kPageSize) : file.fd();
     if (result >= 0) result = MapWindow(file);
   };
   create();
   if (result == -EMFILE) WithOwnFds(create);
-  if (result == 0) result = GrowTo(kPageSize);
+  if (result == 0) {
+    // A file that is truncated just now fails as on a full disk, but has lost its length.
+    int tries = 0;
+    do {
+      result = GrowTo(kPageSize);
+    } while (result == -ENOSPC && SizeOf(path()) < kPageSize && ++tries < kTriesToBegin);
+  }
   if (page >= 0) header_ = reinterpret_cast<format::FileHeader*>(page);
   if (result != 0) {
     Abandon(false);
@@ -71,19 +76,24 @@ long LogFile::Create(std::string_view folder, const format::FileHeader& header) 
   format::FileHeader unmarked = header;
   unmarked.checksum = header.ExpectedChecksum();
   unmarked.end = end_;
+  memcpy(first_header_.data(), &unmarked, sizeof unmarked);
   unmarked.magic = {};
-  *header_ = unmarked;
+  *header_.load() = unmarked;
   std::atomic_thread_fence(std::memory_order_release);
-  header_->magic = header.magic;
+  header_.load()->magic = header.magic;
   if (no_room != format::Stop::kNone) Stop(no_room, kOverBudget);
   return 0;
+}
+
+long LogFile::Map(const File& file, uint64_t offset, uint64_t size) const {
+  return MapOwnFile({0, size, Backing::kTrace, path(), offset}, file.fd());
 }
 
 long LogFile::MapWindow(const File& file) {
   if (!file.ok()) return file.fd();
   uint64_t size = AddressSpaceIsLimited() ? kWindowSizeUnderLimit : kWindowSize;
-  long start = MapShared(file.fd(), PageOf(end_), size);
-  if (start < 0) start = MapShared(file.fd(), PageOf(end_), size = kWindowSizeUnderLimit);
+  long start = Map(file, PageOf(end_), size);
+  if (start < 0) start = Map(file, PageOf(end_), size = kWindowSizeUnderLimit);
   if (start < 0) return start;
   Sys(SYS_madvise, start, size, MADV_RANDOM);  // Reading ahead would only fill holes with zeros.
   if (window_.start != nullptr) {
@@ -139,18 +149,53 @@ bool LogFile::DropWindows(bool current_too, bool (*in_use)(const char*, const ch
     }
     // Forgotten first: a child forked in between would unmap whatever had taken its place.
     const Window old = std::exchange(window, {});
-    Sys(SYS_munmap, old.start, old.size);
+    UnmapOwn(old.start, old.size);
   };
   for (Window& window : old_windows_) drop(window);
   if (current_too) drop(window_);
   return busy;
 }
 
+bool LogFile::FindTruncated() const {
+  struct stat found = {};
+  const bool truncated = Sys(SYS_newfstatat, AT_FDCWD, path(), &found, AT_SYMLINK_NOFOLLOW) == 0 &&
+                         S_ISREG(found.st_mode) &&
+                         static_cast<uint64_t>(found.st_size) < file_size_;
+  if (truncated) NoteLoss(Loss::kTruncated);
+  return truncated;
+}
+
+void LogFile::NoteLoss(Loss loss) {
+  Loss none = Loss::kNone;
+  loss_.compare_exchange_strong(none, loss);
+  stopped_.store(true);
+}
+
+void LogFile::StayStopped() {
+  stopped_.store(true);
+  loss_.store(Loss::kNone);
+}
+
+void LogFile::MarkLost() {
+  const File file(path(), O_RDWR | O_NOFOLLOW);
+  format::FileHeader header;
+  memcpy(&header, first_header_.data(), sizeof header);
+  Sys(SYS_pread64, file.fd(), &header.reclaimed, sizeof header.reclaimed,
+      offsetof(format::FileHeader, reclaimed));
+  const bool truncated = loss() == Loss::kTruncated;
+  header.end = end_;
+  header.lost_records = 1;
+  header.stop = truncated ? format::Stop::kTruncated : format::Stop::kCannotGrow;
+  header.stop_error = truncated ? ENODATA : ENOSPC;
+  if (Sys(SYS_pwrite64, file.fd(), &header, sizeof header, 0) == -EFBIG) DiscardSignal(SIGXFSZ);
+}
+
 // Going on after a hole would show what was released during it as leaked.
 void LogFile::Stop(format::Stop why, int error) {
-  header_->stop_error = error;
-  std::atomic_ref(header_->stop).store(why);
-  stopped_.store(why != format::Stop::kNone);
+  format::FileHeader* header = header_.load();
+  if (header == nullptr || stopped_.exchange(true)) return;
+  header->stop_error = error;
+  std::atomic_ref(header->stop).store(why);
 }
 
 format::SegmentHeader* LogFile::Allocate(uint32_t size) {
@@ -162,7 +207,11 @@ format::SegmentHeader* LogFile::Allocate(uint32_t size) {
     auto map = [&] { result = MapWindow(File(path(), O_RDWR | O_NOFOLLOW)); };
     WithOwnFds(map);
   }
-  if (result == 0 && end_ + size > file_size_) result = Grow(end_ + size);
+  if (result == 0 && end_ + size > file_size_) {
+    // Growing a file that was truncated would hide that under zeros.
+    if (!FindTruncated()) result = Grow(end_ + size);
+    if (stopped() || (result == -ENOSPC && FindTruncated())) return nullptr;
+  }
   if (result != 0) {
     error_.store(static_cast<int>(-result));
     if (result == -EAGAIN || result == -ENOMEM || result == -ENFILE) return nullptr;
@@ -174,7 +223,7 @@ format::SegmentHeader* LogFile::Allocate(uint32_t size) {
   fields.check = fields.ExpectedCheck();
   auto* segment = new (window_.start + (end_ - window_.offset)) format::SegmentHeader(fields);
   end_ += size;
-  std::atomic_ref(header_->end).store(end_, std::memory_order_release);
+  std::atomic_ref(header_.load()->end).store(end_, std::memory_order_release);
   return segment;
 }
 
@@ -184,29 +233,34 @@ void LogFile::FitAddressLimit() {
   const uint64_t kept = std::max(file_size_ - window_.offset, kWindowSizeUnderLimit);
   if (kept >= window_.size) return;
   const uint64_t size = std::exchange(window_.size, kept);
-  if (Sys(SYS_munmap, window_.start + kept, size - kept) != 0) window_.size = size;
+  if (!UnmapOwn(window_.start, size, kept)) window_.size = size;
 }
 
 void LogFile::Abandon(bool still_written) {
   const auto abandon = [&](Window& window) {
     if (window.start != nullptr && still_written) {
-      Sys(SYS_mmap, window.start, window.size, PROT_READ | PROT_WRITE,
-          MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED | MAP_NORESERVE, -1, 0);
+      CoverOwn(reinterpret_cast<uintptr_t>(window.start), window.size);
     } else if (window.start != nullptr) {
-      Sys(SYS_munmap, window.start, window.size);
+      UnmapOwn(window.start, window.size);
     }
     window = {};
   };
   for (Window& window : old_windows_) abandon(window);
   abandon(window_);
-  Window page = {.start = reinterpret_cast<char*>(header_), .size = kPageSize};
+  Window page = {.start = reinterpret_cast<char*>(header_.exchange(nullptr)), .size = kPageSize};
+  still_written |= counting_.load() != 0;
   abandon(page);
+  loss_.store(Loss::kNone);
   stopped_.store(false);
-  header_ = nullptr;
 }
 
 void LogFile::CountLost() {
-  if (header_ != nullptr) std::atomic_ref(header_->lost_records).fetch_add(1);
+  if (loss() != Loss::kNone) return;
+  const MappedAccess access;
+  counting_.fetch_add(1);
+  if (format::FileHeader* header = header_.load())
+    std::atomic_ref(header->lost_records).fetch_add(1);
+  counting_.fetch_sub(1);
 }
 
 }  // namespace gputrace::interpose

@@ -15,7 +15,8 @@ namespace gputrace::interpose {
 // A window is mapped past the end of the file, which then grows by path. That takes no fd and no
 // further mapping, so it goes on working at the process's limits.
 //
-// Only CountLost, `stopped` and `error` are thread-safe. For the rest, signals must be blocked.
+// Only CountLost, `error` and the static functions are thread-safe. For the rest, signals must be
+// blocked, and the caller holds a MappedAccess.
 class LogFile {
  public:
   // For a process with one thread. Returns 0 or -errno.
@@ -36,8 +37,17 @@ class LogFile {
 
   // Gives back address space that the program's new limit would count.
   void FitAddressLimit();
-  // mlockall counts all address space against `ulimit -l`, which is from now on such a limit too.
-  static void ExpectLockOfEverything();
+
+  // The file has failed a store, which stops the log.
+  enum class Loss { kNone, kTruncated, kNoRoom };
+  static void NoteLoss(Loss loss);
+  static Loss loss() { return loss_.load(); }
+  // Tells of that in the file's header, and gives it a new one if it has none. It opens the file.
+  void MarkLost();
+  // For a log that no other will follow.
+  static void StayStopped();
+
+  void Stop(format::Stop why, int error);
 
   // A forked child lets go of its parent's file. With `still_written`, private memory takes the
   // windows' place, for a hook that the fork interrupted.
@@ -55,15 +65,21 @@ class LogFile {
     uint64_t size = 0;
   };
 
+  long Map(const File& file, uint64_t offset, uint64_t size) const;
   long MapWindow(const File& file);
   long Grow(uint64_t needed);
   long GrowTo(uint64_t size);
-  void Stop(format::Stop why, int error);
+  bool FindTruncated() const;
 
-  static inline std::atomic<bool> stopped_ = false;  // A process has one log at a time.
+  // A process has one log at a time.
+  static inline std::atomic<bool> stopped_ = false;
+  static inline std::atomic<Loss> loss_ = Loss::kNone;
 
   Path path_;
-  format::FileHeader* header_ = nullptr;
+  std::atomic<format::FileHeader*> header_ = nullptr;
+  std::atomic<int> counting_ = 0;  // Threads in CountLost, which hold neither lane nor lock.
+  // A FileHeader, as it was first written. One of its own would put the whole log in the data.
+  std::array<char, sizeof(format::FileHeader)> first_header_ = {};
   Window window_;
   std::array<Window, 8> old_windows_;
   uint64_t end_ = 0;

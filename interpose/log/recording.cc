@@ -1,8 +1,13 @@
 #include "interpose/log/recording.h"
 
+#include "interpose/process/resuming.h"
 #include "interpose/stack/capture.h"
 
 namespace gputrace::interpose {
+
+Lane* Recording::BorrowAfterLoss() {
+  return ResumeAfterLoss() ? Lane::Borrow(thread_state.tid, thread_state.lane) : nullptr;
+}
 
 // An id is published only after its definition is committed, so no use of it can come earlier. Two
 // threads may each define a call; both ids then name it.

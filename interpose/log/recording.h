@@ -61,6 +61,9 @@ class Recording {
     errno_kept_.emplace();
     if (thread_state.tid == 0 && !vfork_child_) thread_state.tid = Sys(SYS_gettid);
     lane_ = Lane::Borrow(vfork_child_ ? Sys(SYS_gettid) : thread_state.tid, thread_state.lane);
+    if (lane_ == nullptr && !vfork_child_) [[unlikely]] {
+      lane_ = BorrowAfterLoss();
+    }
   }
   ~Recording() {
     if (lane_ != nullptr) lane_->Return();
@@ -86,6 +89,7 @@ class Recording {
   uint64_t Stack();
 
  private:
+  [[gnu::cold]] static Lane* BorrowAfterLoss();
   uint64_t Define(Call& call);
 
   std::optional<ErrnoKept> errno_kept_;  // A dormant hook has no need of it.

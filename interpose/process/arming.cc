@@ -13,6 +13,7 @@
 #include "interpose/process/monitor_link.h"
 #include "interpose/process/run_folder.h"
 #include "interpose/process/trouble.h"
+#include "interpose/signals/bus_action.h"
 #include "interpose/system/own_fds.h"
 
 namespace gputrace::interpose {
@@ -73,12 +74,13 @@ bool CloseLog(uint64_t patience) {
 }
 
 void Disarm() {
-  // A command that ends in good order says so itself, and at the right time.
-  if ((lease.load()->load() & FUTEX_OWNER_DIED) != 0) {
+  // A command that ends in good order says so itself, and at the right time. Zero is what
+  // is left of a lease whose page was truncated.
+  if (const uint32_t word = ReadLease(); word == 0 || (word & FUTEX_OWNER_DIED) != 0) {
     if (Recording recording; recording) recording.Write(format::Disarm{});
   }
-  CloseLog(kWaitForWritersToDisarm);
-  LeaveControl();
+  const bool closed = CloseLog(kWaitForWritersToDisarm);
+  if (LeaveControl() && closed) StopGuardingBus();
 }
 
 // Returns 0 or -errno. It runs with fds of its own, since the program's other threads go on.
@@ -88,6 +90,8 @@ long Obey(uint32_t token) {
   order.Clear() << token << ":" << folder;
   UseRunFolder(folder);
   const format::FileHeader header = DescribeImage();
+  GuardBus();
+  const MappedAccess access;
   const std::atomic<uint32_t>* word = JoinAttach(header);
   if (word == nullptr) return -EACCES;
   if (token == 0 || word->load() != token) return -ESTALE;
@@ -110,7 +114,7 @@ bool Arm() {
     WithOwnFds(obey, stack);
     log_open = result == 0;
   }
-  if (result != 0) LeaveControl();
+  if (result != 0 && LeaveControl() && !log_open) StopGuardingBus();
   mailbox->error.store(-result);
   mailbox->answered.store(token);
   return result == 0;
@@ -167,7 +171,7 @@ bool ResumeAfterFork() {
   if (log_open) {
     PostOrder(order.view());  // It tells a second `gputrace attach` of the first.
   } else {
-    LeaveControl();
+    if (LeaveControl()) StopGuardingBus();
     FallAsleep();
   }
   return log_open;
@@ -203,6 +207,13 @@ Role FindAttachedRole() {
 bool Armed() { return state.load() == State::kArmed && LeaseHolds(); }
 
 std::string_view CurrentOrder() { return order.view(); }
+
+void NoteResumed() { attach.way = AttachWay::kResumed; }
+bool HasResumed() { return attach.way == AttachWay::kResumed; }
+
+void CloseMailbox() {
+  if (mailbox != nullptr) mailbox->magic.store(0);
+}
 
 void RecordAttach(Recording& recording) { recording.Write(attach); }
 

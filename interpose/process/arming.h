@@ -11,7 +11,7 @@ namespace gputrace::interpose {
 
 class Recording;
 
-// Set once, before any other thread can reach a hook.
+// Set before any other thread can reach a hook, and cleared only when the image ends.
 extern bool attachable;
 
 // Decides that at the image's start, and if so makes it dormant.
@@ -30,7 +30,14 @@ bool Armed();
 // "TOKEN:FOLDER" of the attach in force.
 std::string_view CurrentOrder();
 
-// The first record of an attached image's file.
+// A file that takes the place of a truncated one begins in mid-life too, as do those of its forks.
+void NoteResumed();
+bool HasResumed();
+
+// Lets no further attach in.
+void CloseMailbox();
+
+// The first record of such a file, or of an attached image's.
 void RecordAttach(Recording& recording);
 
 // Keeps the log from being closed or replaced. Only an attachable image ever does either.

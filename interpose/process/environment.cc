@@ -1,11 +1,11 @@
 #include "interpose/process/environment.h"
 
-#include <sys/mman.h>
 #include <unistd.h>
 
 #include "interpose/loader/symbols.h"
 #include "interpose/process/run_folder.h"
 #include "interpose/system/files.h"
+#include "interpose/system/own_mappings.h"
 #include "trace_format/launch.h"
 #include "trace_format/seats.h"
 
@@ -25,6 +25,9 @@ struct Changes {
 };
 
 constinit Changes changes;
+// A leak checker looks here for what putenv was given, and not in a mapping.
+std::array<const char*, 4096> usual_entries;
+std::array<char, 4096> preload_without_own;
 
 void MakePreloadAbsolute() {
   const std::string_view own = OwnLoadedName();
@@ -73,6 +76,32 @@ std::string_view Setting(std::string_view name) {
   return {};
 }
 
+void CopyPreloadWithoutOwn(std::string_view entry, char* out) {
+  std::string_view own = OwnLoadedName();
+  own.remove_prefix(FolderOf(own).size());
+  size_t size = kPreload.size() + 1;
+  memcpy(out, entry.data(), size);
+  for (entry.remove_prefix(size); !entry.empty();) {
+    const size_t end = std::min(entry.find_first_of(" :"), entry.size());
+    const size_t taken = std::min(end + 1, entry.size());
+    if (!std::string_view(entry.data(), end).ends_with(own)) {
+      memcpy(out + size, entry.data(), taken);
+      size += taken;
+    }
+    entry.remove_prefix(taken);
+  }
+  out[size] = '\0';
+}
+
+void RemovePreload() {
+  for (char** entry = Environment(); *entry != nullptr; ++entry) {
+    if (!Assigns(*entry, kPreload) || strlen(*entry) >= preload_without_own.size()) continue;
+    CopyPreloadWithoutOwn(*entry, preload_without_own.data());
+    *entry = preload_without_own.data();
+    return;
+  }
+}
+
 void PublishEnvironment(bool traced) {
   if (Setting(format::kDirVariable) != RunsFolder()) {
     changes.Add(format::kDirVariable) << RunsFolder();
@@ -98,8 +127,8 @@ void PublishPreload() {
   while (old[count] != nullptr) ++count;
   const auto auxiliary = AuxiliaryVector();
   const size_t room = count + changes.count + 1 + auxiliary.size();
-  const long memory = Sys(SYS_mmap, 0, room * sizeof(char*), PROT_READ | PROT_WRITE,
-                          MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  const long memory = room <= usual_entries.size() ? reinterpret_cast<long>(usual_entries.data())
+                                                   : MapOwnMemory(room * sizeof(char*));
   if (memory < 0) return;
   auto** const entries = reinterpret_cast<const char**>(memory);
   std::copy(old, old + count, entries);

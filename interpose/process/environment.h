@@ -24,4 +24,10 @@ void PublishEnvironment(bool traced);
 // Only the last of those, for a dormant process, which has no run.
 void PublishPreload();
 
+// Copies "LD_PRELOAD=...", less this library. `out` needs room for all of it and a NUL.
+void CopyPreloadWithoutOwn(std::string_view entry, char* out);
+
+// Takes this library out of the process's own LD_PRELOAD.
+void RemovePreload();
+
 }  // namespace gputrace::interpose

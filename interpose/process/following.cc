@@ -7,6 +7,7 @@
 #include "interpose/loader/symbols.h"
 #include "interpose/process/arming.h"
 #include "interpose/process/environment.h"
+#include "interpose/process/sandbox.h"
 #include "interpose/system/kernel.h"
 #include "trace_format/mailbox.h"
 
@@ -38,9 +39,33 @@ bool Names(std::string_view list, std::string_view library) {
 
 bool NamesOurs(std::string_view list) { return Names(list, "libgputrace.so"); }
 
+size_t RoomToLeave(std::span<char* const> entries) {
+  const std::string_view list = ValueIn(entries, kPreload);
+  return list.empty() ? 0 : (entries.size() + 1) * sizeof(char*) + list.size() + kNamesAndSigns;
+}
+
+char* const* Leaving(std::span<char* const> entries, void* room, size_t size) {
+  auto** const copy = static_cast<char**>(room);
+  auto* text = reinterpret_cast<char*>(copy + entries.size() + 1);
+  const char* const end = static_cast<char*>(room) + size;
+  if (text >= end) return entries.data();  // Another thread has changed it meanwhile.
+  *std::ranges::copy(entries, copy).out = nullptr;
+  for (char*& entry : std::span(copy, entries.size())) {
+    if (!Assigns(entry, kPreload) || text + strlen(entry) >= end) continue;
+    CopyPreloadWithoutOwn(entry, text);
+    entry = text;
+    break;
+  }
+  return copy;
+}
+
 }  // namespace
 
 size_t RoomToFollow(char* const* given) {
+  if (Sandboxed()) {
+    const size_t size = RoomToLeave(Entries(given));
+    return size <= kMostRoom ? size : 0;
+  }
   if (!attachable || CurrentRole() == Role::kUntraced) return 0;
   if (given != nullptr && !Readable(reinterpret_cast<uintptr_t>(given))) return 0;
   const auto entries = Entries(given);
@@ -59,6 +84,7 @@ size_t RoomToFollow(char* const* given) {
 
 char* const* Following(char* const* given, void* room, size_t size) {
   const auto entries = Entries(given);
+  if (Sandboxed()) return Leaving(entries, room, size);
   auto** next = static_cast<char**>(room);
   auto* text = reinterpret_cast<char*>(next + entries.size() + kAdded + 1);
   const char* const end = static_cast<char*>(room) + size;

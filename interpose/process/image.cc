@@ -1,8 +1,10 @@
 // The rules of this library, which runs inside someone else's program:
 //
 // - The program behaves as it does untraced: results, errno, fd numbers, signals, exit status.
-// - It keeps no fd, thread or signal handler, and never calls malloc, throws or takes the GIL.
-// - It calls no function that is or could be hooked. `Sys` goes straight to the kernel.
+// - It keeps no fd or thread, and never calls malloc, throws or takes the GIL.
+// - It touches a mapped file only under a MappedAccess, and maps only through own_mappings.h.
+// - It calls no function that is or could be hooked. `Sys` goes straight to the kernel, and
+//   own_calls.h lists what it asks for.
 // - A hook may run before constructors, after destructors, in a signal handler, on a small stack
 //   and in a vfork child. All state is constant-initialised and never destroyed.
 // - It needs only glibc 2.17.
@@ -24,9 +26,13 @@
 #include "interpose/process/arming.h"
 #include "interpose/process/environment.h"
 #include "interpose/process/monitor_link.h"
+#include "interpose/process/resuming.h"
 #include "interpose/process/run_folder.h"
 #include "interpose/process/trouble.h"
+#include "interpose/signals/bus_action.h"
 #include "interpose/system/own_fds.h"
+#include "interpose/system/own_mappings.h"
+#include "interpose/system/strings.h"
 #include "trace_format/control.h"
 #include "trace_format/names.h"
 
@@ -44,6 +50,7 @@ namespace {
 enum class Stage { kCold, kStarting, kStarted, kOff };
 
 constinit const std::atomic<uint32_t> kNotTraced;
+constinit const std::atomic<uint32_t> kEnded = format::kAsleep;
 std::atomic<Stage> stage;
 std::atomic<uint32_t>* wiped_on_fork;
 std::atomic<uint32_t> forks;
@@ -53,6 +60,8 @@ uint32_t own_pid;
 uint64_t boot;
 
 bool Begin(const format::FileHeader& header, Birth birth) {
+  GuardBus();
+  const MappedAccess access;
   if (birth == Birth::kForked) FollowRun();
   long result = birth == Birth::kForked ? 0 : PrepareRunFolder(header);
   if (result == 0) {
@@ -78,9 +87,9 @@ void KeepTablesSparse() {
 }
 
 bool StartFirst() {
+  FindFastStrings();
   if (FindInExecutable(format::kUntracedSymbol) != nullptr) return false;
-  const long page =
-      Sys(SYS_mmap, 0, kPageSize, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  const long page = MapOwnMemory(kPageSize);
   if (page < 0) return false;
   Sys(SYS_madvise, page, kPageSize, MADV_WIPEONFORK);  // Before Linux 4.14, BeforeFork must do.
   wiped_on_fork = reinterpret_cast<std::atomic<uint32_t>*>(page);
@@ -103,6 +112,8 @@ bool StartForked() {
   Lane::AbandonLog(thread_state.tid);
   ResetModulesAfterFork();
   ResetOwnFdsAfterFork();
+  ResetResumingAfterFork();
+  SetFutureLocked(false);
   thread_state = {.sharing = thread_state.sharing,
                   .vfork_depth = thread_state.vfork_depth,
                   .vfork_returns = thread_state.vfork_returns,
@@ -162,35 +173,55 @@ long BeginFile(const format::FileHeader& header, Birth birth) {
   ++image_generation;
   last_call_id.store(0);
   // Threads remember the stacks that started them, whose ids must not come to mean others.
-  if (birth != Birth::kMidLife) last_stack_id.store(0);
+  const bool mid_life = birth == Birth::kMidLife || birth == Birth::kResumed;
+  if (!mid_life) last_stack_id.store(0);
   long result = Lane::OpenLog(LogFolder(), header);
   if (result == -ENOENT && RemakeSpool()) result = Lane::OpenLog(LogFolder(), header);
   if (result != 0) return result;
   const bool forked = birth == Birth::kForked;
-  const bool own_fds = birth == Birth::kFollowed || birth == Birth::kMidLife;
+  const bool own_fds = birth == Birth::kFollowed || mid_life;
   if (!own_fds) MarkTraced();
   if (Recording recording; recording) {
-    if (attachable) RecordAttach(recording);
+    if (attachable || HasResumed()) RecordAttach(recording);
     RecordProcess(recording, forked);
     RecordLibraries(recording, forked);
-    if (birth == Birth::kMidLife) {
+    if (mid_life) {
       // An earlier attach may have listed them, in its own file.
       for (const Module& module : KnownModules()) ModuleId(recording, module);
       RecordMappingsBeforeAttach(recording);
     }
     own_fds ? RecordFdsFromOutside(recording) : RecordInheritedFds(recording, forked);
-    attachable ? RingMonitor() : EnsureMonitor(recording);
+    attachable || mid_life ? RingMonitor() : EnsureMonitor(recording);
   }
   return 0;
 }
 
 void MarkTraced() { traced_flag.store(wiped_on_fork, std::memory_order_release); }
 
+void EndImage(format::Stop why, int error) {
+  const SignalsBlocked blocked;
+  stage.store(Stage::kOff);
+  traced_flag.store(&kEnded);
+  attachable = false;
+  CloseMailbox();
+  Lane::StopLog(why, error);
+  Lane::SealIdle();
+  // The filter may bind every thread, and some may be in a hook.
+  if (BusIsGuarded() && Lane::SeizeAll(0)) StopGuardingBus();
+}
+
+uint32_t ReadLease() {
+  const MappedAccess access;
+  return lease.load(std::memory_order_acquire)->load(std::memory_order_relaxed);
+}
+
 bool MayBeTraced() { return CurrentRole() == Role::kTraced || attachable; }
 
 Role FindRole() {
   Stage from = stage.load();
-  if (from == Stage::kOff || from == Stage::kStarting) return Role::kUntraced;
+  if (from == Stage::kOff || from == Stage::kStarting || thread_state.child_is_sandboxed) {
+    return Role::kUntraced;
+  }
   const auto own_role = [] { return attachable ? FindAttachedRole() : Role::kTraced; };
   if (from == Stage::kStarted && wiped_on_fork->load() != 0) {
     if (Sys(SYS_getpid) == own_pid) return own_role();
@@ -208,6 +239,7 @@ Role FindRole() {
     return own_role();
   }
   const bool started = from == Stage::kCold ? StartFirst() : StartForked();
+  if (!started) StopGuardingBus();
   stage.store(started ? Stage::kStarted : Stage::kOff);
   return started ? own_role() : Role::kUntraced;
 }

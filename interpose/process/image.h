@@ -21,6 +21,7 @@ struct ThreadState {
   uint32_t sharing = 0;
   uint32_t fork_number = 0;
   uint32_t vfork_depth = 0;
+  bool child_is_sandboxed = false;  // The child that shares this memory has a seccomp filter.
   std::array<uintptr_t, 4> vfork_returns = {};
   // A CUDA runtime call in progress, and what the driver has recorded beneath it.
   const char* runtime_call = nullptr;
@@ -43,13 +44,15 @@ extern std::atomic<const std::atomic<uint32_t>*> traced_flag asm("gputrace_trace
 static_assert(format::kAsleep == 2, "as in ENTRY_PAST_DORMANT");
 
 // An attached image records while this word of the control page holds the token. For any other
-// image the two are always equal.
+// image the token is 0.
 extern std::atomic<const std::atomic<uint32_t>*> lease;
 extern std::atomic<uint32_t> lease_token;
 
+uint32_t ReadLease();
+
 inline bool LeaseHolds() {
-  return lease.load(std::memory_order_acquire)->load(std::memory_order_relaxed) ==
-         lease_token.load(std::memory_order_relaxed);
+  const uint32_t token = lease_token.load(std::memory_order_acquire);
+  return token == 0 || ReadLease() == token;
 }
 
 // Starts tracing if this is the image's first hook, or a forked child's.
@@ -77,14 +80,18 @@ enum class Birth {
   kForked,
   kFollowed,  // An attached process ran this program.
   kMidLife,
+  kResumed,  // Its last file was truncated.
 };
 
 format::FileHeader DescribeImage();
 
 // Makes the image's file in RunFolder(), and writes what it begins with. Returns 0 or -errno. The
-// last two sorts of birth run with fds of their own, and call MarkTraced themselves.
+// last three sorts of birth run with fds of their own, and leave MarkTraced to the caller.
 long BeginFile(const format::FileHeader& header, Birth birth);
 void MarkTraced();
+
+// From here on the library makes no system call, and hooks only pass their calls on.
+void EndImage(format::Stop why, int error);
 
 // Differs from the parent's in a forked child, whose file must define everything anew.
 extern uint32_t image_generation;

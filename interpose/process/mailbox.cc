@@ -6,6 +6,7 @@
 #include "interpose/loader/link_maps.h"
 #include "interpose/process/image.h"
 #include "interpose/system/kernel.h"
+#include "interpose/system/own_mappings.h"
 
 namespace gputrace::interpose {
 namespace {
@@ -32,12 +33,16 @@ long MakeSegment(uint32_t pid) {
 
 format::Mailbox* OpenMailbox(format::Mailbox* inherited) {
   const auto pid = static_cast<uint32_t>(Sys(SYS_getpid));
-  if (inherited != nullptr) Sys(SYS_shmdt, inherited);
+  if (inherited != nullptr) {
+    UnlistOwn(inherited);
+    Sys(SYS_shmdt, inherited);
+  }
   const long id = MakeSegment(pid);
   if (id < 0) return nullptr;
   const long address = Sys(SYS_shmat, id, nullptr, 0);
   Sys(SYS_shmctl, id, IPC_RMID, nullptr);
   if (address < 0) return nullptr;
+  ListOwn({static_cast<uintptr_t>(address), kPageSize});
   auto* mailbox = reinterpret_cast<format::Mailbox*>(address);
   mailbox->pid = pid;
   mailbox->injected = LoadedLate();

@@ -10,6 +10,7 @@
 #include "interpose/process/environment.h"
 #include "interpose/process/run_folder.h"
 #include "interpose/process/trouble.h"
+#include "interpose/system/own_mappings.h"
 #include "interpose/system/storage.h"
 #include "trace_format/control.h"
 #include "trace_format/names.h"
@@ -24,6 +25,7 @@ constexpr uint64_t kSnapshotWait = 500 * kMillisecond;
 
 format::ControlPage* control;
 constinit format::FileName place;
+constinit Path control_path;
 constinit Path path;
 
 struct Launch {
@@ -93,6 +95,29 @@ bool IsReaper() {
 
 bool Monitored() { return control != nullptr && control->state.load() == MonitorState::kClaimed; }
 
+// With a page already there, in its place.
+long MapControl(const File& file) {
+  return MapOwnFile(
+      {reinterpret_cast<uintptr_t>(control), kPageSize, Backing::kControl, control_path.c_str()},
+      file.fd());
+}
+
+// Null if no monitor is listening, or every one is taken.
+std::atomic<uint32_t>* PostRequest(uint32_t pid, uint64_t now) {
+  const MappedAccess access;
+  if (!Monitored() || now > control->heartbeat.load() + format::kMonitorSilence) return nullptr;
+  for (std::atomic<uint32_t>& request : control->requests) {
+    uint32_t free = 0;
+    if (request.compare_exchange_strong(free, pid)) return &request;
+  }
+  return nullptr;
+}
+
+bool IsFirst(std::atomic<uint32_t>& done) {
+  const MappedAccess access;
+  return done.exchange(1) == 0;
+}
+
 }  // namespace
 
 void JoinControl(const format::FileHeader& header) {
@@ -100,44 +125,43 @@ void JoinControl(const format::FileHeader& header) {
   format::AppendPlace(now, header);
   // An attached child keeps the page, and so the lease, even in another pid namespace.
   if (now.view() == place.view() || attachable) return;
-  if (control != nullptr) Sys(SYS_munmap, control, kPageSize);
+  if (control != nullptr) UnmapOwn(control, kPageSize);
   control = nullptr;
   place = now;
-  path.Clear() << LogFolder() << "/" << place.view() << format::kControlSuffix;
-  const File file(path.c_str(), O_RDWR | O_CREAT | O_NOFOLLOW);
+  control_path.Clear() << LogFolder() << "/" << place.view() << format::kControlSuffix;
+  const File file(control_path.c_str(), O_RDWR | O_CREAT | O_NOFOLLOW);
   struct stat found = {};
   if (!file.ok() || Sys(SYS_fstat, file.fd(), &found) != 0) return;
-  if (found.st_size == 0 && Resize(path.c_str(), sizeof *control) != 0) return;
+  if (static_cast<size_t>(found.st_size) < sizeof *control &&
+      Resize(control_path.c_str(), sizeof *control) != 0)
+    return;
   Sys(SYS_fcntl, file.fd(), F_OFD_SETLK, &format::kPresence);
-  const long page = MapShared(file.fd(), 0, kPageSize);
+  const long page = MapControl(file);
   if (page < 0) return;
   if (Populate(reinterpret_cast<char*>(page), kPageSize) == 0) {
     control = reinterpret_cast<format::ControlPage*>(page);
   } else {
-    Sys(SYS_munmap, page, kPageSize);
+    UnmapOwn(reinterpret_cast<void*>(page), kPageSize);
   }
 }
 
 const std::atomic<uint32_t>* JoinAttach(const format::FileHeader& header) {
   format::AppendPlace(place.Clear(), header);
-  path.Clear() << RunFolder() << "/" << place.view() << format::kControlSuffix;
-  const File file(path.c_str(), O_RDWR | O_NOFOLLOW);
+  control_path.Clear() << RunFolder() << "/" << place.view() << format::kControlSuffix;
+  const File file(control_path.c_str(), O_RDWR | O_NOFOLLOW);
   struct stat found = {};
   if (!file.ok() || Sys(SYS_fstat, file.fd(), &found) != 0 ||
       static_cast<size_t>(found.st_size) < sizeof *control) {
     return nullptr;
   }
-  const long page = Sys(SYS_mmap, control, kPageSize, PROT_READ | PROT_WRITE,
-                        MAP_SHARED | (control != nullptr ? MAP_FIXED : 0), file.fd(), 0);
+  const long page = MapControl(file);
   if (page < 0) return nullptr;
   control = reinterpret_cast<format::ControlPage*>(page);
   return &control->lease;
 }
 
-void LeaveControl() {
-  if (control == nullptr) return;
-  Sys(SYS_mmap, control, kPageSize, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED,
-      -1, 0);
+bool LeaveControl() {
+  return control == nullptr || CoverOwn(reinterpret_cast<uintptr_t>(control), kPageSize);
 }
 
 bool CanStartMonitor() {
@@ -146,6 +170,7 @@ bool CanStartMonitor() {
 
 void EnsureMonitor(Recording& recording) {
   if (control == nullptr) return;
+  const MappedAccess access;
   std::atomic_thread_fence(std::memory_order_seq_cst);  // Our file exists before we look.
   auto unclaimed = MonitorState::kUnclaimed;
   if (!control->state.compare_exchange_strong(unclaimed, MonitorState::kClaimed)) {
@@ -170,6 +195,7 @@ void EnsureMonitor(Recording& recording) {
 }
 
 void RingMonitor() {
+  const MappedAccess access;
   if (!Monitored()) return;
   control->doorbell.fetch_add(1);
   Sys(SYS_futex, &control->doorbell, FUTEX_WAKE, 1);
@@ -177,29 +203,28 @@ void RingMonitor() {
 
 void AwaitSnapshot() {
   const uint64_t start = Now();
-  if (!Monitored() || start > control->heartbeat.load() + format::kMonitorSilence) return;
+  if (control == nullptr) return;
   const auto pid = static_cast<uint32_t>(Sys(SYS_getpid));
-  for (std::atomic<uint32_t>& request : control->requests) {
-    uint32_t free = 0;
-    if (!request.compare_exchange_strong(free, pid)) continue;
-    RingMonitor();
-    for (uint64_t now = start; request.load() == pid && now < start + kSnapshotWait; now = Now()) {
-      const timespec rest = {.tv_nsec = static_cast<long>(start + kSnapshotWait - now)};
-      Sys(SYS_futex, &request, FUTEX_WAIT, pid, &rest);
-    }
-    // A snapshot taken later would not show the failure.
-    uint32_t own = pid;
-    request.compare_exchange_strong(own, 0);
-    return;
+  std::atomic<uint32_t>* request = PostRequest(pid, start);
+  if (request == nullptr) return;
+  RingMonitor();
+  for (uint64_t now = start; now < start + kSnapshotWait; now = Now()) {
+    const timespec rest = {.tv_nsec = static_cast<long>(start + kSnapshotWait - now)};
+    const long result = Sys(SYS_futex, request, FUTEX_WAIT, pid, &rest);
+    if (result != 0 && result != -EINTR) break;  // EAGAIN once it has been served.
   }
+  // A snapshot taken later would not show the failure.
+  const MappedAccess access;
+  uint32_t own = pid;
+  request->compare_exchange_strong(own, 0);
 }
 
 void AwaitFirstLookAtCards() {
-  if (control != nullptr && control->cards_seen.exchange(1) == 0) AwaitSnapshot();
+  if (control != nullptr && IsFirst(control->cards_seen)) AwaitSnapshot();
 }
 
 format::ControlPage* Control() { return control; }
 
-bool ClaimWarning() { return control == nullptr || control->warned.exchange(1) == 0; }
+bool ClaimWarning() { return control == nullptr || IsFirst(control->warned); }
 
 }  // namespace gputrace::interpose

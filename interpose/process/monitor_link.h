@@ -15,8 +15,8 @@ void JoinControl(const format::FileHeader& header);
 // place.
 const std::atomic<uint32_t>* JoinAttach(const format::FileHeader& header);
 
-// Leaves a page of zeros in its place.
-void LeaveControl();
+// Leaves a page of zeros in its place. Returns whether it could.
+bool LeaveControl();
 
 // Whether this process would start one, if the place had none.
 bool CanStartMonitor();
@@ -34,7 +34,7 @@ void AwaitFirstLookAtCards();
 // Wakes the monitor early, so that it sees a process end without delay.
 void RingMonitor();
 
-// Null if there is none.
+// Null if there is none. Use it under a MappedAccess. It may turn to zeros at any time.
 format::ControlPage* Control();
 
 // True for the first caller in the job, and for any if there is no page.

@@ -9,6 +9,7 @@
 #include <cstdint>
 #include <type_traits>
 
+#include "interpose/arch/context_mark.h"
 #include "interpose/arch/cpu.h"
 
 namespace gputrace::interpose {
@@ -48,6 +49,7 @@ class SignalsBlocked {
   SignalsBlocked() {
     const uint64_t all = ~uint64_t{0};
     Sys(SYS_rt_sigprocmask, kSetMask, &all, &saved_, kKernelSigsetSize);
+    MarkContext(false);  // SIGBUS is among them: see MappedAccess.
   }
   ~SignalsBlocked() { Sys(SYS_rt_sigprocmask, kSetMask, &saved_, nullptr, kKernelSigsetSize); }
   SignalsBlocked(const SignalsBlocked&) = delete;

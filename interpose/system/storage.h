@@ -20,6 +20,13 @@ inline void DiscardSignal(int number) {
   Sys(SYS_rt_sigtimedwait, &set, nullptr, &at_once, kKernelSigsetSize);
 }
 
+// 0 for a file that is not there.
+inline uint64_t SizeOf(const char* path) {
+  struct stat found = {};
+  Sys(SYS_newfstatat, AT_FDCWD, path, &found, 0);
+  return found.st_size;
+}
+
 // Signals must be blocked. Returns 0 or -errno.
 inline long Resize(const char* path, uint64_t size) {
   struct stat found = {};  // truncate would follow a link that has taken the file's place.
@@ -43,11 +50,6 @@ inline long Populate(char* start, size_t size) {
   }
   if (result >= 0) return 0;
   return result == -EFAULT ? -ENOSPC : result;
-}
-
-// Returns the address, or -errno.
-inline long MapShared(long fd, uint64_t offset, size_t size) {
-  return Sys(SYS_mmap, 0, size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, offset);
 }
 
 }  // namespace gputrace::interpose

@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from attaching import eventually, line_of, maps_of, python, status_of
+from attaching import DEADLINE, eventually, line_of, maps_of, python, status_of
 
 from tracing import alarms, only_alarm
 
@@ -32,9 +32,10 @@ def planted(bench, run):
     return [name for name in bench.opened(run) if name.startswith("planted")]
 
 
-def footprint(pid):
-    fields = [status_of(pid, field) for field in ("Threads", "SigCgt", "SigBlk", "TracerPid")]
-    return sorted(os.listdir(f"/proc/{pid}/fd")), fields
+def footprint(pid, also_caught=0):
+    fields = [status_of(pid, field) for field in ("Threads", "SigBlk", "TracerPid")]
+    caught = int(status_of(pid, "SigCgt"), 16) | also_caught
+    return sorted(os.listdir(f"/proc/{pid}/fd")), fields, caught
 
 
 def test_a_dormant_job_leaves_no_trace(bench, tmp_path):
@@ -52,13 +53,15 @@ def test_a_dormant_job_leaves_no_trace(bench, tmp_path):
 
 def test_each_attach_records_its_own_stretch(bench, job, attach):
     before = footprint(job.pid)
+    during = footprint(job.pid, also_caught=1 << signal.SIGBUS - 1)
     for number in range(2):
         job.ask("touch('planted-between')")
         session = attach()
         job.ask(f"touch('planted-{number}')")
-        assert footprint(job.pid) == before
+        assert footprint(job.pid) == during
         report = session.stop()
         job.ask("touch('planted-after')")
+        assert footprint(job.pid) == before
         assert planted(bench, session.run) == [f"planted-{number}"]
         assert [process["end"]["how"] for process in report["processes"]] == ["disarmed"]
         assert report["processes"][0]["command"][1:3] == ["-S", "-u"]
@@ -220,3 +223,17 @@ def test_a_file_replaced_before_the_attach_is_not_quoted(bench, dormant, tmp_pat
     assert (site["source"], site.get("withheld")) == (
         ("", "uncertain") if replaced else (line, None)
     )
+
+
+def test_a_truncated_run_ends_the_attach_and_not_the_job(job, attach):
+    job.ask("__import__('faulthandler').enable()")
+    session = attach()
+    job.ask("touch('planted')")
+    for path in session.run.iterdir():
+        os.truncate(path, 0)
+    assert job.ask("touch('planted-after') and None") == "None"
+    session.send_signal(signal.SIGINT)
+    session.communicate(timeout=DEADLINE)
+    assert session.returncode >= 0
+    _, errors = job.communicate(timeout=DEADLINE)
+    assert (job.returncode, b"Bus error" in errors) == (0, False)

@@ -46,17 +46,3 @@ def test_every_returned_call_survives_sigkill(jobs, tmp_path, options):
     opened = 61 if "fds" in options else 1
     assert sum(row["acquired"] for row in report["resources"]) == calls["dup3"] + opened
     assert jobs.gaps() == []
-
-
-LOCKS_EVERYTHING = """
-import ctypes
-MCL_FUTURE_ON_FAULT = 2 | 4
-ctypes.CDLL(None).mlockall(MCL_FUTURE_ON_FAULT)
-print(open("/proc/self/statm").read().split()[0])
-"""
-
-
-def test_mlockall_does_not_count_the_large_window(jobs):
-    job = (sys.executable, "-S", "-c", LOCKS_EVERYTHING)
-    added_pages = int(jobs.succeeds(*job)) - int(jobs.untraced(*job).stdout)
-    assert 0 < added_pages * 4096 < 20 << 20

@@ -3,6 +3,8 @@
 import re
 import subprocess
 
+from tracing import ROOT
+
 OLDEST_GLIBC = (2, 17)
 GLIBC_PARTS = ["libc.so.6", "libpthread.so.0", "libdl.so.2", "librt.so.1", "libutil.so.1"]
 VENDOR_FUNCTION = re.compile(r"cu[A-Z]|cuda[A-Z]|cudnn[A-Z]|cublas[A-Z]|nccl[A-Z]|_ZN3c10")
@@ -41,6 +43,22 @@ def test_imports_nothing_that_allocates_or_takes_the_loaders_lock(tracer):
     forbidden = {"free", "setenv", "strerror", "dlopen", "dl_iterate_phdr", "__tls_get_addr"}
     assert "environ" in imported
     assert imported & forbidden == set()
+
+
+def test_imports_no_string_function_for_a_sanitizer_to_intercept(tracer):
+    """interpose/system/strings.cc has the library's own."""
+    imported = names(tracer.library, "--undefined-only")
+    assert [name for name in imported if name.startswith(("mem", "str", "bcmp"))] == []
+
+
+def test_every_system_call_is_listed_for_judging_seccomp_filters():
+    listed = set(re.findall(r"SYS_\w+", (ROOT / "interpose/system/own_calls.h").read_text()))
+    made = set()
+    # A hook also names the calls that it makes for the program.
+    for top, call in [("interpose", r"(?:\bSys\(\s*|\$)(SYS_\w+)"), ("trace_format", r"\bSYS_\w+")]:
+        for path in (ROOT / top).rglob("*.*"):
+            made.update(re.findall(call, path.read_text()))
+    assert made == listed
 
 
 def test_no_variable_is_initialised_after_hooks_may_have_run(tracer):

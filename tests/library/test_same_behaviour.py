@@ -41,8 +41,11 @@ def test_symbol_lookups_and_dlerror(jobs):
 
 
 @pytest.mark.parametrize("monitor", ["off", "on"])
-def test_no_fd_thread_handler_signal_or_child_is_left(jobs, monitor):
-    assert "SigCgt:\t0000000000000000" in jobs.unchanged("process_state", GPUTRACE_MONITOR=monitor)
+def test_no_fd_thread_signal_or_child_is_left_and_no_handler_but_one(jobs, monitor):
+    plain = jobs.untraced("process_state").stdout
+    none, bus = (f"SigCgt:\t{bits:016x}" for bits in (0, 1 << signal.SIGBUS - 1))
+    assert none in plain
+    assert jobs.succeeds("process_state", GPUTRACE_MONITOR=monitor) == plain.replace(none, bus)
 
 
 @pytest.mark.parametrize("way", ["return", "exit", "_exit", "_Exit", "quick_exit", "exit_group"])

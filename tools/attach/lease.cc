@@ -3,6 +3,8 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "trace_format/control.h"
+
 namespace gputrace {
 
 Lease::Lease(std::atomic<uint32_t>& word) : word_(word) {
@@ -15,7 +17,7 @@ Lease::Lease(std::atomic<uint32_t>& word) : word_(word) {
 }
 
 Lease::~Lease() {
-  word_.store(0);
+  word_.store(format::kLeaseEnded);
   syscall(SYS_set_robust_list, nullptr, sizeof head_);
 }
 

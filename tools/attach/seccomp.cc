@@ -59,6 +59,7 @@ constexpr std::array kNeeded = {
     CALL(tgkill),
     CALL(getrlimit),
     CALL(sched_yield),
+    CALL(rt_sigaction),
     CALL(rt_sigprocmask),
     CALL(rt_sigreturn),
     CALL(restart_syscall),

@@ -48,10 +48,12 @@ void AddForProcesses(const Blame& blame, std::vector<std::string>& gaps,
 
 void AddProcessGaps(const Blame& blame, std::vector<std::string>& gaps) {
   AddForProcesses(blame, gaps, [](const Process& p) {
-    return p.began_mid_life
-               ? "of what it held before the attach only fds, shared memory and mapped "
-                 "files are known, and not where they came from"
-               : "";
+    if (!p.began_mid_life) return std::string();
+    return fmt::format(
+        "of what it held before {} only fds, shared memory and mapped files are known, and not "
+        "where they came from",
+        p.attach && p.attach->way == format::AttachWay::kResumed ? "recording began anew"
+                                                                 : "the attach");
   });
   AddForProcesses(blame, gaps, [](const Process& p) {
     return p.attach && p.attach->driver_missed != 0
@@ -61,6 +63,17 @@ void AddProcessGaps(const Blame& blame, std::vector<std::string>& gaps) {
   });
   AddForProcesses(blame, gaps, [](const Process& p) {
     if (p.stop_error == 0) return std::string();
+    if (p.stop == format::Stop::kTruncated) {
+      return fmt::format(
+          "its trace was truncated while it ran and {} of it was lost, so its leaks until then are "
+          "not judged",
+          Bytes(p.damaged_bytes));
+    }
+    if (p.stop == format::Stop::kSandboxed) {
+      return std::string(
+          "recording stopped at its seccomp filter, which forbids calls that recording takes; the "
+          "programs that it ran after that were not traced");
+    }
     const std::string_view why = format::WhyOverBudget(p.stop);
     return fmt::format("recording stopped early ({}), and at least {} lost",
                        why.empty() ? std::strerror(p.stop_error) : why,
@@ -72,7 +85,7 @@ void AddProcessGaps(const Blame& blame, std::vector<std::string>& gaps) {
                        Count(p.lost_records, "record"));
   });
   AddForProcesses(blame, gaps, [](const Process& p) {
-    if (p.damaged_bytes == 0) return std::string();
+    if (p.damaged_bytes == 0 || p.stop == format::Stop::kTruncated) return std::string();
     return fmt::format(
         "its trace is damaged and {} of it was lost, so its counts may be off and its leaks are "
         "not judged",

@@ -57,6 +57,8 @@ Section List(const Blame& blame, std::string key, std::string title, const auto&
 std::string WhyUnseen(const Heap& heap) {
   if (!heap.described) return "";
   if (heap.interval == 0) return "GPUTRACE_HEAP is off, so growth of the heap is not seen";
+  if (heap.route == format::HeapRoute::kSanitizer)
+    return "The heap is not sampled: it is left to the program's sanitizer";
   if (!heap.visible() && heap.route == format::HeapRoute::kExecutable) {
     return fmt::format(
         "The heap cannot be seen: {} has its own malloc linked in. Link the allocator as a shared "

@@ -85,9 +85,11 @@ std::optional<Finding> ExplainLockedMemory(const Blame& blame, const Failure& fa
                 [&](const Holding& held) { return (held.what == kLockedSegment) != of_segment; });
   const uint64_t locked =
       scene.usage && !of_segment ? scene.usage->locked : TotalOf(holdings).bytes;
-  const uint64_t asked = *request != Request::kEverything ? failure.size
-                         : scene.usage                    ? scene.usage->address_space
-                                                          : 0;
+  // The size of an mlockall leaves out the tracer's own mappings, which the kernel's figure counts.
+  const uint64_t asked = failure.size == 0 && *request == Request::kEverything && scene.usage &&
+                                 failure.error == ENOMEM
+                             ? scene.usage->address_space
+                             : failure.size;
   // mlock fails in the same way for addresses that are not mapped.
   const uint64_t margin = *request == Request::kLockedByDefault ? kMallocMargin : 0;
   const bool certain = failure.error == ENOMEM && (of_segment || *request == Request::kEverything);

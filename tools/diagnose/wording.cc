@@ -97,7 +97,7 @@ std::string Describe(const Ending& ending) {
     case Ending::How::kSignalled:
       return "was killed by " + SignalName(ending.code);
     case Ending::How::kReplaced:
-      return "ran another program";
+      return ending.exit_lost ? "went on in a new trace file" : "ran another program";
     case Ending::How::kVanished:
       return "ended with no recorded exit";
     case Ending::How::kDisarmed:

@@ -165,6 +165,7 @@ void BudgetWatch::StartChild(const std::function<Outcome()>& work) {
   sigset_t all;
   sigset_t given;
   sigfillset(&all);
+  sigdelset(&all, SIGBUS);  // It uses the control page.
   pthread_sigmask(SIG_SETMASK, &all, &given);
   child_start_ = MonotonicNow();
   child_ = fork();

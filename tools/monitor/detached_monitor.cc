@@ -28,6 +28,7 @@ void LeaveTheJob() {
     limit.rlim_cur = limit.rlim_max;
     setrlimit(resource, &limit);
   }
+  signal(SIGBUS, SIG_DFL);
   // A scheduler's warnings go to every process of the job, and most jobs survive them.
   for (const int number : {SIGXFSZ, SIGHUP, SIGINT, SIGUSR1, SIGUSR2, SIGALRM, SIGXCPU})
     signal(number, SIG_IGN);

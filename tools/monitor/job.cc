@@ -14,6 +14,7 @@
 
 #include "tools/host/detached_thread.h"
 #include "tools/host/proc.h"
+#include "tools/monitor/control_file.h"
 #include "tools/monitor/host_watch.h"
 #include "tools/monitor/signal_sieve.h"
 #include "tools/monitor/witness.h"
@@ -155,6 +156,7 @@ void TakeWithoutJob(int signal) {
 }
 
 void Take(int signal, const siginfo_t& info) {
+  if (MendControlPage(info)) return;
   if (getpid() != job_parent.load()) return Suffer(signal);  // A fold, or the witness, aborts.
   if (IsOurOwn(info)) {
     if (signal == SIGABRT || IsAmong(kFaults, signal)) OutliveCrash();

@@ -1,7 +1,6 @@
 #include "tools/monitor/monitor.h"
 
 #include <linux/futex.h>
-#include <sys/mman.h>
 #include <sys/syscall.h>
 
 #include <algorithm>
@@ -11,6 +10,7 @@
 #include "tools/host/proc.h"
 #include "tools/host/system_calls.h"
 #include "tools/ledger/time.h"
+#include "tools/monitor/control_file.h"
 #include "tools/monitor/surroundings.h"
 #include "tools/read/trace.h"
 #include "trace_format/names.h"
@@ -65,13 +65,9 @@ absl::StatusOr<std::unique_ptr<Monitor>> Monitor::Start(const std::filesystem::p
   };
   const File file(run / name.view(), O_RDWR | O_CREAT | O_NOFOLLOW);
   if (!file.ok()) return failure(errno);
-  if (const int error = posix_fallocate(file.fd(), 0, sizeof(format::ControlPage)))
-    return failure(error);
   fcntl(file.fd(), F_OFD_SETLK, &format::kPresence);
-  void* page =
-      mmap(nullptr, sizeof(format::ControlPage), PROT_READ | PROT_WRITE, MAP_SHARED, file.fd(), 0);
-  if (page == MAP_FAILED) return failure(errno);
-  auto* control = static_cast<format::ControlPage*>(page);
+  format::ControlPage* control = MapControlPage(file);
+  if (control == nullptr) return failure(errno);
   if (claim && !TakeOver(*control)) return absl::AlreadyExistsError("the run has a monitor");
   control->heartbeat.store(MonotonicNow());
   std::unique_ptr<Monitor> monitor(new Monitor(spool, header, control));
@@ -178,6 +174,7 @@ void Monitor::Step() {
   const bool rang = std::exchange(rung_, bell) != bell;
   search_owed_ |= rang;
   control_->heartbeat.store(MonotonicNow());
+  Claim(*control_);  // Again, if the page was truncated.
   ServeRequests();
   spool_.Step();
   if (search_owed_ && MonotonicNow() >= next_search_) FindNewProcesses();

@@ -48,18 +48,21 @@ Family::Birth Family::Begin(const format::FileHeader& header) {
   process.stop = header.stop;
   if (header.stop != format::Stop::kNone)
     process.stop_error = std::max<int>(header.stop_error % 4096, 1);
+  if (header.stop == format::Stop::kTruncated) process.damaged_bytes = 1;  // At the least.
   process.parent = Latest(header.fork_pid != 0 ? header.fork_pid : header.parent_pid);
 
   if (const auto previous = Latest(header.pid);
       previous && ledger_.processes[*previous].ending.traced_on()) {
     Process& old = ledger_.processes[*previous];
     // An exec by a raw system call writes no record, but leaves the process its parent.
-    const bool by_exec =
-        header.fork_pid == 0 && (execs_.contains(header.pid) || old.parent == process.parent);
+    const bool resumed = old.stop == format::Stop::kTruncated;
+    const bool by_exec = header.fork_pid == 0 &&
+                         (resumed || execs_.contains(header.pid) || old.parent == process.parent);
     old.ending =
         by_exec ? Ending{How::kReplaced, 0, now_} : Ending{How::kVanished, 0, old.ending.time};
     (by_exec ? birth.replaced : birth.outlived) = previous;
     if (by_exec) {
+      old.ending.exit_lost = resumed;
       old.successor = birth.process;
       process.parent = old.parent;
       process.started_by = old.started_by;

@@ -61,7 +61,9 @@ void HostBooks::BeginImage(size_t file) {
   Image& image = *(writer.image = live.image.get());
   image.marks().set_detail(options_.mark_detail);
 
-  if (Image* old = ImageOf(birth.replaced)) image.fds().Expect(old->fds().fds());
+  if (Image* old = ImageOf(birth.replaced);
+      old && ledger_.processes[*birth.replaced].stop != format::Stop::kTruncated)
+    image.fds().Expect(old->fds().fds());
   if (auto fork = forks_.extract({header.fork_start_time, header.fork_pid, header.fork_number})) {
     image.fds().Expect(std::move(fork.mapped().fds));
     image.address_space().Inherit(fork.mapped().mappings);
@@ -96,6 +98,9 @@ void HostBooks::End(size_t file, const Damage& damage) {
   Process& process = ledger_.processes[writer.process];
   process.damaged_bytes += damage.damaged_bytes;
   process.torn_bytes = damage.torn_bytes;
+  // Its threads wrote side by side, so what is left of a truncated file is not all up to some time.
+  if (process.stop == format::Stop::kTruncated)
+    process.damaged_bytes += std::exchange(process.torn_bytes, 0);
   // What the monitor saw and the records lack may be what was lost.
   if (damage.damaged_bytes + damage.torn_bytes != 0) process.untraced_fds = 0;
   FinishIfDone(writer.process);
@@ -144,8 +149,8 @@ void HostBooks::Finish(bool cut_short) {
   segments_.Finish(options_.with_items);
   for (ProcessId id = first_process_; id < ledger_.processes.size(); ++id) {
     Process& process = ledger_.processes[id];
-    process.ending.exit_lost = process.ending.how == How::kVanished &&
-                               (process.stop_error != 0 || process.torn_bytes != 0);
+    process.ending.exit_lost |= process.ending.how == How::kVanished &&
+                                (process.stop_error != 0 || process.torn_bytes != 0);
   }
 }
 

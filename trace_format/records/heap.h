@@ -16,6 +16,7 @@ enum class HeapRoute : uint8_t {
   kRedirected,  // It comes first, and its callers were pointed at the hooks.
   kAhead,       // It comes first. The hooks see only what it passes on.
   kExecutable,  // Likewise, and it is part of the program.
+  kSanitizer,   // It is a sanitizer's, which the hooks leave alone.
 };
 
 // Once for each image. A forked child's is its parent's. Folding must keep it.

@@ -1,0 +1,21 @@
+// prctl, for the seccomp filters that it installs.
+#include "interpose/process/sandbox.h"
+
+#include <array>
+#include <cstdarg>
+
+#include "interpose/hooks/hook.h"
+
+namespace gputrace::interpose {
+
+HOOK_EVEN_DORMANT(int, prctl, (int option, ...)) {
+  va_list rest;
+  va_start(rest, option);
+  std::array<unsigned long, 4> a = {};
+  for (unsigned long& word : a) word = va_arg(rest, unsigned long);
+  va_end(rest);
+  NoticePrctl(option, a[0], reinterpret_cast<const sock_fprog*>(a[1]));
+  return real_prctl(option, a[0], a[1], a[2], a[3]);
+}
+
+}  // namespace gputrace::interpose
