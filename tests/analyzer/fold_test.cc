@@ -52,6 +52,10 @@ void FoldRun(ScriptedRun& run, FoldOptions options = {}) {
   REQUIRE(result.ok());
 }
 
+ptrdiff_t FilesLeftOf(const ScriptedRun& run) {
+  return std::distance(std::filesystem::directory_iterator(run.folder()), {});
+}
+
 uint64_t CheckpointSize(ScriptedRun& run) {
   return file_size(run.folder() / (FirstPlaceOf(run) + std::string(format::kCheckpointEnding)));
 }
@@ -139,7 +143,7 @@ TEST_CASE("A fold that stops between any two steps loses and doubles nothing") {
   }
   CHECK(kills >= 8);
   CHECK(Differences(reports, ReportsOf(run.Replay())) == "");
-  CHECK(DiskUseOf(run.folder(), FirstPlaceOf(run)).files == 2);  // The checkpoint and the lock.
+  CHECK(FilesLeftOf(run) == 2);  // The checkpoint and the lock.
   const uint64_t size = CheckpointSize(run);
   FoldRun(run);
   CHECK(CheckpointSize(run) <= size);
@@ -186,7 +190,7 @@ TEST_CASE("Weeks of workers and of traffic leave a checkpoint that has stopped g
     sizes.push_back(CheckpointSize(run));
   }
   CHECK(sizes.back() < sizes[2] * 5 / 4);
-  CHECK(DiskUseOf(run.folder(), FirstPlaceOf(run)).files == 4);
+  CHECK(FilesLeftOf(run) == 4);
 
   const Ledger ledger = run.Replay();
   CHECK(ledger.processes.size() < 16);
