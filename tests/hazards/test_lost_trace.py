@@ -73,3 +73,11 @@ def test_a_page_that_the_disk_has_no_room_for(jobs, isolated):
     result = jobs.traced("loses_its_trace", "plain", command, prefix=prefix)
     assert_ended_well(result)
     assert "recording stopped: cannot write" in result.stderr
+
+
+def test_the_emptied_files_of_ended_processes_are_counted(jobs):
+    script = 'for _ in 1 2 3 4 5; do /bin/true; done; exec "$0" plain "$1"'
+    assert_ended_well(jobs.traced("sh", "-c", script, jobs.programs / "loses_its_trace", EMPTY_ALL))
+    left_out = [gap for gap in jobs.gaps() if gap.startswith("Left out")]
+    assert len(left_out) == 4
+    assert left_out[-1].endswith("empty or unfinished files in all.")

@@ -153,6 +153,9 @@ absl::Status AddRunFiles(const std::vector<fs::path>& paths, Trace& trace) {
     }
   }
   absl::Status worst;
+  // Emptying a run's folder leaves such a file for every process that had ended.
+  constexpr size_t kEmptyListed = 3;
+  size_t empty = 0;
   for (const auto& [path, problem] : problems) {
     const bool newer = absl::IsUnimplemented(problem);
     if (auto file = newer ? std::nullopt : Salvage(path, files)) {
@@ -163,8 +166,12 @@ absl::Status AddRunFiles(const std::vector<fs::path>& paths, Trace& trace) {
       continue;
     }
     if (worst.ok() || newer) worst = About(path, problem);
+    if (absl::IsUnavailable(problem) && ++empty > kEmptyListed) continue;
     trace.gaps.push_back(fmt::format("Left out {}, which {}.", path.filename().string(),
                                      std::string(problem.message())));
+  }
+  if (empty > kEmptyListed) {
+    trace.gaps.push_back(fmt::format("Left out {} empty or unfinished files in all.", empty));
   }
   trace.files.insert(trace.files.end(), files.begin(), files.end());
   if (trace.files.size() == before && worst.ok() && !behind.empty()) {
