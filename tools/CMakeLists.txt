@@ -1,5 +1,5 @@
 gputrace_join(hot read ledger replay fold)
-gputrace_join(cold symbolize diagnose render dump monitor host pack spool)
+gputrace_join(cold symbolize diagnose diagnose/growth render dump monitor host pack spool)
 gputrace_join(commands cli attach doctor)
 add_library(analyzer STATIC ${hot} ${cold})
 include(render/html/assets.cmake)

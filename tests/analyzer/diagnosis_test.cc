@@ -1,5 +1,4 @@
-// The shapes that are a leak or a burst, and their look-alikes.
-#include <functional>
+// Fds that ran out as a leak or a burst, and their look-alikes.
 #include <string>
 #include <vector>
 
@@ -14,7 +13,6 @@ namespace {
 using Verdicts = std::vector<std::string>;
 
 constexpr uint8_t kCulprit = 7;
-constexpr int kSteps = 300;
 
 Verdicts VerdictsOn(ScriptedRun& run) {
   const Ledger ledger = run.Replay();
@@ -30,22 +28,6 @@ Verdicts VerdictsOn(ScriptedRun& run) {
   return verdicts;
 }
 
-// Five minutes of training, during which one line holds `held(step)` files.
-Verdicts JudgeTraining(const std::function<int(int)>& held, bool freed_at_exit = false) {
-  ScriptedRun run;
-  Script& job = run.Start(10);
-  int open = 0;
-  for (int step = 1; step <= kSteps; ++step) {
-    while (open < held(step)) job.Open(++open, kCulprit);
-    while (open > held(step)) job.Close(open--);
-    run.Wait(kSecond);
-  }
-  job.Write(format::Teardown{});
-  while (freed_at_exit && open > 0) job.Close(open--);
-  job.Exit();
-  return VerdictsOn(run);
-}
-
 void RunOutOfFds(ScriptedRun& run, Script& job, Time pause) {
   job.Write(format::Limits{64, 1024});
   for (uint64_t fd = 0; fd < 64; ++fd) {
@@ -53,28 +35,6 @@ void RunOutOfFds(ScriptedRun& run, Script& job, Time pause) {
     run.Wait(pause);
   }
   job.FailToOpen(9);
-}
-
-TEST_CASE("Steady growth is a leak, even if the exit frees it") {
-  CHECK(JudgeTraining([](int step) { return step; }, GENERATE(false, true)) ==
-        Verdicts{"warning leak/growing: 300 at line 7"});
-}
-
-TEST_CASE("A pool filled at the start is no leak") {
-  CHECK(JudgeTraining([](int step) { return std::min(step * 20, 200); }).empty());
-}
-
-TEST_CASE("A cache that fills ever more slowly is no leak") {
-  CHECK(JudgeTraining([](int step) { return 400 * step / (step + 30); }).empty());
-}
-
-TEST_CASE("Filling and emptying is no leak, wherever in the cycle the job ends") {
-  const int period = GENERATE(40, 50, 70, 101);
-  CHECK(JudgeTraining([&](int step) { return step % period; }).empty());
-}
-
-TEST_CASE("A last burst is no leak") {
-  CHECK(JudgeTraining([](int step) { return step < kSteps ? 20 : 200; }).empty());
 }
 
 TEST_CASE("Fds opened back to back are a burst, blamed on their holder and not on the last call") {

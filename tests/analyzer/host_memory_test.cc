@@ -1,48 +1,14 @@
-// The shapes of host memory that are growth, and the timing that tells an OOM kill.
-#include <cmath>
+// The timing that tells an OOM kill, and who has which pages.
 #include <csignal>
-#include <functional>
 
 #include "tests/analyzer/scripted_run.h"
 #include "tests/catch.h"
 #include "tools/diagnose/host_kills.h"
-#include "tools/diagnose/host_trend.h"
 
 namespace gputrace {
 namespace {
 
 constexpr uint64_t kMiB = 1 << 20;
-constexpr int kSeconds = 120;
-
-// Two minutes in which the process has `mebibytes(second)`.
-std::optional<Rise> RiseOf(const std::function<double(int)>& mebibytes) {
-  std::vector<Level> levels;
-  for (int second = 0; second <= kSeconds; ++second)
-    levels.push_back({second * kSecond, static_cast<uint64_t>(mebibytes(second) * kMiB)});
-  return FindRise(levels, kSeconds * kSecond);
-}
-
-TEST_CASE("Steady growth is found, whatever came before it or rides on it") {
-  CHECK(RiseOf([](int t) { return 5 * t; }).value().bytes == 600 * kMiB);
-  CHECK(RiseOf([](int t) { return 5 * t + t % 7 * 100; }));
-  CHECK(RiseOf([](int t) { return t / 20 * 100; }));
-  CHECK(RiseOf([](int t) { return t == 3 ? 4000 : 2 * t; }));
-  CHECK(RiseOf([](int t) { return t < kSeconds ? 5 * t : 0; }));
-  const Rise after_loading = RiseOf([](int t) { return std::min(t, 20) * 200 + 2 * t; }).value();
-  CHECK(after_loading.from == 20 * kSecond);
-  CHECK(after_loading.bytes == 200 * kMiB);
-}
-
-TEST_CASE("Loading, caches, epochs and a last burst are not") {
-  CHECK_FALSE(RiseOf([](int t) { return std::min(t, 60) * 50; }));
-  CHECK_FALSE(RiseOf([](int t) { return t % 41 * 50; }));
-  CHECK_FALSE(RiseOf([](int t) { return t % 61 * 50; }));
-  CHECK_FALSE(RiseOf([](int t) { return std::max(t - 110, 0) * 500; }));
-  CHECK_FALSE(RiseOf([](int t) { return t < 95 ? 50 * t : 0; }));
-  CHECK_FALSE(RiseOf([](int t) { return t / 3; }));
-  for (const double filling : {10, 30, 60})
-    CHECK_FALSE(RiseOf([&](int t) { return 8000 * (1 - std::exp(-t / filling)); }));
-}
 
 // A launcher (process 0) and two ranks, of which the second is larger, in a cgroup of 1,000 MiB.
 struct Job {

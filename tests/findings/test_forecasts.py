@@ -59,6 +59,13 @@ CASES = {
         "`ulimit -l`",
     ),
 }
+PER_STEP = {
+    "two-leaks-of-fds": 3,
+    "shm-bytes": 64 << 10,
+    "address-space": 1 << 20,
+    "mappings": 20,
+    "locked-memory": 4 << 10,
+}
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -75,9 +82,9 @@ def test_the_limit_is_met_when_it_was_foreseen(shm_job, job, name):
 
     command = [*job.prefix, "sh", "-c", f'{neighbour} && exec "$@"', "sh", sys.executable, source]
     steps_left = int(job.tracer.call(command, job.tracer.environment(SHM=shm)).stdout) - 150
-    # A busy machine stretches the timetable, and with it the time over which the rate was measured.
-    steps_a_second = 135 / forecast["measured_over"]
-    assert forecast["seconds_left"] * steps_a_second == pytest.approx(steps_left, rel=0.1)
+    room = forecast["limit"] - forecast["level"]
+    assert room / PER_STEP.get(name, 1) == pytest.approx(steps_left, rel=0.1)
+    assert forecast["seconds_left"] == pytest.approx(room / forecast["per_second"], rel=0.01)
 
 
 def test_workers_that_share_a_limit_add_up(shm_job):
@@ -95,7 +102,7 @@ def test_workers_that_share_a_limit_add_up(shm_job):
     finding = only_alarm(report, "leak", "growing", "warning")
     forecast = finding["forecast"]
     assert forecast["level"] == 300 * 64 << 10
-    own_rate = 90 * (64 << 10) / forecast["measured_over"]
+    own_rate = 99 * (64 << 10) / forecast["measured_over"]
     assert forecast["per_second"] == pytest.approx(3 * own_rate, rel=0.25)
     assert "With the job's other growth" in prose(finding)
 

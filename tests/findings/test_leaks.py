@@ -129,9 +129,8 @@ LOOK_ALIKES = {
     """,
     "one-child-for-each-task": """
         options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-        children = [subprocess.Popen("true", **options) for task in steps(60, 0.4)]
-        for child in children:
-            child.wait()
+        for task in steps(60, 0.4):
+            subprocess.Popen("true", **options).communicate()
     """,
     "growing-heap": """
         history = [[float(i) for i in range(20000)] for step in steps(100, 0.7)]

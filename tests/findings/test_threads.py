@@ -291,8 +291,10 @@ LOOK_ALIKES = {
     """,
     "a-short-job-of-many-threads": IDLE
     + """
-        for step in steps(64, 0.5):
+        started = time.monotonic()
+        for step in steps(64, 0.25):
             idle().start()
+        time.sleep(time.monotonic() - started)
     """,
 }
 

@@ -49,14 +49,14 @@ void Play(History& history, Moment before, std::span<const Moment> moments) {
   }
 }
 
-Moment At(const History::Course& course, uint32_t cell) {
+Moment At(const History::Chart& course, uint32_t cell) {
   Moment moment;
   for (const History::Strand& strand : course.strands)
     moment.bytes[strand.id] = strand.track.At(cell).bytes;
   return moment;
 }
 
-void CheckCells(const History::Course& course, const std::vector<Moment>& moments) {
+void CheckCells(const History::Chart& course, const std::vector<Moment>& moments) {
   REQUIRE(course.last_cell >= History::kCells / 2);
   REQUIRE(course.last_cell <= History::kCells);
   Moment held;
@@ -81,7 +81,7 @@ TEST_CASE("Each cell of a history is the highest moment in it") {
     History history = WithStrands();
     Play(history, {}, moments);
     history.Close();
-    CheckCells(history.course(), moments);
+    CheckCells(history.chart(), moments);
   }
 }
 
@@ -92,7 +92,7 @@ TEST_CASE("A history goes on from a checkpoint as if there had been none") {
     const std::span<const Moment> early = std::span(moments).first(100 + seed * 90);
     History first = WithStrands();
     Play(first, {}, early);
-    const History::Course saved = first.SoFar();
+    const History::Chart saved = first.SoFar();
 
     // Of the records, a checkpoint keeps only what is still held.
     History second = WithStrands();
@@ -103,7 +103,7 @@ TEST_CASE("A history goes on from a checkpoint as if there had been none") {
       second.Restore(strand.id, strand.track.Save());
     Play(second, early.back(), std::span(moments).subspan(early.size()));
     second.Close();
-    CheckCells(second.course(), moments);
+    CheckCells(second.chart(), moments);
   }
 }
 
@@ -114,7 +114,7 @@ TEST_CASE("A history of many stacks keeps the largest, and its total") {
     history.Change(history.Add(stack, "block"), stack * kSecond, 1, stack == 77 ? 1 << 30 : 1 << 20,
                    true);
   history.Close();
-  const History::Course& course = history.course();
+  const History::Chart& course = history.chart();
   CHECK(course.total.At(course.last_cell).count == kStacks);
   REQUIRE(!course.strands.empty());
   CHECK(course.strands.size() <= 128);

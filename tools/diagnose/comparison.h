@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
+#include "tools/diagnose/growth/trends.h"
 #include "tools/diagnose/setup.h"
-#include "tools/diagnose/trends.h"
 
 namespace gputrace {
 

@@ -4,7 +4,7 @@
 
 #include "spdlog/fmt/fmt.h"
 #include "tools/diagnose/diagnoses.h"
-#include "tools/diagnose/heap_growth.h"
+#include "tools/diagnose/growth/heap_growth.h"
 #include "tools/diagnose/host_memory.h"
 #include "tools/diagnose/marks.h"
 #include "tools/diagnose/nccl.h"

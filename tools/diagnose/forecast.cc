@@ -11,6 +11,8 @@ namespace {
 // Less than a minute may be one phase of the job, and says little of ten times as long.
 constexpr Time kSteadyTime = 60 * kSecond;
 constexpr Time kFarAhead = 10;
+// Of this many times as long it says nothing.
+constexpr Time kBeyondSight = 1000;
 
 std::string Figure(const Forecast& forecast, double value) {
   const auto whole = static_cast<uint64_t>(std::round(std::clamp(value, 0.0, 1e19)));
@@ -30,6 +32,9 @@ std::string RateInWords(const Forecast& forecast) {
 
 void Foresee(Finding& finding, Forecast forecast, std::string_view subject) {
   std::string text = fmt::format("{} grows by {}", subject, RateInWords(forecast));
+  const Time seen = forecast.measured_over;
+  if (seen != 0 && seen < kSteadyTime && forecast.TimeLeft() > kBeyondSight * seen)
+    forecast.limit = 0;
   const auto left = forecast.TimeLeft();
   const std::string limit = fmt::format("{} of {}", forecast.limit_name,
                                         Figure(forecast, static_cast<double>(forecast.limit)));
@@ -38,7 +43,6 @@ void Foresee(Finding& finding, Forecast forecast, std::string_view subject) {
   } else if (left) {
     text += fmt::format(", and at that rate meets {} in {}", limit, Duration(*left));
   }
-  const Time seen = forecast.measured_over;
   if (seen != 0 && seen < kSteadyTime && (seen < kSecond || !left || *left > kFarAhead * seen))
     text += fmt::format(" (a rough figure, from only {} of growth)", Duration(seen));
   finding.evidence.push_back({text + "."});

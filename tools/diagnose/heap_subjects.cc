@@ -4,10 +4,10 @@
 #include <map>
 
 #include "spdlog/fmt/fmt.h"
-#include "tools/diagnose/heap_climb.h"
+#include "tools/diagnose/growth/heap_leak.h"
 #include "tools/diagnose/heap_holders.h"
-#include "tools/diagnose/heap_leak.h"
 #include "tools/diagnose/wording.h"
+#include "tools/ledger/resource.h"
 
 namespace gputrace {
 namespace {
@@ -49,7 +49,7 @@ Section List(const Blame& blame, std::string key, std::string title, const auto&
   std::erase_if(section.holders, [&](const Holder& holder) {
     return holder.amount.bytes < kLeastSamplesListed * blame.process(holder.process).heap.interval;
   });
-  if (imported >= kLeastHeapGrowth)
+  if (imported >= ResourceNamed(format::kHeap).least_growth.bytes)
     section.title += fmt::format("; imports took another {}", Bytes(imported));
   return section;
 }

@@ -9,10 +9,10 @@
 #include "tools/diagnose/host_limit.h"
 #include "tools/diagnose/host_memory.h"
 #include "tools/diagnose/host_table.h"
-#include "tools/diagnose/trends.h"
 #include "tools/diagnose/wording.h"
 #include "tools/ledger/less.h"
 #include "tools/ledger/live_holdings.h"
+#include "tools/ledger/resource.h"
 #include "trace_format/gpu.h"
 #include "trace_format/limited.h"
 
@@ -217,7 +217,8 @@ absl::StatusOr<HeldStacks> StacksHolding(const Blame& blame, const Report& repor
   }
   if (!moment) moment = AtPeakOrEnd(blame, resource, query.when.value_or(When::kPeak));
 
-  const bool sized = (IsToldInBytes(resource) || resource == kHostMemory) && !moment->by_number;
+  const bool sized =
+      (ResourceNamed(resource).in_bytes || resource == kHostMemory) && !moment->by_number;
   const Order by = query.by.value_or(sized ? Order::kByBytes : Order::kByCount);
   const bool held_any = std::ranges::any_of(
       moment->shares, [](const Share& share) { return share.amount.count != 0; });

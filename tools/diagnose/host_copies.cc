@@ -5,10 +5,10 @@
 
 #include "spdlog/fmt/fmt.h"
 #include "tools/diagnose/forecast.h"
+#include "tools/diagnose/growth/work.h"
 #include "tools/diagnose/host_limit.h"
 #include "tools/diagnose/host_memory.h"
 #include "tools/diagnose/host_split.h"
-#include "tools/diagnose/host_trend.h"
 #include "tools/diagnose/wording.h"
 #include "tools/ledger/less.h"
 
@@ -54,14 +54,14 @@ Crowd LargestCrowd(const Blame& blame, const std::vector<ProcessId>& workers, Se
 }
 
 void AddForecast(const Blame& blame, const Crowd& peak, const Series& totals, Finding& finding) {
-  std::vector<Level> levels;
-  for (const Series::Point& point : totals.points()) levels.push_back({point.time, point.value});
+  const Floors floors = SampledFloors(totals);
   uint64_t most = 0;
   for (const auto& [id, copied] : peak.copied) most += blame.process(id).memory.inherited;
-  const auto rise = FindRise(levels, levels.back().time);
-  if (!rise) return;
+  const Growth rise =
+      JudgeGrowth(floors, {floors.front().time, floors.back().time}, 2 * kOrdinaryCopies);
+  if (!rise.lasting()) return;
   Forecast forecast = HostForecast(blame.ledger(), peak.copied.begin()->first, kHostMemory,
-                                   rise->bytes, rise->from, rise->to);
+                                   rise.gain, rise.from, rise.to);
   if (Less(most, peak.total) < Less(forecast.limit, forecast.level)) forecast.limit = 0;
   Foresee(finding, std::move(forecast));
   finding.evidence.push_back({fmt::format(

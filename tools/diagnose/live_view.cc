@@ -5,6 +5,7 @@
 #include "tools/diagnose/headroom.h"
 #include "tools/diagnose/host_limit.h"
 #include "tools/diagnose/host_memory.h"
+#include "tools/ledger/resource.h"
 
 namespace gputrace {
 namespace {
@@ -42,7 +43,7 @@ Gauge GaugeOf(const Blame& blame, ProcessId id, const std::string& resource, con
   };
   std::vector<Gauge> gauges;
   std::ranges::transform(CeilingsOf(blame, id, resource), std::back_inserter(gauges), gauge);
-  if (gauges.empty()) return gauge({.in_bytes = IsToldInBytes(resource)});
+  if (gauges.empty()) return gauge({.in_bytes = ResourceNamed(resource).in_bytes});
   return std::ranges::min(gauges, {}, [](const Gauge& at) { return Calm(at.forecast); });
 }
 

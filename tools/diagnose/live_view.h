@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "tools/diagnose/trends.h"
+#include "tools/diagnose/growth/trends.h"
 
 namespace gputrace {
 

@@ -67,8 +67,8 @@ class SiteLayers {
   // Returns its totals.
   Values AddAccount(ProcessId id, std::string_view resource) {
     const Account* account = FindAccount(blame_.process(id), resource);
-    if (account == nullptr || account->history.course().start < 0) return Values(timeline_.steps);
-    const History::Course& course = account->history.course();
+    if (account == nullptr || account->history.chart().start < 0) return Values(timeline_.steps);
+    const History::Chart& course = account->history.chart();
     std::vector<std::optional<uint32_t>> cells(timeline_.steps);
     for (size_t i = 0; i < cells.size(); ++i) {
       const Time from = timeline_.StartOf(i);
@@ -132,7 +132,7 @@ void LayerBySite(const Blame& blame, const std::set<std::string>& blamed, Timeli
   bool lacking = false;
   for (const ProcessId id : timeline.processes) {
     for (const auto& [resource, account] : ledger.processes[id].accounts) {
-      const History::Course& course = account.history.course();
+      const History::Chart& course = account.history.chart();
       const bool nested = resource == format::kTensor && timeline.resource == format::kGpuMemory;
       if ((resource != timeline.resource && !nested) || course.start < 0) continue;
       first = std::min(first, course.start);

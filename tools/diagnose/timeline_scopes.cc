@@ -7,8 +7,8 @@
 #include "tools/diagnose/host_limit.h"
 #include "tools/diagnose/host_memory.h"
 #include "tools/diagnose/timeline.h"
-#include "tools/diagnose/trends.h"
 #include "tools/ledger/less.h"
+#include "tools/ledger/resource.h"
 #include "trace_format/gpu.h"
 
 namespace gputrace {
@@ -34,7 +34,7 @@ const ShmStore* StoreOf(const Ledger& ledger, const Process& process) {
 }
 
 bool HasCourse(const Process& process, const Account& account) {
-  const History::Course& course = account.history.course();
+  const History::Chart& course = account.history.chart();
   return !course.total.steps().empty() && (!course.partial || course.start < process.ending.time);
 }
 
@@ -48,7 +48,7 @@ std::map<std::string, Peak> PeaksOf(const Process& process) {
   std::map<std::string, Peak> peaks;
   for (const auto& [resource, account] : process.accounts) {
     if (!HasCourse(process, account)) continue;
-    const bool in_bytes = IsToldInBytes(resource);
+    const bool in_bytes = ResourceNamed(resource).in_bytes;
     const auto weight = [&](Amount amount) { return in_bytes ? amount.bytes : amount.count; };
     uint64_t own = weight(account.peak);
     for (const auto& tally : account.tallies) {

@@ -10,10 +10,10 @@
 #include "tools/diagnose/host_table.h"
 #include "tools/diagnose/timeline_layers.h"
 #include "tools/diagnose/timeline_scopes.h"
-#include "tools/diagnose/trends.h"
 #include "tools/diagnose/wording.h"
 #include "tools/ledger/less.h"
 #include "tools/ledger/live_holdings.h"
+#include "tools/ledger/resource.h"
 #include "trace_format/gpu.h"
 
 namespace gputrace {
@@ -30,7 +30,7 @@ bool Belongs(const TimelineScope& scope, Subject subject) {
   if (subject == Subject::kFds) return resource == format::kFd;
   if (subject == Subject::kShm) return resource == format::kShm;
   if (subject == Subject::kNccl) return resource.starts_with("nccl-");
-  return subject != Subject::kOom || (IsToldInBytes(resource) && resource != format::kShm);
+  return subject != Subject::kOom || (ResourceNamed(resource).in_bytes && resource != format::kShm);
 }
 
 // A limit, what others took of it, and the most that the scope did.
@@ -57,7 +57,7 @@ class Drawing {
         timeline_{.resource = scope.resource,
                   .scope = blame.Who(first_),
                   .processes = scope.processes,
-                  .in_bytes = IsToldInBytes(scope.resource),
+                  .in_bytes = ResourceNamed(scope.resource).in_bytes,
                   .findings = scope.findings} {
     for (const Failure* lead : leads) Mark(*lead);
     for (const size_t index : scope.findings) Mark(report.findings[index]);

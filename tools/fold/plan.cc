@@ -60,7 +60,7 @@ void AddTraits(const Ledger& ledger, ProcessId id, Examples& examples) {
     add(fmt::format("misuse {} {}", misuse.call, path(misuse.stack)));
   for (const auto& [resource, account] : process.accounts) {
     for (const Tally& tally : account.tallies) {
-      const uint64_t peak = tally.growth.peak().count;
+      const uint64_t peak = tally.peak.count;
       if (!tally.inherited && peak >= kLeastGrowth && resource != format::kHeap)
         add(fmt::format("held {} {}", resource, path(tally.stack)), peak);
     }

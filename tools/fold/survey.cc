@@ -28,7 +28,8 @@ class Summary {
                                            process_.untraced_example,
                                            process_.shm_device,
                                            {process_.heap.in_use.Save(now_)},
-                                           {process_.memory.copied.Save(now_)}});
+                                           {process_.memory.copied.Save(now_)},
+                                           {process_.turnover.Save(now_)}});
     for (const format::FoldedCalls& call : calls) Add(out_.totals, call);
     for (const auto& [resource, account] : process_.accounts) WriteAccount(resource, account);
     WriteHostMemory();
@@ -71,13 +72,16 @@ class Summary {
                                            tally->released,
                                            at_peak.count,
                                            at_peak.bytes,
-                                           {tally->growth.Save(now_)},
+                                           {},
                                            AtEnd(tally->live).count,
-                                           AtEnd(tally->live).bytes});
+                                           AtEnd(tally->live).bytes,
+                                           tally->peak.count,
+                                           tally->peak.bytes,
+                                           {tally->course.Save(now_)}});
     }
   }
 
-  void WriteHistory(const std::string& resource, const History::Course& course) {
+  void WriteHistory(const std::string& resource, const History::Chart& course) {
     using Part = format::HistoryPart;
     if (course.start < 0) return;
     Add(out_.histories, format::FoldedHistory{resource, Part::kTotal, {course.Save(now_)}});

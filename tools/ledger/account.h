@@ -11,7 +11,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "tools/ledger/amount.h"
-#include "tools/ledger/growth.h"
+#include "tools/ledger/course.h"
 #include "tools/ledger/history.h"
 #include "tools/ledger/stack_table.h"
 
@@ -35,7 +35,8 @@ struct Tally {
   uint64_t released = 0;
   Amount live;
   Amount before;  // `live` when the stretch that is reported on began.
-  Growth growth;  // Of what it has gained since.
+  Amount peak;    // Of what it has gained since, in each unit by itself.
+  Course course;  // Likewise, until the work ended. The heap's sources have series instead.
 
   // `live` as of the account's peak number `peak_seen`.
   Amount at_peak;
@@ -71,11 +72,12 @@ class Account {
     if (count < 0) ++tally.released;
     history.Change(tally.strand, time, count, bytes, peak_by_bytes);
     const Amount gained = tally.Gained();
-    tally.growth.Update(time, gained.count, gained.bytes);
+    tally.peak = Most(tally.peak, gained);
+    if (follows_courses) tally.course.Add(time, gained);
     if (peak_by_bytes ? live.bytes > peak.bytes : live.count > peak.count) {
       ++peaks_;
     }
-    peak = {std::max(peak.count, live.count), std::max(peak.bytes, live.bytes)};
+    peak = Most(peak, live);
   }
 
   // A tally that has not changed since the peak still holds what it held then.
@@ -90,7 +92,9 @@ class Account {
 
   // Whether any report would show the tally, were the account closed now.
   bool Shows(const Tally& tally) const {
-    return tally.live.count != 0 || AtPeak(tally).count != 0 || tally.growth.peak().count >= 4;
+    constexpr Amount kNotable = {4, 16 << 20};
+    return tally.live.count != 0 || AtPeak(tally).count != 0 ||
+           tally.peak.count >= kNotable.count || tally.peak.bytes >= kNotable.bytes;
   }
 
   // Counts from here on, as if what is held had been inherited.
@@ -103,7 +107,8 @@ class Account {
     for (Tally& tally : tallies) {
       tally.before = tally.live;
       tally.released = 0;
-      tally.growth = {};
+      tally.peak = {};
+      tally.course = {};
     }
   }
 
@@ -125,6 +130,7 @@ class Account {
   Amount live;
   Amount peak;  // Of each by itself.
   bool peak_by_bytes = false;
+  bool follows_courses = true;
   std::vector<Tally> tallies;
   History history;
 

@@ -1,6 +1,7 @@
 // How much is held, and of what.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <string_view>
 
@@ -13,5 +14,10 @@ struct Amount {
   uint64_t count = 0;
   uint64_t bytes = 0;
 };
+
+// In each unit by itself.
+inline Amount Most(Amount a, Amount b) {
+  return {std::max(a.count, b.count), std::max(a.bytes, b.bytes)};
+}
 
 }  // namespace gputrace

@@ -6,7 +6,7 @@
 #include <optional>
 #include <string>
 
-#include "tools/ledger/growth.h"
+#include "tools/ledger/time.h"
 
 namespace gputrace {
 

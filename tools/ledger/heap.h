@@ -17,6 +17,12 @@ inline constexpr std::string_view kHeapBlock = "heap block";
 
 // What one stack allocated, until teardown.
 struct HeapSource {
+  // Of an estimate that it holds `bytes`.
+  double VarianceOf(uint64_t bytes) const {
+    if (allocated == 0) return 0;
+    return variance * static_cast<double>(bytes) / static_cast<double>(allocated);
+  }
+
   StackId stack = 0;
   Series held;
   uint64_t left = 0;       // At the very end, after teardown.
@@ -38,6 +44,9 @@ struct Heap {
     if (interval <= 1) return 0;
     return std::llround(std::sqrt(static_cast<double>(interval) * static_cast<double>(bytes)));
   }
+
+  // A gain of so many bytes is three standard deviations.
+  uint64_t LeastSureGain() const { return 9 * interval; }
 
   bool described = false;  // Otherwise the trace says nothing of the heap.
   uint64_t interval = 0;   // 0 if sampling was off.

@@ -15,10 +15,9 @@ constexpr size_t kStrandsKept = 128;
 // Less would not show in a chart.
 constexpr uint64_t kLeastShare = 2000;
 
-Amount Most(const Track& track) {
+Amount MostOf(const Track& track) {
   Amount most;
-  for (const auto& [cell, amount] : track.steps())
-    most = {std::max(most.count, amount.count), std::max(most.bytes, amount.bytes)};
+  for (const auto& [cell, amount] : track.steps()) most = Most(most, amount);
   return most;
 }
 
@@ -66,7 +65,7 @@ Track Track::Restore(std::string_view saved) {
   return track;
 }
 
-uint32_t History::Course::Highest(Time from, Time to) const {
+uint32_t History::Chart::Highest(Time from, Time to) const {
   const auto cell_at = [&](Time time) {
     return static_cast<uint32_t>(std::clamp<Time>((time - start) / width, 0, last_cell));
   };
@@ -77,7 +76,7 @@ uint32_t History::Course::Highest(Time from, Time to) const {
   return highest;
 }
 
-std::string History::Course::Save(Time now) const {
+std::string History::Chart::Save(Time now) const {
   HistoryWriter out(now);
   out.Number(std::countr_zero(static_cast<uint64_t>(width / kMillisecond)) * 4 + (partial ? 2 : 0) +
              (by_bytes ? 1 : 0));
@@ -89,16 +88,16 @@ std::string History::Course::Save(Time now) const {
 History::StrandId History::Add(StackId stack, What what) {
   const auto id = static_cast<StrandId>(levels_.size());
   levels_.emplace_back();
-  course_.strands.push_back({id, stack, what});
+  chart_.strands.push_back({id, stack, what});
   return id;
 }
 
 void History::EndCell() {
-  course_.total.Set(course_.last_cell, high_);
+  chart_.total.Set(chart_.last_cell, high_);
   for (const StrandId id : changed_) {
     const Level& level = levels_[id];
-    course_.strands[id].track.Set(course_.last_cell,
-                                  level.highs_seen == highs_ ? level.at_high : level.live);
+    chart_.strands[id].track.Set(chart_.last_cell,
+                                 level.highs_seen == highs_ ? level.at_high : level.live);
   }
 }
 
@@ -106,7 +105,7 @@ void History::EndCell() {
 void History::BeginCell() {
   std::erase_if(changed_, [&](StrandId id) {
     Level& level = levels_[id];
-    const Amount noted = course_.strands[id].track.At(kCells);
+    const Amount noted = chart_.strands[id].track.At(kCells);
     level.changed = noted.count != level.live.count || noted.bytes != level.live.bytes;
     return !level.changed;
   });
@@ -116,22 +115,22 @@ void History::BeginCell() {
 
 // The current cell goes on from the moment that its tracks have.
 void History::Resume() {
-  high_ = course_.total.At(course_.last_cell);
-  for (Strand& strand : course_.strands) {
+  high_ = chart_.total.At(chart_.last_cell);
+  for (Strand& strand : chart_.strands) {
     Notice(strand.id);
-    levels_[strand.id].at_high = strand.track.At(course_.last_cell);
+    levels_[strand.id].at_high = strand.track.At(chart_.last_cell);
   }
-  cell_end_ = course_.start + (course_.last_cell + 1) * course_.width;
+  cell_end_ = chart_.start + (chart_.last_cell + 1) * chart_.width;
 }
 
 // Makes one cell of every two, with the moment of the higher.
 void History::Widen() {
   std::array<uint32_t, kCells / 2> kept = {};
-  const uint32_t last = course_.last_cell;
+  const uint32_t last = chart_.last_cell;
   EndCell();
   for (uint32_t cell = 0; cell <= last; cell += 2) {
-    const Track& total = course_.total;
-    const bool later = cell < last && Exceeds(total.At(cell + 1), total.At(cell), course_.by_bytes);
+    const Track& total = chart_.total;
+    const bool later = cell < last && Exceeds(total.At(cell + 1), total.At(cell), chart_.by_bytes);
     kept[cell / 2] = later ? cell + 1 : cell;
   }
   const auto halve = [&](Track& track) {
@@ -142,35 +141,35 @@ void History::Widen() {
     }
     track = std::move(halved);
   };
-  halve(course_.total);
-  for (Strand& strand : course_.strands) halve(strand.track);
-  course_.width *= 2;
-  course_.last_cell /= 2;
+  halve(chart_.total);
+  for (Strand& strand : chart_.strands) halve(strand.track);
+  chart_.width *= 2;
+  chart_.last_cell /= 2;
   Resume();
 }
 
 void History::MoveTo(Time time) {
-  if (course_.start < 0) course_.start = time;
-  while ((time - course_.start) / course_.width >= kCells) Widen();
-  const auto cell = static_cast<uint32_t>((time - course_.start) / course_.width);
+  if (chart_.start < 0) chart_.start = time;
+  while ((time - chart_.start) / chart_.width >= kCells) Widen();
+  const auto cell = static_cast<uint32_t>((time - chart_.start) / chart_.width);
   // The first cell in which nothing happened stands for the rest of them.
-  for (const uint32_t next : {course_.last_cell + 1, cell}) {
-    if (next > cell || next <= course_.last_cell) continue;
+  for (const uint32_t next : {chart_.last_cell + 1, cell}) {
+    if (next > cell || next <= chart_.last_cell) continue;
     EndCell();
     BeginCell();
-    course_.last_cell = next;
+    chart_.last_cell = next;
   }
-  cell_end_ = course_.start + (course_.last_cell + 1) * course_.width;
+  cell_end_ = chart_.start + (chart_.last_cell + 1) * chart_.width;
 }
 
 void History::Restart(Time now) {
-  course_.start = now;
-  course_.width = kMillisecond;
-  course_.last_cell = 0;
-  course_.partial = true;
-  course_.total = {};
-  course_.total.Set(0, live_);
-  for (Strand& strand : course_.strands) {
+  chart_.start = now;
+  chart_.width = kMillisecond;
+  chart_.last_cell = 0;
+  chart_.partial = true;
+  chart_.total = {};
+  chart_.total.Set(0, live_);
+  for (Strand& strand : chart_.strands) {
     strand.track = {};
     strand.track.Set(0, levels_[strand.id].live);
   }
@@ -181,27 +180,27 @@ void History::Restore(std::string_view saved, Time now) {
   constexpr uint64_t kMostDoublings = 32;  // Thirty-five years.
   HistoryReader in(saved, now);
   const uint64_t state = in.Number();
-  course_.width = kMillisecond << std::min(state / 4, kMostDoublings);
-  course_.partial = (state & 2) != 0;
-  course_.by_bytes = (state & 1) != 0;
-  course_.start = in.Age();
-  course_.last_cell = std::min<uint64_t>(in.Number(), kCells - 1);
-  course_.total = Track::Restore(in.rest());
-  for (Strand& strand : course_.strands) strand.track = {};
+  chart_.width = kMillisecond << std::min(state / 4, kMostDoublings);
+  chart_.partial = (state & 2) != 0;
+  chart_.by_bytes = (state & 1) != 0;
+  chart_.start = in.Age();
+  chart_.last_cell = std::min<uint64_t>(in.Number(), kCells - 1);
+  chart_.total = Track::Restore(in.rest());
+  for (Strand& strand : chart_.strands) strand.track = {};
   Resume();
 }
 
 void History::Restore(StrandId id, std::string_view saved) {
-  course_.strands[id].track = Track::Restore(saved);
+  chart_.strands[id].track = Track::Restore(saved);
   Notice(id);
-  levels_[id].at_high = course_.strands[id].track.At(course_.last_cell);
+  levels_[id].at_high = chart_.strands[id].track.At(chart_.last_cell);
 }
 
 void History::Prune() {
-  const Amount most = Most(course_.total);
+  const Amount most = MostOf(chart_.total);
   std::vector<std::pair<double, Strand*>> shares;
-  for (Strand& strand : course_.strands) {
-    const Amount own = Most(strand.track);
+  for (Strand& strand : chart_.strands) {
+    const Amount own = MostOf(strand.track);
     const double share = std::max(Share(own.count, most.count), Share(own.bytes, most.bytes));
     if (share * kLeastShare >= 1) shares.emplace_back(share, &strand);
   }
@@ -213,21 +212,21 @@ void History::Prune() {
     steps += strand->track.steps().size();
     kept.push_back(std::move(*strand));
   }
-  course_.strands = std::move(kept);
+  chart_.strands = std::move(kept);
 }
 
-History::Course History::SoFar() const {
+History::Chart History::SoFar() const {
   History copy = *this;
   copy.EndCell();
   copy.Prune();
-  return std::move(copy.course_);
+  return std::move(copy.chart_);
 }
 
 void History::Close() {
   if (levels_.empty()) return;
   EndCell();
   BeginCell();
-  ++course_.last_cell;
+  ++chart_.last_cell;
   EndCell();
   Prune();
   levels_ = std::vector<Level>();

@@ -12,8 +12,8 @@
 #include <vector>
 
 #include "tools/ledger/amount.h"
-#include "tools/ledger/growth.h"
 #include "tools/ledger/stack_table.h"
+#include "tools/ledger/time.h"
 
 namespace gputrace {
 
@@ -52,7 +52,7 @@ class History {
   };
 
   // The history up to some moment. After its last step a track stays as it is.
-  struct Course {
+  struct Chart {
     // Of the cells from `from` until `to`, the one in which the most was held.
     uint32_t Highest(Time from, Time to) const;
 
@@ -78,7 +78,7 @@ class History {
     if (level.highs_seen != highs_) Notice(id);
     level.live = {level.live.count + count, level.live.bytes + bytes};
     live_ = {live_.count + count, live_.bytes + bytes};
-    course_.by_bytes = by_bytes;
+    chart_.by_bytes = by_bytes;
     if (!Exceeds(live_, high_, by_bytes)) return;
     high_ = live_;
     ++highs_;
@@ -92,13 +92,13 @@ class History {
   void Restore(StrandId id, std::string_view saved);
 
   // Up to the last change, for a checkpoint.
-  Course SoFar() const;
+  Chart SoFar() const;
 
   // Nothing can be added after this.
   void Close();
 
   // Once it is closed. The last cell has what was held at the end.
-  const Course& course() const { return course_; }
+  const Chart& chart() const { return chart_; }
 
  private:
   struct Level {
@@ -126,7 +126,7 @@ class History {
   void Widen();
   void Prune();
 
-  Course course_ = {.strands = {Strand()}};
+  Chart chart_ = {.strands = {Strand()}};
   std::vector<Level> levels_ = {Level()};
   std::vector<StrandId> changed_;
   Amount live_;

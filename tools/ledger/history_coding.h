@@ -1,4 +1,4 @@
-// How a Growth, a Series or a History is written in a checkpoint: as varints, with each time as its
+// How a Course, a Series or a History is written in a checkpoint: as varints, with each time as its
 // distance before the previous one. Any bytes give times in order, between the run's start and
 // `now`.
 #pragma once

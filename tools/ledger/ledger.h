@@ -203,6 +203,7 @@ struct Process {
   bool sent_segments = false;                 // It made segments that it held by fd.
   std::vector<Promise> promises_at_end;       // Those that it had mapped.
   Heap heap;
+  Series turnover;                  // How many things it had released, heap samples included.
   uint64_t shm_device = 0;          // Of its /dev/shm, once it has used that.
   std::optional<TaskCensus> tasks;  // The last.
   std::vector<Misuse> misuses;

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "tools/ledger/growth.h"
+#include "tools/ledger/time.h"
 
 namespace gputrace {
 

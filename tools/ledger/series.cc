@@ -45,6 +45,20 @@ uint64_t Series::At(Time time) const {
   return after == points_.begin() ? 0 : std::prev(after)->value;
 }
 
+Floors Series::floors() const {
+  Floors floors;
+  uint64_t carried = 0;
+  for (const Point& point : points_) {
+    const Time begins = point.time - (point.time - start_) % width_;
+    // What the stretch before ended with is a floor only if it lasted through one.
+    if (!floors.empty() && floors.back().time >= begins) floors.pop_back();
+    floors.push_back({begins, std::min(carried, point.low)});
+    floors.push_back({&point == &points_.back() ? point.time : begins + width_, point.value});
+    carried = point.value;
+  }
+  return floors;
+}
+
 std::span<const Series::Point> Series::Covering(Time from, Time to) const {
   const auto first = std::ranges::upper_bound(points_, from, {}, &Point::time);
   auto end = std::ranges::upper_bound(first, points_.end(), to, {}, &Point::time);

@@ -8,9 +8,16 @@
 #include <string_view>
 #include <vector>
 
-#include "tools/ledger/growth.h"
+#include "tools/ledger/time.h"
 
 namespace gputrace {
+
+// The least that was held from `time` until the next.
+struct Level {
+  Time time = 0;
+  uint64_t amount = 0;
+};
+using Floors = std::vector<Level>;
 
 class Series {
  public:
@@ -36,6 +43,8 @@ class Series {
   static Series Restore(std::string_view saved, Time now);
 
   const std::vector<Point>& points() const { return points_; }
+  Floors floors() const;
+  Time start() const { return start_; }
   bool empty() const { return points_.empty(); }
 
  private:

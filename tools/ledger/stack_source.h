@@ -49,11 +49,12 @@ inline constexpr std::string_view kUserOwner = "user";
 
 struct Origin {
   Site site;
-  std::string owner;          // Whose code made the call: "user", "pytorch", "python", a library.
-  bool direct = false;        // The user's line itself asked, and no library on its behalf.
-  bool importing = false;     // A module was being imported from the user's line.
-  bool whole_model = false;   // PyTorch was moving, sharing or loading all of a model's tensors.
-  bool by_allocator = false;  // The interpreter or a malloc was getting memory for itself.
+  std::string owner;    // Whose code made the call: "user", "pytorch", "python", a library.
+  bool direct = false;  // The user's line itself asked, and no library on its behalf.
+  bool deep_in_package = false;  // A package was running a long call, and not a thin wrapper.
+  bool importing = false;        // A module was being imported from the user's line.
+  bool whole_model = false;      // PyTorch was moving, sharing or loading all of a model's tensors.
+  bool by_allocator = false;     // The interpreter or a malloc was getting memory for itself.
 };
 
 // The native code that asked for memory, past the C and C++ runtimes and allocators' wrappers.

@@ -19,6 +19,7 @@ Account& HeapBlocks::account() {
   if (account_ == nullptr) {
     account_ = &books_.AccountOf(format::kHeap);
     account_->peak_by_bytes = true;
+    account_->follows_courses = false;
   }
   return *account_;
 }

@@ -9,6 +9,7 @@ namespace gputrace {
 
 Image::Image(const Books& books, const SocketOwners& sockets, Cards& cards)
     : books_(books),
+      process_(books.ledger.processes[books.process]),
       sockets_(sockets),
       definitions_(books.ledger.stacks, process()),
       fds_(books),
@@ -16,7 +17,20 @@ Image::Image(const Books& books, const SocketOwners& sockets, Cards& cards)
       handles_(books),
       heap_(books),
       gpu_(books, cards),
-      episodes_(books, gpu_.roles()) {}
+      episodes_(books, gpu_.roles()) {
+  process().turnover.Add(books.now, 0);
+}
+
+void Image::TearDown() {
+  process().teardown = books_.now;
+  for (auto& [resource, account] : process().accounts) account.follows_courses = false;
+}
+
+void Image::RestoreTurnover(Series turnover) {
+  if (turnover.empty()) turnover.Add(books_.now, 0);
+  releases_ = turnover.points().back().value;
+  process().turnover = std::move(turnover);
+}
 
 void Image::Acquire(uint64_t tid, const format::Acquire& record) {
   CallInfo& call = definitions_.Call(record.call, record.key);
@@ -48,6 +62,7 @@ void Image::Acquire(uint64_t tid, const format::Acquire& record) {
 
 void Image::Release(uint64_t tid, const format::Release& record) {
   CallInfo& call = definitions_.Call(record.call, record.key);
+  if (!process_.teardown) process_.turnover.Add(books_.now, ++releases_);
   if (call.resource == format::kHeap) return heap_.Release(tid, call.function, record);
   ++call.releases;
   if (call.table != GpuTable::kNone) {

@@ -34,6 +34,11 @@ class Image {
   void Observe(const format::FdListing& listing);
   void Observe(const format::ShmListing& listing, const std::vector<OutsideFiles>& outside);
 
+  // Later releases are not the program's work.
+  void TearDown();
+  // A checkpoint that has none leaves the turnover unknown until now.
+  void RestoreTurnover(Series turnover);
+
   // Closes the process's accounts. With `let_go`, what it held is free for others to be blamed for.
   void Finish(bool with_items, bool let_go);
 
@@ -48,12 +53,14 @@ class Image {
   AddressSpace& address_space() { return address_space_; }
 
  private:
-  Process& process() const { return books_.ledger.processes[books_.process]; }
+  Process& process() const { return process_; }
   bool Classify(const format::Refuse& record, Failure& failure) const;
   void RefuseOnGpu(const CallInfo& call, const format::Refuse& record, Failure failure);
   void Describe(Shortage shortage, Act act, uint64_t device, Scene& scene);
 
   Books books_;
+  Process& process_;
+  uint64_t releases_ = 0;
   const SocketOwners& sockets_;
   Definitions definitions_;
   FdTable fds_;

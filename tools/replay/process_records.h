@@ -81,7 +81,7 @@ class ProcessRecords {
 
   void Apply(const format::Process& record) { family().Describe(writer_.process, record); }
   void Apply(const format::Fork& record) { host_.Fork(at_.file, record.number); }
-  void Apply(const format::Teardown&) { process().teardown = host_.now(); }
+  void Apply(const format::Teardown&) { image_.TearDown(); }
   void Apply(const format::NoMonitor& record) { writer_.place->monitoring.absence = record.reason; }
 
   void Apply(const format::Variable& record) {

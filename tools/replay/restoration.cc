@@ -74,6 +74,7 @@ void Restoration::OfProcess(const format::FoldedProcess& record) {
   own.shm_device = record.shm_device;
   own.memory.copied = SeriesOf(record.copied);
   image_->heap().Restore(SeriesOf(record.heap));
+  image_->RestoreTurnover(SeriesOf(record.turnover));
   memory_.ForgetSources(image_->books().process);
   image_->episodes().Resume();
 }
@@ -98,7 +99,8 @@ void Restoration::OfProcess(const format::FoldedAccount& record) {
   for (Tally& tally : account.tallies) {
     if (tally.inherited) continue;
     account.SetAtPeak(tally, {});
-    tally.growth = {};
+    tally.peak = {};
+    tally.course = {};
     if (closed) tally.live = {};
   }
 }
@@ -113,10 +115,19 @@ void Restoration::OfProcess(const format::FoldedSite& record) {
   tally.since = TimeAtAge(now_, record.age);
   if (record.live != 0 && !after_stretch()) tally.live = {record.live, record.live_bytes};
   tally.released = record.released;
-  tally.growth = Growth::Restore(record.growth.bytes, now_);
+  tally.peak = {record.peak, record.peak_bytes};
+  tally.course = Course::Restore(record.course.bytes, now_);
+  if (!record.growth.bytes.empty()) {
+    HighWaterMarks marks =
+        RestoreHighWaterMarks(record.growth.bytes, now_, process().teardown.value_or(INT64_MAX));
+    tally.peak = marks.peak;
+    if (record.resource != format::kHeap) tally.course = std::move(marks.course);
+  }
   if (narrows()) {
-    const Growth::Mark base = tally.growth.Narrow(ledger_.stretch.from, ledger_.stretch.to);
-    tally.before = {base.count, base.bytes};
+    const auto [from, to] = ledger_.stretch;
+    tally.before = tally.course.At(from);
+    tally.course = tally.course.Between(from, to);
+    tally.peak = tally.course.Highest();
   }
   account.SetAtPeak(tally, {record.at_peak, record.at_peak_bytes});
 }

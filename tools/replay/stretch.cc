@@ -22,6 +22,7 @@ void ForgetPast(Process& process, Time now) {
     process.items_at_end.clear();
   }
   for (auto& [resource, account] : process.accounts) account.Restart(now);
+  Restart(process.turnover, now);
   Restart(process.heap.in_use, now);
   for (HeapSource& source : process.heap.sources) {
     Restart(source.held, now);

@@ -12,6 +12,8 @@ namespace {
 
 // open(), socket() and tempfile get there through this many frames of the standard library.
 constexpr ptrdiff_t kThinWrapper = 3;
+// numpy.vstack and pandas.concat take a few frames of their package, and a model a few dozen.
+constexpr ptrdiff_t kDeepCall = 10;
 constexpr int kMaxThreadStarts = 8;
 
 Site SiteOf(const Frame& frame, Site::Via via) {
@@ -217,6 +219,7 @@ const Origin& StackNames::OriginOf(StackId stack) {
       caller != nullptr && (caller->interpreter || IsStandardLibrary(caller->path));
 
   Origin origin;
+  origin.deep_in_package = users - packaged >= kDeepCall;
   origin.importing = std::any_of(python.begin(), users, IsImport);
   origin.whole_model = std::any_of(python.begin(), users, WalksModel);
   origin.by_allocator = caller != nullptr && (caller->interpreter || IsAllocator(caller->path));

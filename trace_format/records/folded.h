@@ -81,9 +81,10 @@ struct FoldedProcess {
   uint64_t shm_device = 0;
   Blob heap;  // Series: how much of the heap is in use, and how much it has copied on write.
   Blob copied;
+  Blob turnover;  // A series too.
   GPUTRACE_RECORD(95, "folded-process",
                   F(ending_age) F(sent_segments) F(untraced_fds) F(untraced_example) F(shm_device)
-                      F(heap) F(copied))
+                      F(heap) F(copied) F(turnover))
 };
 
 struct FoldedCalls {
@@ -122,12 +123,16 @@ struct FoldedSite {
   uint64_t released = 0;
   uint64_t at_peak = 0;
   uint64_t at_peak_bytes = 0;
-  Blob growth;
+  Blob growth;  // High-water marks. Empty where the last three fields are given.
   uint64_t live = 0;
   uint64_t live_bytes = 0;
+  uint64_t peak = 0;
+  uint64_t peak_bytes = 0;
+  Blob course;
   GPUTRACE_RECORD(98, "folded-site",
                   F(resource) F(stack) F(backward) F(what) F(example) F(age) F(released) F(at_peak)
-                      F(at_peak_bytes) F(growth) F(live) F(live_bytes))
+                      F(at_peak_bytes) F(growth) F(live) F(live_bytes) F(peak) F(peak_bytes)
+                          F(course))
 };
 
 struct FoldedCardUse {

@@ -1,5 +1,5 @@
-// How much each site held at its most, and how fast that was still rising. This is no verdict: a
-// cache that is filling has a trend too.
+// How much each site held at its most, and how fast that was still rising. This is no verdict:
+// growth that has an excuse has a trend too.
 #pragma once
 
 #include <vector>
@@ -21,8 +21,6 @@ struct Trend {
   double count_per_second = 0;
   double bytes_per_second = 0;
 };
-
-bool IsToldInBytes(std::string_view resource);
 
 std::vector<Trend> TrendsOf(const Blame& blame, ProcessId id);
 

@@ -1,12 +1,14 @@
-#include "tools/diagnose/leak_forecast.h"
+#include "tools/diagnose/growth/leak_forecast.h"
 
 #include <algorithm>
 
 #include "tools/diagnose/forecast.h"
 #include "tools/diagnose/host_limit.h"
+#include "tools/diagnose/wording.h"
 #include "tools/ledger/handle_names.h"
 #include "tools/ledger/less.h"
 #include "tools/ledger/live_holdings.h"
+#include "tools/ledger/resource.h"
 #include "trace_format/gpu.h"
 #include "trace_format/limited.h"
 
@@ -24,12 +26,12 @@ double Rate(const Leak& leak, bool in_bytes) {
 // What the process held as its work ended. It may have freed much since, the leaks included. Its
 // peak tells, unless that was an earlier burst.
 Amount HeldAtEnd(const Account& account, const std::vector<const Tally*>& leaking) {
-  const auto most = [&](uint64_t Amount::* part, uint64_t Growth::Mark::* mark) {
+  const auto most = [&](uint64_t Amount::* part) {
     uint64_t leaked = 0;
     uint64_t at_peak = 0;
     uint64_t left = 0;
     for (const Tally* tally : leaking) {
-      leaked += tally->growth.peak().*mark;
+      leaked += tally->peak.*part;
       at_peak += account.AtPeak(*tally).*part;
       left += tally->live.*part;
     }
@@ -37,7 +39,7 @@ Amount HeldAtEnd(const Account& account, const std::vector<const Tally*>& leakin
     return leaked +
            (peak_is_late ? Less(account.peak.*part, at_peak) : Less(account.live.*part, left));
   };
-  return {most(&Amount::count, &Growth::Mark::count), most(&Amount::bytes, &Growth::Mark::bytes)};
+  return {most(&Amount::count), most(&Amount::bytes)};
 }
 
 // The size of an fd is that of a segment, and of a thread that of a stack that it may never touch.
@@ -56,11 +58,12 @@ LeakForecasts::LeakForecasts(const Blame& blame, const std::vector<std::vector<L
   }
   for (const auto& story : stories) {
     for (const Leak& leak : story) {
+      std::vector<Ceiling>& ceilings = ceilings_[&leak];
+      if (leak.tallies.empty() || leak.excuse != Excuse::kNone) continue;
       const Amount held = HeldAtEnd(*FindAccount(blame.process(leak.process), leak.resource),
                                     leaking[{leak.process, leak.resource}]);
-      const Tally* largest = std::ranges::max(
-          leak.tallies, {}, [](const Tally* tally) { return tally->growth.peak().count; });
-      std::vector<Ceiling>& ceilings = ceilings_[&leak];
+      const Tally* largest =
+          std::ranges::max(leak.tallies, {}, [](const Tally* tally) { return tally->peak.count; });
       ceilings = CeilingsOf(blame, leak.process, leak.resource, held, *largest);
       // A running thread may be a joinable one too, and has only one stack.
       if (leak.resource == format::kJoinableThread && story[0].resource == format::kThread &&
@@ -104,7 +107,10 @@ void LeakForecasts::AddTo(Finding& finding, const std::vector<Leak>& story) cons
   }
   first.measured_over = teller->to - teller->from;
   const bool helped = first.per_second > kNoticeableHelp * Rate(*teller, first.in_bytes);
-  Foresee(finding, std::move(first), helped ? "With the job's other growth, it" : "It");
+  std::string subject = helped ? "With the job's other growth, it" : "It";
+  if (story[0].resource == kProcesses && teller != story.data())
+    subject = "What they take in " + Plural(teller->resource);
+  Foresee(finding, std::move(first), subject);
 }
 
 }  // namespace gputrace

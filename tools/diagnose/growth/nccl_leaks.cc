@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "spdlog/fmt/fmt.h"
+#include "tools/diagnose/growth/judge.h"
 #include "tools/diagnose/nccl.h"
 #include "tools/diagnose/wording.h"
 #include "tools/ledger/nccl.h"
@@ -12,8 +13,6 @@ namespace {
 
 // More than any start-up makes for the same ranks from one line, and then uses no more.
 constexpr size_t kLeastAbandoned = 8;
-// A loop that makes one per epoch makes none for an epoch.
-constexpr Time kIdleEpochShare = 3;
 
 using Members = std::vector<const NcclMember*>;  // In the order in which they were made.
 
@@ -28,14 +27,19 @@ uint64_t LastUse(const NcclMember& member) {
 
 bool IsLeak(const Members& members, const NcclLog& log) {
   const uint64_t newest = members.back()->began;
-  const auto abandoned = std::ranges::count_if(members, [&](const NcclMember* member) {
+  Floors abandoned;
+  for (const NcclMember* member : members) {
     const uint64_t used = LastUse(*member);
-    return used != 0 && used < newest && (member->ended == 0 || member->ended > newest);
-  });
-  if (static_cast<size_t>(abandoned) < kLeastAbandoned) return false;
+    if (member == members.back() ||
+        (used != 0 && used < newest && (member->ended == 0 || member->ended > newest))) {
+      abandoned.push_back({static_cast<Time>(member->began), abandoned.size() + 1});
+    }
+  }
   uint64_t work_end = newest;
   for (const auto& [number, member] : log.members) work_end = std::max(work_end, LastUse(member));
-  return (work_end - newest) * kIdleEpochShare <= newest - members.front()->began;
+  // Each was used before the next was made, which is the other work that the judge looks for.
+  const Work work = {abandoned.front().time, static_cast<Time>(work_end)};
+  return JudgeGrowth(abandoned, work, kLeastAbandoned + 1).lasting();
 }
 
 Finding Explain(const Blame& blame, ProcessId id, const Members& members) {
@@ -50,7 +54,7 @@ Finding Explain(const Blame& blame, ProcessId id, const Members& members) {
   if (const auto account = accounts.find(format::kNcclComm); account != accounts.end()) {
     for (const Tally& tally : account->second.tallies) {
       if (SiteKey(blame.SiteOf({id, tally.stack})) == site)
-        count = std::max(count, tally.growth.peak().count);
+        count = std::max(count, tally.peak.count);
     }
   }
   std::vector<Holder> holders = blame.Holders(

@@ -1,29 +1,25 @@
-#include "tools/diagnose/heap_growth.h"
+#include "tools/diagnose/growth/heap_growth.h"
 
 #include <algorithm>
 #include <cmath>
 
 #include "spdlog/fmt/fmt.h"
 #include "tools/diagnose/forecast.h"
+#include "tools/diagnose/growth/heap_leak.h"
 #include "tools/diagnose/heap_holders.h"
-#include "tools/diagnose/heap_leak.h"
 #include "tools/diagnose/host_limit.h"
 #include "tools/diagnose/host_memory.h"
 #include "tools/diagnose/host_split.h"
 #include "tools/diagnose/suppressions.h"
 #include "tools/diagnose/wording.h"
+#include "tools/ledger/resource.h"
 #include "tools/symbolize/ownership.h"
 
 namespace gputrace {
 namespace {
 
-// Most long jobs keep a little for each step, such as a list of their losses.
-constexpr uint64_t kHarmlessBytes = 256 << 20;
-constexpr double kHarmlessPerSecond = (1 << 20) / 60.0;
 // Blocks that outweigh the process's resident memory so many times are mostly address space.
 constexpr uint64_t kLeastWrittenShare = 4;
-// Fewer handles than this from one stack are no leak.
-constexpr uint64_t kLeastPiledHandles = 8;
 constexpr size_t kOtherHolders = 2;
 constexpr uint64_t kOtherHolderShare = 10;
 constexpr uint64_t kManyBlocks = 16;
@@ -38,18 +34,21 @@ bool IsPyTorch(const Holder& holder) {
   return holder.native && OwnerOf(holder.native->library) == "pytorch";
 }
 
-bool Untouched(const Process& process, const HeapClimb& climb, const HeapLeak& leak) {
+bool Untouched(const Process& process, const HeapLeak& leak) {
   const Series& anonymous = process.memory.anonymous;
   if (anonymous.empty()) return false;
-  const Time seen = std::min(anonymous.points().back().time, climb.top);
+  const Time seen = std::min(anonymous.points().back().time, leak.growth.top);
   uint64_t held = 0;
-  for (const HeapSource* source : leak.sources) held += source->held.At(seen);
+  for (const HeapShare& share : leak.shares) held += share.source->held.At(seen);
   return anonymous.High(0, seen) < held / kLeastWrittenShare;
 }
 
 // Of the holder's heaviest stack, as its others may make blocks of quite another size.
 std::string BlockSize(const Holder& holder, const HeapLeak& leak) {
-  const HeapSource& source = **std::ranges::find(leak.sources, holder.stack, &HeapSource::stack);
+  const HeapSource& source =
+      *std::ranges::find(leak.shares, holder.stack, [](const HeapShare& share) {
+         return share.source->stack;
+       })->source;
   if (holder.amount.count < kManyBlocks || source.blocks == 0) return "";
   return fmt::format(", in blocks of about {}", Bytes(source.allocated / source.blocks));
 }
@@ -82,15 +81,15 @@ void AddOtherHolders(Finding& finding, const std::vector<Holder>& holders, uint6
 
 // Whoever sees memory grow inside such a library first suspects its handles.
 void AddHandleBalance(Finding& finding, const Process& process, const std::string& library,
-                      const HeapClimb& climb) {
+                      const Growth& growth) {
   if (library != "cudnn" && library != "cublas") return;
   uint64_t created = 0;
   uint64_t destroyed = 0;
   for (const auto& [resource, account] : process.accounts) {
     if (!resource.starts_with(library)) continue;
     const auto piles_up = [&](const Tally& tally) {
-      return tally.growth.peak().count >= kLeastPiledHandles &&
-             tally.growth.peak().time > climb.settled();
+      return tally.peak.count >= ResourceNamed(resource).least_growth.count &&
+             tally.course.Highest().count > tally.course.At(growth.from + growth.span() / 3).count;
     };
     if (std::ranges::any_of(account.tallies, piles_up)) return;
     created += account.acquired;
@@ -128,51 +127,59 @@ std::vector<std::string> Cure(const Holder& top, bool never_freed) {
       no_allocator};
 }
 
+// The user's own loop calls a library, and nothing ever gives back what that takes. That is no
+// warming up, however little it is so far.
+bool IsLost(const Blame& blame, const HeapLeak& leak, const Holder& top) {
+  return leak.never_freed && top.native && !top.native->interpreter &&
+         (top.native->foreign || blame.OriginOf(top.stack).direct);
+}
+
 Finding Explain(const Blame& blame, const HeapLeak& leak) {
   const Process& process = blame.process(leak.process);
-  const HeapClimb& climb = leak.climb;
-  std::vector<HeapShare> shares;
+  const Growth& growth = leak.growth;
+  const bool excused = leak.excuse != Excuse::kNone;
   uint64_t total = 0;
   double variance = 0;
-  for (const HeapSource* source : leak.sources) {
-    shares.push_back({leak.process, source, source->held.At(climb.top)});
-    total += shares.back().bytes;
-    variance += VarianceOf(*source, shares.back().bytes);
+  for (const HeapShare& share : leak.shares) {
+    total += share.bytes;
+    variance += share.source->VarianceOf(share.bytes);
   }
-  std::vector<Holder> holders = HeapHolders(blame, shares);
+  std::vector<Holder> holders = HeapHolders(blame, leak.shares);
   const Holder& top = holders[0];
-  Finding finding = {
-      .kind = kHostGrowth,
-      .cause = "heap",
-      .severity = Severity::kWarning,
-      .summary = fmt::format("The heap keeps growing: about {} so far{} ({})", Bytes(total),
-                             top.native && !top.native->interpreter && top.amount.bytes * 2 > total
-                                 ? fmt::format(", from {}", BaseName(top.native->library))
-                                 : "",
-                             blame.Who(leak.process)),
-      .time = climb.from};
+  Finding finding = {.kind = kHostGrowth,
+                     .cause = "heap",
+                     .severity = leak.severity,
+                     .summary = fmt::format(
+                         fmt::runtime(excused ? "For a while the heap grew, to about {}{} ({})"
+                                              : "The heap keeps growing: about {} so far{} ({})"),
+                         Bytes(total),
+                         top.native && !top.native->interpreter && top.amount.bytes * 2 > total
+                             ? fmt::format(", from {}", BaseName(top.native->library))
+                             : "",
+                         blame.Who(leak.process)),
+                     .time = growth.from};
   finding.evidence.push_back({WhoAllocates(top, leak, total), top.site});
   AddOtherHolders(finding, holders, total);
   const auto error = static_cast<uint64_t>(2 * std::sqrt(variance));
   finding.evidence.push_back({fmt::format(
-      "It piled up for {} without levelling off{}.{}", Duration(climb.span()),
+      "It piled up for {} without levelling off{}.{}", Duration(growth.span()),
       leak.never_freed && !IsPyTorch(top) ? ", and was not freed even at exit" : "",
       error < total / 100
           ? ""
           : fmt::format(" Sampling gives its size to within {}.", Percent(error, total)))});
-  if (top.native) AddHandleBalance(finding, process, OwnerOf(top.native->library), climb);
+  if (top.native) AddHandleBalance(finding, process, OwnerOf(top.native->library), growth);
 
-  const double per_second = static_cast<double>(climb.settled_gain) * kSecond /
-                            static_cast<double>(climb.to - climb.settled());
-  if (Untouched(process, climb, leak)) {
+  if (Untouched(process, leak)) {
     finding.severity = Severity::kNote;
     finding.evidence.push_back({"Most of it was never written to, and takes only address space."});
+  } else if (excused) {
+    finding.evidence.push_back({std::string(Describe(leak.excuse))});
   } else {
-    if (total < kHarmlessBytes && per_second < kHarmlessPerSecond)
+    if (IsHarmless(leak.gain, growth) && !IsLost(blame, leak, top))
       finding.severity = Severity::kNote;
-    AddHostSplit(blame, finding, leak.process, climb.from, climb.top);
-    Foresee(finding, HostForecast(blame.ledger(), leak.process, format::kHeap, climb.settled_gain,
-                                  climb.settled(), climb.to));
+    AddHostSplit(blame, finding, leak.process, growth.from, growth.top);
+    Foresee(finding, HostForecast(blame.ledger(), leak.process, format::kHeap, leak.gain,
+                                  growth.from, growth.to));
   }
   finding.advice = Cure(top, leak.never_freed);
   blame.Accuse(finding, std::move(holders));
@@ -190,8 +197,10 @@ bool TellsOf(const Finding& cause, const Finding& growth) {
   return std::ranges::any_of(cause.holders, [&](const Holder& holder) {
     if (holder.process != heap.process) return false;
     // The tensors of one graph come from many lines, and so do its nodes.
-    const bool related = SiteKey(holder.site) == SiteKey(heap.site) ||
-                         (holder.owner == "pytorch" && heap.owner == "pytorch");
+    const bool same_line = SiteKey(holder.site) == SiteKey(heap.site);
+    const bool related = same_line || (holder.owner == "pytorch" && heap.owner == "pytorch");
+    // An open file may have any amount of buffers behind it.
+    if (same_line && cause.failure && holder.resource == format::kFd) return true;
     return related && heap.amount.bytes / kMostBookkeeping <= holder.amount.count;
   });
 }
@@ -205,8 +214,8 @@ std::vector<Finding> DiagnoseHeapGrowth(const Blame& blame) {
     if (!whole) continue;
     // What each suppression covers is judged apart from the rest.
     std::set<std::optional<size_t>> rules;
-    for (const HeapSource* source : whole->sources)
-      rules.insert(RuleFor(blame, {id, source->stack}));
+    for (const HeapShare& share : whole->shares)
+      rules.insert(RuleFor(blame, {id, share.source->stack}));
     for (const auto& rule : rules) {
       const auto covered = [&](StackId stack) { return RuleFor(blame, {id, stack}) == rule; };
       if (const auto leak = rules.size() == 1 ? whole : FindHeapLeak(blame, id, covered))

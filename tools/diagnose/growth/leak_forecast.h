@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
+#include "tools/diagnose/growth/leak.h"
 #include "tools/diagnose/headroom.h"
-#include "tools/diagnose/leak.h"
 
 namespace gputrace {
 

@@ -3,11 +3,12 @@
 
 #include "spdlog/fmt/fmt.h"
 #include "tools/diagnose/forecast.h"
+#include "tools/diagnose/growth/excuses.h"
+#include "tools/diagnose/growth/work.h"
 #include "tools/diagnose/host_limit.h"
 #include "tools/diagnose/host_memory.h"
 #include "tools/diagnose/host_retention.h"
 #include "tools/diagnose/host_split.h"
-#include "tools/diagnose/host_trend.h"
 #include "tools/diagnose/wording.h"
 #include "tools/ledger/less.h"
 #include "trace_format/gpu.h"
@@ -17,9 +18,8 @@ namespace {
 
 using Sort = MemoryHistory::Sort;
 
-// Most processes of a job are too small or too brief to look into.
+// Most processes of a job are too small to look into.
 constexpr uint64_t kLeastMemory = 64 << 20;
-constexpr Time kLeastLife = 2 * kSecond;
 // Growth that is slight beside the process is a warning only if it soon meets a limit.
 constexpr uint64_t kSlightShare = 10;
 constexpr Time kSoon = 7 * 24 * 3600 * kSecond;
@@ -35,7 +35,8 @@ class GrowthDiagnosis {
         id_(id),
         process_(blame.process(id)),
         history_(blame, id),
-        end_(process_.memory.anonymous.points().back().time) {
+        work_(WorkOf(blame, id)) {
+    work_.end = process_.memory.anonymous.points().back().time;
     const Time earliest = std::max(history_.imports_done(), blame.ledger().stretch.from);
     for (const Series::Point& point : process_.memory.anonymous.points()) {
       if (point.time < earliest) continue;
@@ -59,27 +60,44 @@ class GrowthDiagnosis {
   }
 
  private:
-  std::optional<Rise> RiseOf(uint64_t HostSplit::* part) const {
-    std::vector<Level> levels;
+  std::optional<Growth> RiseOf(uint64_t HostSplit::* part) const {
+    Floors levels;
     levels.reserve(splits_.size());
     for (const auto& [time, split] : splits_) levels.push_back({time, split.*part});
-    return FindRise(levels, end_);
+    const Growth growth = JudgeGrowth(levels, work_, LeastHeapGrowth({}));
+    if (!growth.growing() || growth.gain < kLeastMemory) return std::nullopt;
+    return growth;
   }
 
-  std::optional<Rise> LeftOverRise(uint64_t HostSplit::* part) const {
+  std::optional<Growth> LeftOverRise(uint64_t HostSplit::* part) const {
     const auto rise = RiseOf(part);
     if (!rise) return std::nullopt;
     const HostSplit split = history_.Between(rise->from, rise->to);
     return split.*part > split.total() / kLeastLeftOverShare ? rise : std::nullopt;
   }
 
-  Finding& Begin(const char* cause, std::string_view what, const Rise& rise) {
-    return findings_.emplace_back(Finding{
+  // Nothing if it is not worth a word.
+  Finding* Begin(const char* cause, std::string_view what, const Growth& rise,
+                 const std::vector<Holding>& gains = {}) {
+    const auto most = std::ranges::max_element(
+        gains, {}, [](const Holding& holding) { return holding.amount.bytes; });
+    const Suspect suspect = {id_,
+                             format::kMapping,
+                             most != gains.end() ? most->stack : 0,
+                             rise,
+                             {TotalOf(gains).count, rise.gain}};
+    excuse_ = ExcuseFor(blame_, suspect);
+    const auto severity = SeverityOf(blame_, suspect, excuse_);
+    const bool excused = excuse_ != Excuse::kNone;
+    if (!severity || (excused && gains.empty())) return nullptr;
+    return &findings_.emplace_back(Finding{
         .kind = kHostGrowth,
         .cause = cause,
-        .severity = Severity::kWarning,
-        .summary = fmt::format("Host memory keeps growing: {} {} in {} ({})", Bytes(rise.bytes),
-                               what, Duration(rise.to - rise.from), blame_.Who(id_)),
+        .severity = *severity,
+        .summary =
+            fmt::format("{}: {} {} in {} ({})",
+                        excused ? "For a while host memory grew" : "Host memory keeps growing",
+                        Bytes(rise.gain), what, Duration(rise.to - rise.from), blame_.Who(id_)),
         .time = rise.from});
   }
 
@@ -95,31 +113,34 @@ class GrowthDiagnosis {
     blame_.Accuse(finding, std::move(holders));
   }
 
-  void Conclude(Finding& finding, std::string_view resource, const Rise& rise) const {
+  void Conclude(Finding& finding, std::string_view resource, const Growth& rise) const {
     blame_.Involve(finding, id_);
+    if (excuse_ != Excuse::kNone)
+      return finding.evidence.push_back({std::string(Describe(excuse_))});
     AddHostSplit(blame_, finding, id_, rise.from, rise.to);
     const Forecast forecast =
-        HostForecast(blame_.ledger(), id_, resource, rise.bytes, rise.from, rise.to);
+        HostForecast(blame_.ledger(), id_, resource, rise.gain, rise.from, rise.to);
     const bool with_others = forecast.per_second * static_cast<double>(rise.to - rise.from) >
-                             kWithOthers * kSecond * static_cast<double>(rise.bytes);
+                             kWithOthers * kSecond * static_cast<double>(rise.gain);
     Foresee(finding, forecast, with_others ? "With its other processes, the job" : "It");
-    if (rise.bytes < history_.At(rise.to).total() / kSlightShare &&
-        finding.forecast->TimeLeft().value_or(INT64_MAX) > kSoon) {
-      finding.severity = Severity::kNote;
-    }
+    const bool slight = rise.gain < history_.At(rise.to).total() / kSlightShare &&
+                        finding.forecast->TimeLeft().value_or(INT64_MAX) > kSoon;
+    if (slight || IsHarmless(rise.gain, rise)) finding.severity = Severity::kNote;
   }
 
   // Nothing if imports, or stacks that come and go, made most of it.
-  std::optional<std::vector<Holding>> Gains(Sort sort, const Rise& rise) const {
+  std::optional<std::vector<Holding>> Gains(Sort sort, const Growth& rise) const {
     std::vector<Holding> holdings = history_.Gains(sort, rise.from, rise.to);
-    return TotalOf(holdings).bytes >= rise.bytes / 2 ? std::optional(std::move(holdings))
-                                                     : std::nullopt;
+    return TotalOf(holdings).bytes >= rise.gain / 2 ? std::optional(std::move(holdings))
+                                                    : std::nullopt;
   }
 
-  void Python(const Rise& rise) {
+  void Python(const Growth& rise) {
     const auto gains = Gains(Sort::kPython, rise);
     if (!gains) return;
-    Finding& finding = Begin("mapped", "of small Python objects", rise);
+    Finding* begun = Begin("mapped", "of small Python objects", rise, *gains);
+    if (begun == nullptr) return;
+    Finding& finding = *begun;
     Accuse(finding, format::kMapping, *gains,
            "became necessary while this line was making objects");
     Conclude(finding, format::kMapping, rise);
@@ -129,10 +150,12 @@ class GrowthDiagnosis {
         "are."};
   }
 
-  void Mapped(const Rise& rise) {
+  void Mapped(const Growth& rise) {
     const auto gains = Gains(Sort::kMapped, rise);
     if (!gains) return;
-    Finding& finding = Begin("mapped", "of anonymous mappings", rise);
+    Finding* begun = Begin("mapped", "of anonymous mappings", rise, *gains);
+    if (begun == nullptr) return;
+    Finding& finding = *begun;
     Accuse(finding, format::kMapping, *gains, "piled up from");
     Conclude(finding, format::kMapping, rise);
     const Holder& top = finding.holders[0];
@@ -144,10 +167,12 @@ class GrowthDiagnosis {
                           top.owner)};
   }
 
-  void Pinned(const Rise& rise) {
+  void Pinned(const Growth& rise) {
     const auto gains = Gains(Sort::kPinned, rise);
     if (!gains) return;
-    Finding& finding = Begin("pinned", "of pinned memory", rise);
+    Finding* begun = Begin("pinned", "of pinned memory", rise, *gains);
+    if (begun == nullptr) return;
+    Finding& finding = *begun;
     Accuse(finding, format::kPinnedMemory, *gains, "piled up from");
     finding.evidence.push_back(
         {"Pinned memory is the host's, not the GPU's, and cannot be swapped."});
@@ -160,12 +185,14 @@ class GrowthDiagnosis {
             : "Free each block with cudaFreeHost when you are done with it, or reuse one."};
   }
 
-  void Shared(const Rise& rise) {
+  void Shared(const Growth& rise) {
     for (const Sort sort : {Sort::kSegment, Sort::kSharedMapping, Sort::kFile}) {
       const auto gains = Gains(sort, rise);
       if (!gains) continue;
       const std::string_view resource = sort == Sort::kSegment ? format::kShm : format::kMapping;
-      Finding& finding = Begin("shared", "of shared memory", rise);
+      Finding* begun = Begin("shared", "of shared memory", rise, *gains);
+      if (begun == nullptr) return;
+      Finding& finding = *begun;
       Accuse(finding, resource, *gains, "piled up from");
       finding.evidence.push_back(
           {"Shared memory is RAM, and counts against the job's limit once, however many map it."});
@@ -180,24 +207,28 @@ class GrowthDiagnosis {
     }
   }
 
-  void Retained(const Rise& rise) {
-    Finding& finding = Begin("malloc-retained", "freed but kept by malloc", rise);
-    ExplainRetention(blame_, history_, rise.bytes, rise.to, finding);
+  void Retained(const Growth& rise) {
+    Finding* begun = Begin("malloc-retained", "freed but kept by malloc", rise);
+    if (begun == nullptr) return;
+    Finding& finding = *begun;
+    ExplainRetention(blame_, history_, rise.gain, rise.to, finding);
     Conclude(finding, format::kHeap, rise);
   }
 
-  void Unexplained(const Rise& rise) {
+  void Unexplained(const Growth& rise) {
     // Managed memory moves to the host, and some GPUs have no memory but the host's.
     for (const std::string_view resource : {format::kGpuMemory, kManagedMemory}) {
       const auto account = process_.accounts.find(resource);
-      if (account != process_.accounts.end() && account->second.peak.bytes >= rise.bytes / 2 &&
+      if (account != process_.accounts.end() && account->second.peak.bytes >= rise.gain / 2 &&
           std::ranges::any_of(account->second.tallies, [&](const Tally& tally) {
-            return tally.growth.peak().time > rise.from;
+            return tally.course.Highest().bytes > tally.course.At(rise.from).bytes;
           })) {
         return;
       }
     }
-    Finding& finding = Begin("unexplained", "that the trace cannot explain", rise);
+    Finding* begun = Begin("unexplained", "that the trace cannot explain", rise);
+    if (begun == nullptr) return;
+    Finding& finding = *begun;
     const Heap& heap = process_.heap;
     if (history_.SeesWholeHeap()) {
       finding.evidence.push_back(
@@ -220,9 +251,10 @@ class GrowthDiagnosis {
   ProcessId id_;
   const Process& process_;
   MemoryHistory history_;
-  Time end_;
+  Work work_;
   std::vector<std::pair<Time, HostSplit>> splits_;
   std::vector<Finding> findings_;
+  Excuse excuse_ = Excuse::kNone;  // Of the last of those.
 };
 
 bool IsWorthALook(const Process& process) {
@@ -235,7 +267,7 @@ bool IsWorthALook(const Process& process) {
   for (const MemorySource& source : memory.sources) {
     if (source.resource != format::kMapping) most += source.bytes.High(0, end);
   }
-  return most >= kLeastMemory && end - process.start >= kLeastLife;
+  return most >= kLeastMemory;
 }
 
 }  // namespace

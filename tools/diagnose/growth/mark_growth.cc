@@ -5,10 +5,11 @@
 
 #include "absl/strings/str_join.h"
 #include "spdlog/fmt/fmt.h"
+#include "tools/diagnose/growth/work.h"
 #include "tools/diagnose/marks.h"
-#include "tools/diagnose/trends.h"
 #include "tools/diagnose/wording.h"
 #include "tools/ledger/live_holdings.h"
+#include "tools/ledger/resource.h"
 
 namespace gputrace {
 namespace {
@@ -29,33 +30,24 @@ struct MarkedClimb {
   std::function<double(Time)> held;
 };
 
-// The high-water marks of the holder's line, where it is counted exactly.
+// The floors of the holder's line, where it is counted exactly.
 std::optional<MarkedClimb> ClimbOf(const Blame& blame, const Holder& holder) {
   const Account* account = FindAccount(blame.process(holder.process), holder.resource);
   if (account == nullptr) return std::nullopt;
   MarkedClimb climb = {holder.process, holder.resource,
-                       IsToldInBytes(holder.resource) && holder.amount.bytes != 0};
-  std::vector<const Growth*> growths;
+                       ResourceNamed(holder.resource).in_bytes && holder.amount.bytes != 0};
+  std::vector<Floors> parts;
   for (const Tally& tally : account->tallies) {
-    const Growth& growth = tally.growth;
-    if (tally.inherited || growth.marks().empty() || tally.what != holder.what ||
-        SiteKey(blame.SiteOf({holder.process, tally.stack})) != SiteKey(holder.site))
-      continue;
-    growths.push_back(&growth);
-    climb.from = std::min(climb.from, growth.marks().front().time);
-    climb.to = std::max(climb.to, growth.peak().time);
+    if (!tally.inherited && tally.what == holder.what &&
+        SiteKey(blame.SiteOf({holder.process, tally.stack})) == SiteKey(holder.site))
+      parts.push_back(FloorsOf(tally, climb.in_bytes ? Order::kByBytes : Order::kByCount));
   }
-  if (growths.empty()) return std::nullopt;
-  climb.held = [growths, in_bytes = climb.in_bytes](Time time) {
-    double sum = 0;
-    for (const Growth* growth : growths) {
-      const auto& marks = growth->marks();
-      const auto after = std::ranges::upper_bound(marks, time, {}, &Growth::Mark::time);
-      if (after == marks.begin()) continue;
-      const Growth::Mark& mark = time > growth->peak().time ? growth->peak() : *std::prev(after);
-      sum += static_cast<double>(in_bytes ? mark.bytes : mark.count);
-    }
-    return sum;
+  Floors floors = SumOf(parts);
+  if (floors.empty()) return std::nullopt;
+  climb.from = floors.front().time;
+  climb.to = std::ranges::max(floors, {}, &Level::amount).time;
+  climb.held = [floors = std::move(floors), to = climb.to](Time time) {
+    return static_cast<double>(FloorAt(floors, std::min(time, to)));
   };
   return climb;
 }

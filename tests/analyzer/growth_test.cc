@@ -1,0 +1,330 @@
+// The verdict on growth in scripted jobs: each innocent reason, beside the leak that it resembles.
+#include <functional>
+
+#include "spdlog/fmt/fmt.h"
+#include "tests/analyzer/scripted_run.h"
+#include "tests/catch.h"
+#include "tools/diagnose/subjects.h"
+#include "tools/fold/fold.h"
+#include "tools/read/checkpoint.h"
+#include "tools/render/render.h"
+#include "trace_format/gpu.h"
+#include "trace_format/limited.h"
+
+namespace gputrace {
+namespace {
+
+using Said = std::vector<std::string>;
+
+constexpr uint64_t kMega = 1 << 20;
+// Lines of the script, by what runs beneath them.
+constexpr uint8_t kStepLine = 1;
+constexpr uint8_t kOwnLine = 7;
+constexpr uint8_t kOtherLine = 8;
+constexpr uint8_t kLibraryLine = 100;
+constexpr uint8_t kModelLine = 101;
+constexpr uint8_t kNoLine = 102;
+
+class LayeredStacks : public ScriptedStacks {
+ public:
+  using ScriptedStacks::ScriptedStacks;
+
+  const Origin& OriginOf(StackId stack) override {
+    Origin origin = ScriptedStacks::OriginOf(stack);
+    origin.deep_in_package = origin.site.line >= kLibraryLine;
+    origin.direct = !origin.deep_in_package;
+    origin.whole_model = origin.site.line == kModelLine;
+    if (origin.site.line == kNoLine) origin.site.via = Site::Via::kLibrary;
+    return origins_.try_emplace(stack, origin).first->second;
+  }
+
+ private:
+  std::map<StackId, Origin> origins_;
+};
+
+// A Python job whose steps take `step`, and each use one block for a moment.
+class Loop {
+ public:
+  explicit Loop(Time step) : step_(step) { script->Write(format::Python{0x030b0000, 1}); }
+
+  // Returns the block's key.
+  uint64_t Take(std::string_view resource, uint8_t line, uint64_t size = 0) {
+    const uint64_t traits =
+        resource == format::kTensor ? format::GpuTraits{.device = 1}.Packed() : 1;
+    const uint64_t key = resource == format::kFd ? ++taken_ : ++taken_ << 36;
+    script->Write(format::Acquire{script->Call("take " + std::string(resource), resource),
+                                  script->Line(line),
+                                  {key},
+                                  traits,
+                                  size});
+    return key;
+  }
+
+  void Give(std::string_view resource, uint64_t key) {
+    script->Write(format::Release{script->Call("give " + std::string(resource), resource), {key}});
+  }
+
+  void Give(std::string_view resource, std::vector<uint64_t>& keys) {
+    for (const uint64_t key : std::exchange(keys, {})) Give(resource, key);
+  }
+
+  void Steps(int count, const std::function<void(int)>& work = [](int) {}) {
+    for (int step = 0; step < count; ++step) {
+      work(step);
+      Give(format::kHeap, Take(format::kHeap, kStepLine, 4096));
+      run.Wait(step_);
+    }
+  }
+
+  std::vector<uint64_t> Keep(int steps, std::string_view resource, uint8_t line,
+                             uint64_t size = 0) {
+    std::vector<uint64_t> kept;
+    Steps(steps, [&](int) { kept.push_back(Take(resource, line, size)); });
+    return kept;
+  }
+
+  // As torch.cat does. Returns the last block.
+  uint64_t Extend(int steps, std::string_view resource, uint8_t line, uint64_t scratch = 0) {
+    uint64_t block = Take(resource, line, kMega);
+    Steps(steps, [&](int step) {
+      const uint64_t size = (step + 2) * kMega;
+      if (scratch != 0) Give(resource, Take(resource, kOtherLine, scratch * size));
+      Give(resource, std::exchange(block, Take(resource, line, size)));
+    });
+    return block;
+  }
+
+  // The same once the trace is folded.
+  Said End(uint64_t status = 0) {
+    main.Write(format::Teardown{});
+    main.Exit(status);
+    const Said said = Judge();
+    const auto has_ended = [](const TraceFile&) { return true; };
+    REQUIRE(Fold(run.folder(), PlaceOf(main.header()), {.has_ended = has_ended}).ok());
+    CHECK(Judge() == said);
+    return said;
+  }
+
+  ScriptedRun run;
+  Script& main = run.Start(10);
+  Script* script = &main;
+
+ private:
+  Said Judge() {
+    const Ledger ledger = run.Replay();
+    LayeredStacks stacks(ledger);
+    Said said;
+    for (const Finding& finding :
+         BuildReport(ledger, stacks, Subject::kEverything, false).findings) {
+      const Holder& top = finding.holders.at(0);
+      said.push_back(fmt::format("{}: {} {} at {}", NameOf(finding.severity), top.amount.count,
+                                 top.resource, top.site.line));
+    }
+    return said;
+  }
+
+  Time step_;
+  uint64_t taken_ = 0;
+};
+
+#define ANY_LOOP Loop(GENERATE(10 * kMillisecond, 100 * kMillisecond, kSecond))
+#define ANY_MEMORY GENERATE(format::kTensor, format::kHeap)
+
+std::string Of(std::string_view start, std::string_view resource, int line = kOwnLine) {
+  return fmt::format("{} {} at {}", start, resource, line);
+}
+
+// The heap's figures trail it a little.
+bool IsOne(const Said& said, std::string_view severity, std::string_view resource, int line) {
+  return said.size() == 1 && said[0].starts_with(severity) &&
+         said[0].ends_with(Of("", resource, line));
+}
+
+TEST_CASE("Steady growth is a leak, even if main frees it as it returns") {
+  Loop loop = ANY_LOOP;
+  auto kept = loop.Keep(300, format::kFd, kOwnLine);
+  if (GENERATE(false, true)) loop.Give(format::kFd, kept);
+  CHECK(loop.End() == Said{"warning: 300 fd at 7"});
+}
+
+TEST_CASE("A limit is foreseen only as far as the growth was watched") {
+  const Time step = GENERATE(10 * kMillisecond, kSecond);
+  const uint64_t limit = GENERATE(1000, 1'000'000);
+  Loop loop(step);
+  loop.main.Write(format::Limits{limit, limit});
+  loop.Keep(300, format::kFd, kOwnLine);
+  const Ledger ledger = loop.run.Replay();
+  LayeredStacks stacks(ledger);
+  const Forecast forecast =
+      BuildReport(ledger, stacks, Subject::kEverything, false).findings.at(0).forecast.value();
+  if (limit > 1000 && step < kSecond) {
+    CHECK_FALSE(forecast.TimeLeft());
+  } else {
+    const auto steps_left = static_cast<uint64_t>(forecast.TimeLeft().value() / step);
+    CHECK((steps_left > (limit - 300) * 97 / 100 && steps_left < (limit - 300) * 103 / 100));
+  }
+}
+
+TEST_CASE("A few large tensors are a leak, and many tiny ones are not") {
+  Loop loop = ANY_LOOP;
+  SECTION("large") {
+    loop.Keep(15, format::kTensor, kOwnLine, 1024 * kMega);
+    CHECK(loop.End() == Said{"warning: 15 tensor at 7"});
+  }
+  SECTION("middling") {
+    loop.Keep(40, format::kTensor, kOwnLine, kMega);
+    CHECK(loop.End() == Said{"note: 40 tensor at 7"});
+  }
+  SECTION("tiny") {
+    loop.Keep(2000, format::kTensor, kOwnLine, 512);
+    CHECK(loop.End().empty());
+  }
+}
+
+TEST_CASE("A leak that is spread over many lines is found in their sum") {
+  Loop loop = ANY_LOOP;
+  loop.Steps(40, [&](int) {
+    for (uint8_t line = 10; line < 30; ++line) loop.Take(format::kTensor, line, kMega / 4);
+  });
+  const Said said = loop.End();
+  CHECK((said.size() == 1 && said[0].starts_with("warning: 40 tensor")));
+}
+
+TEST_CASE("Lines that each take something once are no leak") {
+  Loop loop = ANY_LOOP;
+  loop.Steps(40, [&](int step) { loop.Take(format::kTensor, 10 + step, 100 * kMega); });
+  CHECK(loop.End().empty());
+}
+
+TEST_CASE("One block that keeps being extended is a leak, unless the whole step grows") {
+  Loop loop = ANY_LOOP;
+  const std::string_view memory = ANY_MEMORY;
+  SECTION("extended") {
+    loop.Extend(300, memory, kOwnLine);
+    CHECK(IsOne(loop.End(), "warning", memory, kOwnLine));
+  }
+  SECTION("longer sequences") {
+    loop.Extend(300, memory, kOwnLine, 4);
+    CHECK(loop.End().empty());
+  }
+}
+
+TEST_CASE("A library's call may extend its own block, if it then frees it") {
+  Loop loop = ANY_LOOP;
+  const std::string_view memory = ANY_MEMORY;
+  const uint64_t block = loop.Extend(300, memory, kLibraryLine);
+  SECTION("freed") {
+    loop.Give(memory, block);
+    CHECK(loop.End().empty());
+  }
+  SECTION("freed by an error") {
+    loop.Give(memory, block);
+    CHECK(IsOne(loop.End(1), "warning", memory, kLibraryLine));
+  }
+  SECTION("kept") { CHECK(IsOne(loop.End(), "warning", memory, kLibraryLine)); }
+}
+
+TEST_CASE("Pieces that are joined were gathered on purpose") {
+  Loop loop = ANY_LOOP;
+  const std::string_view memory = ANY_MEMORY;
+  loop.Keep(200, memory, kOwnLine, kMega);
+  const uint64_t size = GENERATE(200, 60, 900);
+  loop.Take(memory, kOtherLine, size * kMega);
+  const Said said = loop.End();
+  CHECK((size == 200 ? said.empty() : IsOne(said, "warning", memory, kOwnLine)));
+}
+
+TEST_CASE("Growth that ended long ago is a note, or nothing if it turns over") {
+  Loop loop = ANY_LOOP;
+  const std::string_view memory = ANY_MEMORY;
+  auto kept = loop.Keep(200, memory, kOwnLine, kMega);
+  SECTION("an evaluation follows") {
+    loop.Steps(100);
+    CHECK(IsOne(loop.End(), "note", memory, kOwnLine));
+  }
+  SECTION("it is given back") {
+    loop.Give(memory, kept);
+    loop.Steps(100);
+    CHECK(IsOne(loop.End(), "note", memory, kOwnLine));
+  }
+  SECTION("a full cache evicts") {
+    loop.Steps(400, [&](int step) {
+      loop.Give(memory,
+                std::exchange(kept[step % kept.size()], loop.Take(memory, kOwnLine, kMega)));
+    });
+    CHECK(loop.End().empty());
+  }
+  SECTION("a brief last act follows") {
+    loop.Steps(10);
+    CHECK(IsOne(loop.End(), "warning", memory, kOwnLine));
+  }
+}
+
+TEST_CASE("Pools, caches and epochs of fds are no leak") {
+  using Held = int (*)(int);
+  const Held held = GENERATE(
+      as<Held>(), [](int step) { return std::min(step * 20, 200); },
+      [](int step) { return std::min(step, 150); },
+      [](int step) { return 400 * step / (step + 30); }, [](int step) { return step % 40; },
+      [](int step) { return step % 70; }, [](int step) { return step % 101; },
+      [](int step) { return step < 299 ? 20 : 200; });
+  Loop loop = ANY_LOOP;
+  std::vector<uint64_t> open;
+  loop.Steps(300, [&](int step) {
+    while (std::ssize(open) < held(step)) open.push_back(loop.Take(format::kFd, kOwnLine));
+    for (; std::ssize(open) > held(step); open.pop_back()) loop.Give(format::kFd, open.back());
+  });
+  CHECK(loop.End().empty());
+}
+
+TEST_CASE("Threads that the program ends were wound down, and those of a pool were not") {
+  Loop loop = ANY_LOOP;
+  const uint8_t line = GENERATE(kOwnLine, kLibraryLine);
+  auto threads = loop.Keep(40, format::kThread, line);
+  loop.Give(format::kThread, threads);
+  CHECK(loop.End() == (line == kOwnLine ? Said() : Said{"warning: 40 thread at 100"}));
+}
+
+TEST_CASE("Building one model is no leak, and keeping a model of each round is") {
+  Loop loop = ANY_LOOP;
+  SECTION("one") {
+    loop.Keep(200, format::kTensor, kModelLine, kMega);
+    CHECK(loop.End().empty());
+  }
+  SECTION("many") {
+    for (int fold = 0; fold < 10; ++fold) {
+      for (int layer = 0; layer < 4; ++layer) loop.Take(format::kTensor, kModelLine, 10 * kMega);
+      loop.Steps(100);
+    }
+    CHECK(loop.End() == Said{"warning: 40 tensor at 101"});
+  }
+}
+
+TEST_CASE("A helper program may grow, and a child with the user's lines may not") {
+  Loop loop = ANY_LOOP;
+  const uint8_t line = GENERATE(kNoLine, kOwnLine);
+  loop.script = &loop.run.Start(11, 10);
+  loop.Keep(200, format::kHeap, line, kMega);
+  loop.script->Exit();
+  const Said said = loop.End();
+  CHECK((line == kNoLine ? said.empty() : IsOne(said, "warning", format::kHeap, line)));
+}
+
+TEST_CASE("Workers that pile up are one leak, with their pipes") {
+  Loop loop = ANY_LOOP;
+  const bool workers_end = GENERATE(false, true);
+  for (uint32_t pid = 11; pid < 31; ++pid) {
+    std::vector<uint64_t> pipes = {loop.Take(format::kFd, kLibraryLine),
+                                   loop.Take(format::kFd, kLibraryLine)};
+    Script& worker = loop.run.Start(pid, 10);
+    loop.main.Write(format::Spawn{loop.main.Call("fork"), loop.main.Line(kLibraryLine), pid});
+    loop.Steps(10);
+    if (!workers_end) continue;
+    worker.Exit();
+    loop.Give(format::kFd, pipes);
+  }
+  CHECK(loop.End() == (workers_end ? Said() : Said{"warning: 20 process at 100"}));
+}
+
+}  // namespace
+}  // namespace gputrace

@@ -1,0 +1,172 @@
+#include "tools/diagnose/growth/excuses.h"
+
+#include <algorithm>
+#include <array>
+
+#include "tools/ledger/less.h"
+#include "tools/ledger/live_holdings.h"
+#include "tools/ledger/resource.h"
+
+namespace gputrace {
+namespace {
+
+// Warming up takes a healthy process tens of mebibytes.
+constexpr uint64_t kWarmUpBytes = 64 << 20;
+// Most long jobs keep a little for each step, such as a list of their losses.
+constexpr uint64_t kHarmlessBytes = 256 << 20;
+constexpr double kHarmlessPerSecond = (1 << 20) / 60.0;
+// A script that builds one large list, and ends, takes about this long.
+constexpr Time kOneExpression = 500 * kMillisecond;
+// Blocks that are replaced by larger ones, as by torch.cat, are released this often for each held.
+constexpr uint64_t kReleasesPerReplaced = 4;
+// Joining or extending a block takes twice its size for a moment. A step that needs more than this
+// for each byte kept has itself grown.
+constexpr double kMostPeakPerKept = 2.25;
+// Joined pieces take the room that they took apart, to within this share, in blocks no smaller.
+constexpr uint64_t kJoinedWithinShare = 6;
+// Building a model releases a few blocks for each that it keeps. Using one releases many more.
+constexpr uint64_t kMostTurnoverPerWeight = 8;
+
+bool IsReplaced(const Suspect& suspect) {
+  return suspect.held.bytes != 0 && suspect.released > kReleasesPerReplaced * suspect.held.count;
+}
+
+bool HasFrame(const Blame& blame, const Suspect& suspect, bool (*wanted)(const Frame&)) {
+  return std::ranges::any_of(blame.FramesOf(suspect.stack), wanted);
+}
+
+// A tool that the job runs, such as a compiler, grows until it is done. The job's own program may
+// have no lines either, but no Python starts it, and it lives as long as the job.
+bool IsHelper(const Blame& blame, const Suspect& suspect) {
+  const Process& process = blame.process(suspect.process);
+  if (!process.parent || process.python_version != 0 || blame.OriginOf(suspect.stack).site.users())
+    return false;
+  for (auto id = process.parent; id; id = blame.process(*id).parent) {
+    if (blame.process(*id).python_version != 0 && !blame.process(*id).successor && !process.rank)
+      return true;
+  }
+  return process.work_end() - process.start < blame.ledger().end / 2;
+}
+
+// What one step hands to the next, such as its outputs, grows with the sequence length.
+bool StepsGrew(const Blame& blame, const Suspect& suspect) {
+  const Account* account = FindAccount(blame.process(suspect.process), suspect.resource);
+  if (account == nullptr || !IsReplaced(suspect)) return false;
+  const History::Chart& history = account->history.chart();
+  const Growth& growth = suspect.growth;
+  const Time part = growth.span() / 8;
+  const auto peak = [&](Time from) {
+    return history.total.At(history.Highest(from, from + part)).bytes;
+  };
+  return static_cast<double>(Less(peak(growth.to - part), peak(growth.from))) >
+         kMostPeakPerKept * static_cast<double>(suspect.all_gained);
+}
+
+// Returning from main frees a leak too. These are what it does not end by itself.
+bool WasWoundDown(const Blame& blame, const Suspect& suspect) {
+  if (!suspect.growth.given_back) return false;
+  const Origin& origin = blame.OriginOf(suspect.stack);
+  switch (ResourceNamed(suspect.resource).sort) {
+    case Resource::Sort::kHandle:
+      return true;
+    case Resource::Sort::kThread:
+      // A pool's threads end when nothing refers to the pool, and at exit.
+      return origin.direct && !HasFrame(blame, suspect, [](const Frame& frame) {
+               return frame.file.ends_with("/concurrent/futures/thread.py");
+             });
+    case Resource::Sort::kOther:
+      break;
+  }
+  // A library's call that kept replacing its blocks by larger ones, and then let go of them.
+  if (IsReplaced(suspect) && origin.deep_in_package) return true;
+  // The connections of clients, which went with their threads or their peers.
+  return suspect.resource == format::kFd &&
+         (blame.ledger().stacks.stacks[suspect.stack].thread_start != 0 ||
+          HasFrame(blame, suspect,
+                   [](const Frame& frame) { return frame.function.ends_with("accept"); }));
+}
+
+bool WasJoined(const Blame& blame, const Suspect& suspect) {
+  const Account* account = FindAccount(blame.process(suspect.process), suspect.resource);
+  if (account == nullptr || suspect.held.bytes == 0 || IsReplaced(suspect)) return false;
+  const uint64_t slack = suspect.held.bytes / kJoinedWithinShare;
+  uint64_t joined = 0;
+  for (const Tally& tally : account->tallies) {
+    const bool late = tally.since > suspect.growth.to - suspect.growth.span() / 16;
+    const bool whole = tally.peak.count != 0 && tally.peak.bytes / tally.peak.count >= slack;
+    if (late && whole && tally.peak.bytes <= suspect.held.bytes + slack) joined += tally.peak.bytes;
+  }
+  return joined + slack >= suspect.held.bytes;
+}
+
+// A full cache goes on evicting as much as it takes in.
+bool TurnsOver(const Blame& /*blame*/, const Suspect& suspect) {
+  return suspect.growth.stopped && suspect.released >= suspect.held.count &&
+         !suspect.growth.given_back;
+}
+
+bool WasGivenBack(const Blame& /*blame*/, const Suspect& suspect) { return suspect.growth.went_on; }
+
+bool IsModel(const Blame& blame, const Suspect& suspect) {
+  return blame.OriginOf(suspect.stack).whole_model &&
+         suspect.growth.turnover / kMostTurnoverPerWeight <= suspect.held.count;
+}
+
+bool HasStopped(const Blame& /*blame*/, const Suspect& suspect) { return suspect.growth.stopped; }
+
+struct Reason {
+  Excuse excuse;
+  bool (*applies)(const Blame&, const Suspect&);
+  // Unwinding from an error releases things too, and then shows no intent.
+  bool needs_good_end;
+  std::string_view note;  // Empty if such growth is not worth one, however large.
+};
+
+// The first that applies is the reason.
+constexpr auto kReasons = std::to_array<Reason>({
+    {Excuse::kHelper, IsHelper, false, "It is a helper program's, which gives it back as it ends."},
+    {Excuse::kLargerSteps, StepsGrew, false},
+    {Excuse::kWoundDown, WasWoundDown, true},
+    {Excuse::kJoined, WasJoined, true},
+    {Excuse::kTurnsOver, TurnsOver, false},
+    {Excuse::kGivenBack, WasGivenBack, false,
+     "The job then gave it back and went on, so it matters only if that phase gets longer."},
+    {Excuse::kModel, IsModel, false},
+    {Excuse::kStopped, HasStopped, false,
+     "It then stopped growing. If that line did not load something on purpose, it leaks for as "
+     "long as it runs."},
+});
+
+}  // namespace
+
+Excuse ExcuseFor(const Blame& blame, const Suspect& suspect) {
+  const bool ended_badly = blame.process(suspect.process).ending.how == Ending::How::kExited &&
+                           blame.process(suspect.process).ending.failed();
+  for (const Reason& reason : kReasons) {
+    if (!(reason.needs_good_end && ended_badly) && reason.applies(blame, suspect))
+      return reason.excuse;
+  }
+  return Excuse::kNone;
+}
+
+std::optional<Severity> SeverityOf(const Blame& blame, const Suspect& suspect, Excuse excuse) {
+  if (excuse == Excuse::kNone) return Severity::kWarning;
+  const bool large = ResourceNamed(suspect.resource).in_bytes && suspect.held.bytes >= kWarmUpBytes;
+  const bool done = excuse == Excuse::kHelper && blame.EndedWell(suspect.process);
+  return large && !done && !Describe(excuse).empty() ? std::optional(Severity::kNote)
+                                                     : std::nullopt;
+}
+
+bool IsHarmless(uint64_t bytes, const Growth& growth) {
+  const double seconds = static_cast<double>(growth.span()) / kSecond;
+  return bytes < kWarmUpBytes || (growth.turnover == 0 && growth.span() < kOneExpression) ||
+         (bytes < kHarmlessBytes &&
+          static_cast<double>(growth.gain) < kHarmlessPerSecond * seconds);
+}
+
+std::string_view Describe(Excuse excuse) {
+  const auto reason = std::ranges::find(kReasons, excuse, &Reason::excuse);
+  return reason != kReasons.end() ? reason->note : "";
+}
+
+}  // namespace gputrace

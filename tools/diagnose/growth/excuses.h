@@ -1,0 +1,47 @@
+// Growth is a warning unless the trace shows an innocent reason for it.
+#pragma once
+
+#include <optional>
+#include <string_view>
+
+#include "tools/diagnose/blame.h"
+#include "tools/diagnose/growth/judge.h"
+
+namespace gputrace {
+
+// What one line of one process was found to be gaining.
+struct Suspect {
+  ProcessId process = 0;
+  std::string_view resource;
+  StackId stack = 0;  // The one that gained most, or 0 if none is known.
+  Growth growth;
+  Amount held;
+  uint64_t released = 0;    // How many the same code gave back.
+  uint64_t all_gained = 0;  // Bytes of the resource, by all the process's growing lines.
+};
+
+enum class Excuse {
+  kNone,
+  kHelper,
+  kLargerSteps,
+  kWoundDown,
+  kJoined,
+  kTurnsOver,
+  kGivenBack,
+  kModel,
+  kStopped,
+};
+
+Excuse ExcuseFor(const Blame& blame, const Suspect& suspect);
+
+// Nothing if it is not worth a word.
+std::optional<Severity> SeverityOf(const Blame& blame, const Suspect& suspect, Excuse excuse);
+
+// Whether so many bytes, gained in that way, matter neither now nor at their rate, or were built
+// in one go.
+bool IsHarmless(uint64_t bytes, const Growth& growth);
+
+// The sentence that says why it is only a note.
+std::string_view Describe(Excuse excuse);
+
+}  // namespace gputrace

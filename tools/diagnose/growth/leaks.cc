@@ -1,0 +1,134 @@
+// Tells of leaks, one finding for each line that leaks.
+#include <algorithm>
+#include <map>
+
+#include "spdlog/fmt/fmt.h"
+#include "tools/diagnose/diagnoses.h"
+#include "tools/diagnose/growth/leak_forecast.h"
+#include "tools/diagnose/suppressions.h"
+#include "tools/diagnose/thread_cure.h"
+#include "tools/diagnose/wording.h"
+#include "tools/ledger/handle_names.h"
+#include "tools/ledger/resource.h"
+#include "trace_format/limited.h"
+
+namespace gputrace {
+namespace {
+
+bool IsHandle(std::string_view resource) {
+  return ResourceNamed(resource).sort == Resource::Sort::kHandle;
+}
+
+// A tensor that is replaced by a larger one in each step, as by torch.cat.
+bool IsExtended(const Leak& leak) { return leak.gain.count == 0 && leak.gain.bytes != 0; }
+
+std::string Cure(const Blame& blame, const Leak& leak, const Holder& top) {
+  if (IsThread(top.resource)) return ThreadCure(blame, top);
+  if (top.what == kSharedTensor)
+    return "Keep tensor.clone() or tensor.tolist(), not the shared tensor itself.";
+  if (top.resource == format::kTensor && IsExtended(leak)) {
+    return "Each step replaces it with a larger one. Move each piece to the CPU and join them "
+           "once, "
+           "or keep only the last few.";
+  }
+  return std::string(ResourceNamed(top.resource).cure);
+}
+
+// `leaks` are of one site, and the first says it best.
+Finding Explain(const Blame& blame, const std::vector<Leak>& leaks,
+                const LeakForecasts& forecasts) {
+  std::vector<Holder> holders;
+  for (const Leak& leak : leaks) {
+    for (Holder& holder : blame.Holders(leak.resource, leak.holdings, leak.unit))
+      holders.push_back(std::move(holder));
+  }
+  const Leak& leak = leaks[0];
+  const Holder& top = holders[0];
+  const bool sized = leak.amount.bytes != 0 && !IsThread(leak.resource);
+  const bool one_line = std::ranges::all_of(
+      holders, [&](const Holder& holder) { return SiteKey(holder.site) == SiteKey(top.site); });
+  Finding finding = {
+      .kind = "leak",
+      .cause = "growing",
+      .severity = leak.severity,
+      .summary = fmt::format(
+          fmt::runtime(leak.excuse == Excuse::kNone ? "Leak: {}{} and still growing ({})"
+                                                    : "For a while, {}{} piled up ({})"),
+          Count(leak.amount.count, top.what),
+          sized ? fmt::format(" ({})", Bytes(leak.amount.bytes)) : "", blame.Who(leak.process)),
+      .time = leak.from};
+  finding.evidence.push_back(
+      {fmt::format("{} for {} without levelling off, {} from",
+                   leak.amount.count == 1 ? "It grew" : "They piled up",
+                   Duration(leak.to - leak.from), one_line ? "all" : "more than any other line's"),
+       top.site});
+  if (!top.example.empty() && top.what != kSharedTensor)
+    finding.evidence.push_back({fmt::format("One of them is {}.", top.example)});
+  if (leak.resource == kProcesses && holders.size() > 1) {
+    std::set<std::string> effects;  // A semaphore is a segment and a mapping.
+    for (const Holder& holder : holders) {
+      if (holder.resource != kProcesses && holder.resource != format::kJoinableThread)
+        effects.insert(Count(holder.amount.count, holder.what));
+    }
+    if (!effects.empty())
+      finding.evidence.push_back({fmt::format("With them came {}.", fmt::join(effects, ", "))});
+  }
+  if (leak.excuse == Excuse::kNone) {
+    forecasts.AddTo(finding, leaks);
+  } else {
+    finding.evidence.push_back({std::string(Describe(leak.excuse))});
+  }
+  finding.advice = {Cure(blame, leak, top)};
+  if (IsHandle(leak.resource)) finding.story = leak.resource + SiteKey(top.site);
+  blame.Accuse(finding, std::move(holders));
+  return finding;
+}
+
+// A shared tensor is an fd, a segment and a mapping, and one leak. So is a worker with its pipes
+// and threads. Each sort of handle is its own.
+void AddStories(const Blame& blame, std::vector<Leak> leaks,
+                std::vector<std::vector<Leak>>& found) {
+  std::map<std::pair<std::string, std::optional<size_t>>, std::vector<Leak>> stories;
+  for (Leak& leak : leaks) {
+    const Act act = {leak.process, leak.holdings[0].stack};
+    const std::string site = SiteKey(blame.SiteOf(act));
+    stories[{site + (IsHandle(leak.resource) ? leak.resource : ""), RuleFor(blame, act)}].push_back(
+        std::move(leak));
+  }
+  const size_t known = found.size();
+  for (auto& [key, story] : stories) {
+    std::ranges::stable_sort(story, {}, [](const Leak& leak) {
+      return std::pair(
+          leak.severity == Severity::kNote,
+          leak.resource == format::kMapping || leak.resource == format::kJoinableThread);
+    });
+    found.push_back(std::move(story));
+  }
+  std::stable_sort(found.begin() + static_cast<ptrdiff_t>(known), found.end(),
+                   [](const auto& a, const auto& b) { return a[0].gain.bytes > b[0].gain.bytes; });
+}
+
+}  // namespace
+
+std::vector<Finding> DiagnoseLeaks(const Blame& blame) {
+  const auto& processes = blame.ledger().processes;
+  std::vector<std::vector<ProcessId>> children(processes.size());
+  std::vector<bool> by_exec(processes.size());
+  for (const Process& process : processes) {
+    if (process.successor) by_exec[*process.successor] = true;
+  }
+  for (ProcessId id = 0; id < processes.size(); ++id) {
+    if (processes[id].parent && !by_exec[id] && processes[id].started_by != 0)
+      children[*processes[id].parent].push_back(id);
+  }
+  std::vector<std::vector<Leak>> stories;
+  for (ProcessId id = 0; id < processes.size(); ++id)
+    AddStories(blame, FindLeaks(blame, id, children[id]), stories);
+  const LeakForecasts forecasts(blame, stories);
+  std::vector<Finding> findings;
+  findings.reserve(stories.size());
+  for (const auto& story : stories) findings.push_back(Explain(blame, story, forecasts));
+  return findings;
+}
+
+}  // namespace gputrace
