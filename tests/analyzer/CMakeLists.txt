@@ -3,3 +3,4 @@ gputrace_add_catch_test(analyzer_test LABEL analyzer SOURCES ${sources} LIBRARIE
 target_precompile_headers(analyzer_test PRIVATE ${GPUTRACE_COMMON_HEADERS} ../catch.h)
 # Optimising these takes far longer than running them.
 target_compile_options(analyzer_test PRIVATE -O0)
+target_compile_definitions(analyzer_test PRIVATE RELEASED_TRACES="${PROJECT_SOURCE_DIR}/tests/released")

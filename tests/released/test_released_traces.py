@@ -1,0 +1,44 @@
+"""Traces that a release wrote, one of every cause, open whole and give the findings they gave.
+
+Each is a pack, which carries its own names and source lines, of the run before and after folding.
+"""
+
+import json
+from pathlib import Path
+
+import pytest
+
+FOLDER = Path(__file__).parent / "version_1"
+EXPECTED = json.loads((FOLDER / "expected.json").read_text())
+
+
+def essence(finding):
+    holder = (finding["holders"] or [{}])[0]
+    site = holder.get("site") or {}
+    return {
+        **{key: finding[key] for key in ("kind", "cause", "severity", "ranks")},
+        "call": (finding["failure"] or {}).get("call"),
+        "resource": holder.get("resource"),
+        "site": f"{Path(site['file']).name}:{site['line']}" if site else None,
+    }
+
+
+def summary_of(report):
+    return {
+        "findings": [essence(finding) for finding in report["findings"]],
+        "processes": len(report["processes"]),
+        "acquired": sum(row["acquired"] for row in report["resources"]),
+        "released": sum(row["released"] for row in report["resources"]),
+    }
+
+
+@pytest.mark.parametrize("name", EXPECTED)
+def test_a_released_trace(tracer, name):
+    assert summary_of(tracer.report("report", FOLDER / f"{name}.gtpack")) == EXPECTED[name]
+
+
+def test_every_pack_is_expected_both_folded_and_not():
+    names = {path.stem for path in FOLDER.glob("*.gtpack")}
+    assert names == set(EXPECTED)
+    whole = {name for name in names if not name.endswith(".folded")}
+    assert names - whole == {f"{name}.folded" for name in whole}
