@@ -119,6 +119,8 @@ class Loop {
       const Holder& top = finding.holders.at(0);
       said.push_back(fmt::format("{}: {} {} at {}", NameOf(finding.severity), top.amount.count,
                                  top.resource, top.site.line));
+      for (const Finding& effect : finding.effects)
+        said.back() += fmt::format(", hence {}", effect.holders.at(0).resource);
     }
     return said;
   }
@@ -323,7 +325,7 @@ TEST_CASE("Workers that pile up are one leak, with their pipes") {
     worker.Exit();
     loop.Give(format::kFd, pipes);
   }
-  CHECK(loop.End() == (workers_end ? Said() : Said{"warning: 20 process at 100"}));
+  CHECK(loop.End() == (workers_end ? Said() : Said{"warning: 20 process at 100, hence fd"}));
 }
 
 }  // namespace

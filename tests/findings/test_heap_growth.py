@@ -204,6 +204,7 @@ def test_a_heap_that_meets_ulimit_v_is_told_of_by_that_failure(job):
     """
     finding = only_alarm(job.python(program, status=1), "limit", "address-space")
     assert "The heap grew too" in prose(finding)
+    assert [effect["cause"] for effect in finding["effects"]] == ["heap"]
 
 
 def test_oom_and_leaks_list_the_heap_as_estimates(job):

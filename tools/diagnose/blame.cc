@@ -227,6 +227,17 @@ std::string Where(const Site& site) {
 
 std::string SiteKey(const Site& site) { return site.file + Where(site); }
 
+bool AddAsEffect(std::vector<Finding>& causes, const Finding& effect,
+                 const std::function<bool(Finding& cause)>& tells) {
+  for (Finding& cause : causes) {
+    if (&cause == &effect || (cause.suppressed_by && !effect.suppressed_by) || !tells(cause))
+      continue;
+    cause.effects.push_back(effect);
+    return true;
+  }
+  return false;
+}
+
 const Site* BlamedSite(const Finding& finding) {
   if (!finding.holders.empty()) return &finding.holders[0].site;
   return finding.failure ? &finding.failure->site : nullptr;

@@ -2,6 +2,7 @@
 // beginnings of a finding.
 #pragma once
 
+#include <functional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -90,6 +91,11 @@ std::string Where(const Site& site);  // file:line, or the function and its libr
 
 // Equal for sites that a report would show as the same place in the same file.
 std::string SiteKey(const Site& site);
+
+// Makes `effect` an effect of the first of `causes` that `tells` of it, if any does. A cause that
+// is hidden takes in nothing that is not.
+bool AddAsEffect(std::vector<Finding>& causes, const Finding& effect,
+                 const std::function<bool(Finding& cause)>& tells);
 
 // That of its top holder, or else of its failing call. Null if it has neither.
 const Site* BlamedSite(const Finding& finding);

@@ -121,9 +121,8 @@ std::vector<Finding> Diagnose(const Blame& blame) {
       if (!same->processes.contains(teller)) others[same - folded.begin()].insert(teller);
       same->processes.merge(finding.processes);
       same->ranks.merge(finding.ranks);
-    } else if (std::ranges::none_of(folded, [&](Finding& cause) {
-                 return (!cause.suppressed_by || finding.suppressed_by) &&
-                        (Explains(cause, finding) || TellsOfOrphans(cause, finding));
+    } else if (!AddAsEffect(folded, finding, [&](Finding& cause) {
+                 return Explains(cause, finding) || TellsOfOrphans(cause, finding);
                })) {
       folded.push_back(std::move(finding));
     }

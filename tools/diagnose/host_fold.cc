@@ -161,10 +161,8 @@ bool KillTakesIn(Finding& kill, const Finding& other) {
 // Drops each finding that another takes in, the last first.
 void Absorb(std::vector<Finding>& findings, const auto& takes_in) {
   for (size_t i = findings.size(); i-- > 0;) {
-    if (std::ranges::any_of(findings, [&](Finding& cause) {
-          return &cause != &findings[i] && (!cause.suppressed_by || findings[i].suppressed_by) &&
-                 takes_in(cause, findings[i]);
-        })) {
+    if (AddAsEffect(findings, findings[i],
+                    [&](Finding& cause) { return takes_in(cause, findings[i]); })) {
       findings.erase(findings.begin() + static_cast<ptrdiff_t>(i));
     }
   }

@@ -34,7 +34,6 @@ bool Befell(const Blame& blame, const Finding& cause, const Finding& effect) {
 
 // Returns whether `cause` now tells what `effect` would.
 bool Absorb(const Blame& blame, Finding& cause, const Finding& effect) {
-  if (cause.suppressed_by && !effect.suppressed_by) return false;
   // Leaked communicators take their memory, segments and sockets with them.
   if (effect.kind == "leak") {
     return cause.kind == "leak" && !cause.holders.empty() && !effect.holders.empty() &&
@@ -96,8 +95,8 @@ void FoldNcclFindings(const Blame& blame, std::vector<Finding>& findings) {
   for (const std::string_view kind : {"api-error", "collective-mismatch", "leak"}) {
     for (size_t effect = findings.size(); effect-- > 0;) {
       if (findings[effect].kind != kind) continue;
-      const bool told = std::ranges::any_of(findings, [&](Finding& cause) {
-        return &cause != &findings[effect] && Absorb(blame, cause, findings[effect]);
+      const bool told = AddAsEffect(findings, findings[effect], [&](Finding& cause) {
+        return Absorb(blame, cause, findings[effect]);
       });
       if (told) findings.erase(findings.begin() + static_cast<ptrdiff_t>(effect));
     }

@@ -124,6 +124,7 @@ struct Finding {
   std::optional<Forecast> forecast;
   std::optional<Phase> phase;  // The evidence tells of these two as well.
   std::vector<GrowthPerMark> growth_per;
+  std::vector<Finding> effects;  // Those that it accounts for, and that are not listed beside it.
 
   Time time = 0;
   std::string story;  // Findings of one kind and cause with the same story fold into one.

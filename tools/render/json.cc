@@ -243,7 +243,9 @@ class JsonReport {
             {"forecast", finding.forecast ? Of(*finding.forecast) : Json()},
             {"phase", PhaseAsJson(finding)},
             {"growth_per", GrowthPerMarkAsJson(finding)},
-            {"holders", OfHolders(finding.holders)}};
+            {"holders", OfHolders(finding.holders)},
+            {"effects",
+             Each(finding.effects, [&](const Finding& effect) { return OfFinding(effect); })}};
   }
 
   const Report& report_;

@@ -234,6 +234,7 @@ void FoldHeapGrowth(std::vector<Finding>& findings) {
     const Holder& top = findings[i].holders[0];
     cause->evidence.push_back(
         {fmt::format("The heap grew too, by about {} from", Bytes(top.amount.bytes)), top.site});
+    cause->effects.push_back(findings[i]);
     findings.erase(findings.begin() + static_cast<ptrdiff_t>(i));
   }
 }

@@ -34,6 +34,34 @@ std::string Cure(const Blame& blame, const Leak& leak, const Holder& top) {
   return std::string(ResourceNamed(top.resource).cure);
 }
 
+Finding Headline(const Blame& blame, const Leak& leak, const Holder& top) {
+  const bool sized = leak.amount.bytes != 0 && !IsThread(leak.resource);
+  const std::string what = Count(leak.amount.count, top.what) +
+                           (sized ? fmt::format(" ({})", Bytes(leak.amount.bytes)) : "");
+  const std::string who = blame.Who(leak.process);
+  return {.kind = "leak",
+          .cause = "growing",
+          .severity = leak.severity,
+          .summary = leak.excuse == Excuse::kNone
+                         ? fmt::format("Leak: {} and still growing ({})", what, who)
+                         : fmt::format("For a while, {} piled up ({})", what, who),
+          .time = leak.from};
+}
+
+// The pipes, semaphores and threads that come with each worker.
+void AddWorkersEffects(const Blame& blame, const std::vector<Leak>& leaks, Finding& finding) {
+  std::set<std::string> things;  // A semaphore is a segment and a mapping.
+  for (const Leak& leak : std::span(leaks).subspan(1)) {
+    if (leak.resource == format::kJoinableThread) continue;
+    std::vector<Holder> holders = blame.Holders(leak.resource, leak.holdings, leak.unit);
+    for (const Holder& holder : holders) things.insert(Count(holder.amount.count, holder.what));
+    Finding& effect = finding.effects.emplace_back(Headline(blame, leak, holders[0]));
+    blame.Accuse(effect, std::move(holders));
+  }
+  if (!things.empty())
+    finding.evidence.push_back({fmt::format("With them came {}.", fmt::join(things, ", "))});
+}
+
 // `leaks` are of one site, and the first says it best.
 Finding Explain(const Blame& blame, const std::vector<Leak>& leaks,
                 const LeakForecasts& forecasts) {
@@ -44,19 +72,9 @@ Finding Explain(const Blame& blame, const std::vector<Leak>& leaks,
   }
   const Leak& leak = leaks[0];
   const Holder& top = holders[0];
-  const bool sized = leak.amount.bytes != 0 && !IsThread(leak.resource);
   const bool one_line = std::ranges::all_of(
       holders, [&](const Holder& holder) { return SiteKey(holder.site) == SiteKey(top.site); });
-  Finding finding = {
-      .kind = "leak",
-      .cause = "growing",
-      .severity = leak.severity,
-      .summary = fmt::format(
-          fmt::runtime(leak.excuse == Excuse::kNone ? "Leak: {}{} and still growing ({})"
-                                                    : "For a while, {}{} piled up ({})"),
-          Count(leak.amount.count, top.what),
-          sized ? fmt::format(" ({})", Bytes(leak.amount.bytes)) : "", blame.Who(leak.process)),
-      .time = leak.from};
+  Finding finding = Headline(blame, leak, top);
   finding.evidence.push_back(
       {fmt::format("{} for {} without levelling off, {} from",
                    leak.amount.count == 1 ? "It grew" : "They piled up",
@@ -64,15 +82,7 @@ Finding Explain(const Blame& blame, const std::vector<Leak>& leaks,
        top.site});
   if (!top.example.empty() && top.what != kSharedTensor)
     finding.evidence.push_back({fmt::format("One of them is {}.", top.example)});
-  if (leak.resource == kProcesses && holders.size() > 1) {
-    std::set<std::string> effects;  // A semaphore is a segment and a mapping.
-    for (const Holder& holder : holders) {
-      if (holder.resource != kProcesses && holder.resource != format::kJoinableThread)
-        effects.insert(Count(holder.amount.count, holder.what));
-    }
-    if (!effects.empty())
-      finding.evidence.push_back({fmt::format("With them came {}.", fmt::join(effects, ", "))});
-  }
+  if (leak.resource == kProcesses) AddWorkersEffects(blame, leaks, finding);
   if (leak.excuse == Excuse::kNone) {
     forecasts.AddTo(finding, leaks);
   } else {
