@@ -1,35 +1,19 @@
 # Most of the time that a file of the analyzer takes goes into templates that its neighbours
-# instantiate too. So the files of a folder are compiled, and linted, as a few units. Names in
+# instantiate too. So the files of a folder are compiled, and linted, as one unit. Names in
 # anonymous namespaces must therefore differ within a folder.
 
-# gputrace_join(OUTPUT FOLDER... [PATTERN glob]): sets OUTPUT to the units of the folders' sources.
+# gputrace_join(OUTPUT FOLDER...): sets OUTPUT to the units of the folders' sources.
 function(gputrace_join output)
-  cmake_parse_arguments(ARG "" "PATTERN" "" ${ARGN})
-  if(NOT ARG_PATTERN)
-    set(ARG_PATTERN *.cc)
-  endif()
   set(units "")
-  foreach(folder IN LISTS ARG_UNPARSED_ARGUMENTS)
+  foreach(folder IN LISTS ARGN)
     get_filename_component(folder ${folder} ABSOLUTE)
+    file(GLOB lines CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} ${folder}/*.cc)
+    list(TRANSFORM lines REPLACE ".+" "#include \"\\0\"\n")
+    list(JOIN lines "" text)
     file(RELATIVE_PATH name ${PROJECT_SOURCE_DIR} ${folder})
-    string(REPLACE / _ name ${name})
-    file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} ${folder}/${ARG_PATTERN})
-    # A large folder is cut by its files' initials, so that a new file changes only its own unit.
-    list(LENGTH sources count)
-    set(initials "^/")
-    if(count GREATER 40)
-      set(initials a-f g h i-m n o-z)
-    endif()
-    foreach(range IN LISTS initials)
-      set(lines ${sources})
-      list(FILTER lines INCLUDE REGEX "/[${range}][^/]*$")
-      list(TRANSFORM lines REPLACE ".+" "#include \"\\0\"\n")
-      list(JOIN lines "" text)
-      string(REPLACE "^/" all range ${range})
-      set(unit ${PROJECT_BINARY_DIR}/units/${name}_${range}.cc)
-      file(CONFIGURE OUTPUT ${unit} CONTENT "${text}")
-      list(APPEND units ${unit})
-    endforeach()
+    set(unit ${PROJECT_BINARY_DIR}/units/${name}.cc)
+    file(CONFIGURE OUTPUT ${unit} CONTENT "${text}")
+    list(APPEND units ${unit})
   endforeach()
   set(${output} ${units} PARENT_SCOPE)
 endfunction()

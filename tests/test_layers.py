@@ -13,26 +13,31 @@ FORMAT = ["trace_format/"]
 OWNERSHIP = ["tools/symbolize/ownership.h"]
 LINE_TABLE = ["tools/symbolize/line_table.h"]
 LEDGER = [*FORMAT, "tools/ledger/"]
-READ = [*LEDGER, "tools/read/"]
+SYSTEM = [*LEDGER, "tools/system/"]
+WORDS = [*LEDGER, "tools/words/"]
+READ = [*SYSTEM, "tools/read/"]
 REPLAY = [*READ, "tools/replay/"]
-WORDING = ["tools/diagnose/wording.h", "tools/render/render.h"]
+DIAGNOSE = [*WORDS, *OWNERSHIP, "tools/diagnose/"]
+WORDING = [*WORDS, "tools/render/render.h"]
 MAY_INCLUDE = {
     "trace_format": [],
     "interpose": [*FORMAT, "include/"],
     "tools/ledger": FORMAT,
-    "tools/read": LEDGER,
-    "tools/host": [*LEDGER, "tools/read/file.h"],
-    "tools/symbolize": [*LEDGER, "tools/read/file.h"],
+    "tools/system": LEDGER,
+    "tools/words": LEDGER,
+    "tools/read": SYSTEM,
+    "tools/symbolize": SYSTEM,
     "tools/replay": [*READ, *OWNERSHIP, *LINE_TABLE],
-    "tools/diagnose": [*LEDGER, *OWNERSHIP],
-    "tools/render": [*LEDGER, *OWNERSHIP, "tools/diagnose/"],
+    "tools/diagnose": [*WORDS, *OWNERSHIP],
+    "tools/views": DIAGNOSE,
+    "tools/render": [*DIAGNOSE, "tools/views/"],
     "tools/dump": [*READ, *WORDING],
     "tools/pack": [*REPLAY, "tools/symbolize/"],
     "tools/fold": [*REPLAY, *WORDING],
-    "tools/spool": [*READ, "tools/host/"],
-    "tools/monitor": [*READ, "tools/host/", "tools/fold/", "tools/spool/spool.h"],
-    "tools/attach": [*READ, "tools/host/", "tools/monitor/"],
-    "tools/doctor": [*REPLAY, *WORDING, "tools/symbolize/", "tools/host/"],
+    "tools/spool": READ,
+    "tools/monitor": [*READ, "tools/fold/", "tools/spool/spool.h"],
+    "tools/attach": [*READ, "tools/monitor/"],
+    "tools/doctor": [*REPLAY, *WORDING, "tools/symbolize/"],
     "tools/cli": [*FORMAT, "tools/"],
 }
 OURS = re.compile(r'^#include "((?:interpose|tools|trace_format|tests|include)/[^"]+)"', re.M)

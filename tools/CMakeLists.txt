@@ -1,5 +1,6 @@
 gputrace_join(hot read ledger replay fold)
-gputrace_join(cold symbolize diagnose diagnose/growth render dump monitor host pack spool)
+gputrace_join(cold system words symbolize views render dump monitor pack spool diagnose
+  diagnose/growth diagnose/fds diagnose/shm diagnose/limits diagnose/host diagnose/gpu diagnose/nccl)
 gputrace_join(commands cli attach doctor)
 add_library(analyzer STATIC ${hot} ${cold})
 include(render/html/assets.cmake)

@@ -1,4 +1,4 @@
-gputrace_join(sources . PATTERN *_test.cc)
+gputrace_join(sources .)
 gputrace_add_catch_test(analyzer_test LABEL analyzer SOURCES ${sources} LIBRARIES analyzer fuzz_inputs)
 target_precompile_headers(analyzer_test PRIVATE ${GPUTRACE_COMMON_HEADERS} ../catch.h)
 # Optimising these takes far longer than running them.

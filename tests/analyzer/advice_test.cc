@@ -3,7 +3,7 @@
 
 #include "tests/analyzer/scripted_report.h"
 #include "tests/catch.h"
-#include "tools/diagnose/thread_cure.h"
+#include "tools/diagnose/limits/thread_cure.h"
 #include "trace_format/gpu.h"
 
 namespace gputrace {

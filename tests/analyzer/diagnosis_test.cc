@@ -4,8 +4,8 @@
 
 #include "tests/analyzer/scripted_run.h"
 #include "tests/catch.h"
-#include "tools/diagnose/subjects.h"
 #include "tools/render/render.h"
+#include "tools/views/subjects.h"
 
 namespace gputrace {
 namespace {

@@ -7,9 +7,9 @@
 #include "tests/analyzer/random_job.h"
 #include "tests/analyzer/random_record.h"
 #include "tests/catch.h"
-#include "tools/diagnose/subjects.h"
 #include "tools/fold/sieve.h"
 #include "tools/render/render.h"
+#include "tools/views/subjects.h"
 
 namespace gputrace {
 namespace {

@@ -4,10 +4,10 @@
 #include "spdlog/fmt/fmt.h"
 #include "tests/analyzer/scripted_run.h"
 #include "tests/catch.h"
-#include "tools/diagnose/subjects.h"
 #include "tools/fold/fold.h"
 #include "tools/read/checkpoint.h"
 #include "tools/render/render.h"
+#include "tools/views/subjects.h"
 #include "trace_format/gpu.h"
 #include "trace_format/limited.h"
 

@@ -3,7 +3,7 @@
 
 #include "tests/analyzer/scripted_run.h"
 #include "tests/catch.h"
-#include "tools/diagnose/host_kills.h"
+#include "tools/diagnose/host/host_kills.h"
 
 namespace gputrace {
 namespace {

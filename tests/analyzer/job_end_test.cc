@@ -3,9 +3,9 @@
 
 #include "tests/analyzer/scripted_report.h"
 #include "tests/catch.h"
-#include "tools/diagnose/comparison.h"
-#include "tools/diagnose/live_view.h"
 #include "tools/render/verdict.h"
+#include "tools/views/comparison.h"
+#include "tools/views/live_view.h"
 
 namespace gputrace {
 namespace {

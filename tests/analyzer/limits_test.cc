@@ -6,9 +6,9 @@
 #include "tests/analyzer/random_record.h"
 #include "tests/analyzer/scripted_run.h"
 #include "tests/catch.h"
-#include "tools/diagnose/subjects.h"
 #include "tools/ledger/live_holdings.h"
 #include "tools/render/render.h"
+#include "tools/views/subjects.h"
 #include "trace_format/limited.h"
 
 namespace gputrace {

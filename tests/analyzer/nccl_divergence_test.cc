@@ -1,7 +1,7 @@
 // Ranks that make different calls, what may differ without harm, and the same after folding.
 #include "tests/analyzer/scripted_nccl.h"
 #include "tests/catch.h"
-#include "tools/diagnose/nccl_report.h"
+#include "tools/diagnose/nccl/nccl_report.h"
 #include "tools/fold/nccl_checkpoint.h"
 #include "tools/read/merge.h"
 #include "trace_format/names.h"

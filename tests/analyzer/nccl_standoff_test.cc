@@ -1,7 +1,7 @@
 // Ranks that made fewer calls than others: when that is a fault, and whose.
 #include "tests/analyzer/scripted_nccl.h"
 #include "tests/catch.h"
-#include "tools/diagnose/nccl_report.h"
+#include "tools/diagnose/nccl/nccl_report.h"
 
 namespace gputrace {
 namespace {

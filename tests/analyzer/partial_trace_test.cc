@@ -3,7 +3,7 @@
 
 #include "tests/analyzer/scripted_nccl.h"
 #include "tests/catch.h"
-#include "tools/diagnose/nccl_report.h"
+#include "tools/diagnose/nccl/nccl_report.h"
 #include "tools/fold/fold.h"
 #include "tools/read/checkpoint.h"
 #include "tools/read/stretch.h"

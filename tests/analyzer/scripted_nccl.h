@@ -4,7 +4,7 @@
 #include <csignal>
 
 #include "tests/analyzer/scripted_run.h"
-#include "tools/diagnose/subjects.h"
+#include "tools/views/subjects.h"
 
 namespace gputrace {
 

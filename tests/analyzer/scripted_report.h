@@ -4,10 +4,10 @@
 #include <sstream>
 
 #include "tests/analyzer/scripted_run.h"
-#include "tools/diagnose/subjects.h"
 #include "tools/fold/fold.h"
 #include "tools/read/checkpoint.h"
 #include "tools/render/render.h"
+#include "tools/views/subjects.h"
 
 namespace gputrace {
 

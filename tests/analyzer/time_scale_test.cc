@@ -2,10 +2,10 @@
 #include "spdlog/fmt/fmt.h"
 #include "tests/analyzer/scripted_run.h"
 #include "tests/catch.h"
-#include "tools/diagnose/subjects.h"
 #include "tools/read/merge.h"
 #include "tools/render/render.h"
 #include "tools/symbolize/stack_names.h"
+#include "tools/views/subjects.h"
 
 namespace gputrace {
 namespace {

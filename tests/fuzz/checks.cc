@@ -7,15 +7,15 @@
 
 #include "nlohmann/json.hpp"
 #include "tests/analyzer/scripted_run.h"
-#include "tools/diagnose/comparison.h"
-#include "tools/diagnose/live_view.h"
-#include "tools/diagnose/subjects.h"
 #include "tools/dump/dump.h"
 #include "tools/fold/fold.h"
 #include "tools/read/checkpoint.h"
 #include "tools/render/render.h"
 #include "tools/replay/replay.h"
 #include "tools/symbolize/stack_names.h"
+#include "tools/views/comparison.h"
+#include "tools/views/live_view.h"
+#include "tools/views/subjects.h"
 #include "trace_format/printable.h"
 
 namespace gputrace::fuzz {

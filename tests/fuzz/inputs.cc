@@ -5,8 +5,8 @@
 #include <cstdlib>
 #include <fstream>
 
-#include "tools/read/file.h"
 #include "tools/read/packed_file.h"
+#include "tools/system/file.h"
 #include "trace_format/names.h"
 
 namespace gputrace::fuzz {

@@ -7,7 +7,7 @@
 #include <string_view>
 #include <vector>
 
-#include "tools/read/file.h"
+#include "tools/system/file.h"
 
 namespace gputrace::fuzz {
 

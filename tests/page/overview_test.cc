@@ -1,5 +1,5 @@
 // Timelines and lineups of scripted runs, and the bound on a page.
-#include "tools/diagnose/overview.h"
+#include "tools/views/overview.h"
 
 #include <sstream>
 

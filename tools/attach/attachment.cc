@@ -8,9 +8,9 @@
 #include "tools/attach/container.h"
 #include "tools/attach/inject.h"
 #include "tools/attach/target.h"
-#include "tools/host/proc.h"
-#include "tools/host/system_calls.h"
 #include "tools/read/setting.h"
+#include "tools/system/proc.h"
+#include "tools/system/system_calls.h"
 #include "trace_format/folders.h"
 #include "trace_format/names.h"
 

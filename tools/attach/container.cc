@@ -11,7 +11,7 @@
 
 #include "tools/attach/target.h"
 #include "tools/monitor/job.h"
-#include "tools/read/file.h"
+#include "tools/system/file.h"
 
 namespace gputrace {
 namespace {

@@ -13,8 +13,8 @@
 #include <csignal>
 #include <cstring>
 
-#include "tools/host/proc.h"
-#include "tools/read/file.h"
+#include "tools/system/file.h"
+#include "tools/system/proc.h"
 
 namespace gputrace {
 namespace {

@@ -17,8 +17,8 @@
 #include "tools/attach/safe_point.h"
 #include "tools/attach/seccomp.h"
 #include "tools/attach/target.h"
-#include "tools/host/proc.h"
 #include "tools/ledger/time.h"
+#include "tools/system/proc.h"
 
 namespace gputrace {
 namespace {

@@ -5,7 +5,7 @@
 
 #include "absl/strings/str_split.h"
 #include "spdlog/fmt/fmt.h"
-#include "tools/read/file.h"
+#include "tools/system/file.h"
 
 namespace gputrace {
 namespace {

@@ -6,7 +6,7 @@
 
 #include "spdlog/fmt/fmt.h"
 #include "tools/attach/proc_files.h"
-#include "tools/read/file.h"
+#include "tools/system/file.h"
 #include "trace_format/control.h"
 
 namespace gputrace {

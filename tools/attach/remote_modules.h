@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "tools/attach/proc_files.h"
-#include "tools/read/file.h"
+#include "tools/system/file.h"
 
 namespace gputrace {
 

@@ -7,7 +7,7 @@
 #include <cstring>
 #include <fstream>
 
-#include "tools/read/file.h"
+#include "tools/system/file.h"
 
 namespace gputrace {
 namespace {

@@ -7,12 +7,12 @@
 
 #include "spdlog/fmt/fmt.h"
 #include "tools/cli/progress.h"
-#include "tools/diagnose/subjects.h"
-#include "tools/diagnose/wording.h"
-#include "tools/host/proc.h"
 #include "tools/read/stretch.h"
 #include "tools/replay/replay.h"
 #include "tools/symbolize/library_version.h"
+#include "tools/system/proc.h"
+#include "tools/views/subjects.h"
+#include "tools/words/wording.h"
 
 namespace gputrace {
 namespace {

@@ -11,7 +11,7 @@
 #include "tools/attach/target.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/implied_format.h"
-#include "tools/host/proc.h"
+#include "tools/system/proc.h"
 
 namespace gputrace {
 namespace {

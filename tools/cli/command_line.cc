@@ -9,7 +9,7 @@
 #include "spdlog/fmt/fmt.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/help.h"
-#include "tools/diagnose/spelling.h"
+#include "tools/words/spelling.h"
 
 namespace gputrace {
 namespace {

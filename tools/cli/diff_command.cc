@@ -2,8 +2,8 @@
 
 #include "tools/cli/analysis.h"
 #include "tools/cli/output.h"
-#include "tools/diagnose/comparison.h"
 #include "tools/render/render.h"
+#include "tools/views/comparison.h"
 
 namespace gputrace {
 namespace {

@@ -7,12 +7,12 @@
 #include "spdlog/fmt/fmt.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/progress.h"
-#include "tools/diagnose/wording.h"
 #include "tools/fold/fold.h"
-#include "tools/host/proc.h"
 #include "tools/read/checkpoint.h"
-#include "tools/read/file.h"
 #include "tools/render/render.h"
+#include "tools/system/file.h"
+#include "tools/system/proc.h"
+#include "tools/words/wording.h"
 
 namespace gputrace {
 namespace {

@@ -10,8 +10,8 @@
 #include "tools/cli/help.h"
 #include "tools/cli/output.h"
 #include "tools/diagnose/mistyped_settings.h"
-#include "tools/diagnose/spelling.h"
 #include "tools/read/setting.h"
+#include "tools/words/spelling.h"
 
 // With LD_PRELOAD exported, a report would otherwise make a new run and then read that.
 extern "C" [[gnu::visibility("default")]] const int gputrace_untraced = 1;

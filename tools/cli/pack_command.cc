@@ -8,13 +8,13 @@
 #include "tools/cli/analysis.h"
 #include "tools/cli/progress.h"
 #include "tools/cli/under_launcher.h"
-#include "tools/diagnose/wording.h"
-#include "tools/host/proc.h"
 #include "tools/pack/pack_writer.h"
 #include "tools/pack/pending_file.h"
 #include "tools/read/pack_reader.h"
 #include "tools/read/run_files.h"
 #include "tools/render/render.h"
+#include "tools/system/proc.h"
+#include "tools/words/wording.h"
 #include "trace_format/spool.h"
 
 namespace gputrace {

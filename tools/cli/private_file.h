@@ -3,7 +3,7 @@
 
 #include <string>
 
-#include "tools/read/file.h"
+#include "tools/system/file.h"
 
 namespace gputrace {
 

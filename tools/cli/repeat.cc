@@ -8,8 +8,8 @@
 #include "spdlog/fmt/fmt.h"
 #include "tools/cli/analysis.h"
 #include "tools/cli/traced_run.h"
-#include "tools/diagnose/wording.h"
 #include "tools/monitor/job.h"
+#include "tools/words/wording.h"
 
 namespace gputrace {
 namespace {

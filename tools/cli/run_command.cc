@@ -10,9 +10,9 @@
 #include "tools/cli/repeat.h"
 #include "tools/cli/traced_run.h"
 #include "tools/cli/under_launcher.h"
-#include "tools/host/proc.h"
 #include "tools/monitor/job.h"
 #include "tools/read/setting.h"
+#include "tools/system/proc.h"
 #include "trace_format/mailbox.h"
 #include "trace_format/names.h"
 

@@ -8,11 +8,11 @@
 
 #include "spdlog/fmt/fmt.h"
 #include "tools/cli/commands.h"
-#include "tools/host/proc.h"
-#include "tools/host/system_calls.h"
 #include "tools/monitor/job.h"
 #include "tools/monitor/monitor.h"
 #include "tools/read/setting.h"
+#include "tools/system/proc.h"
+#include "tools/system/system_calls.h"
 #include "trace_format/names.h"
 #include "trace_format/planted_link.h"
 #include "trace_format/seats.h"

@@ -3,9 +3,9 @@
 #include <sys/file.h>
 
 #include "spdlog/fmt/fmt.h"
-#include "tools/host/proc.h"
-#include "tools/read/file.h"
 #include "tools/spool/spool.h"
+#include "tools/system/file.h"
+#include "tools/system/proc.h"
 #include "trace_format/launch.h"
 
 namespace gputrace {

@@ -10,8 +10,8 @@
 #include "tools/cli/analysis.h"
 #include "tools/cli/output.h"
 #include "tools/cli/screen.h"
-#include "tools/diagnose/live_view.h"
 #include "tools/render/render.h"
+#include "tools/views/live_view.h"
 
 namespace gputrace {
 namespace {

@@ -5,11 +5,11 @@
 #include "spdlog/fmt/fmt.h"
 #include "tools/diagnose/diagnoses.h"
 #include "tools/diagnose/growth/heap_growth.h"
-#include "tools/diagnose/host_memory.h"
+#include "tools/diagnose/host/host_memory.h"
 #include "tools/diagnose/marks.h"
-#include "tools/diagnose/nccl.h"
+#include "tools/diagnose/nccl/nccl.h"
 #include "tools/diagnose/suppressions.h"
-#include "tools/diagnose/wording.h"
+#include "tools/words/wording.h"
 
 namespace gputrace {
 namespace {

@@ -3,7 +3,7 @@
 #include <cmath>
 
 #include "spdlog/fmt/fmt.h"
-#include "tools/diagnose/wording.h"
+#include "tools/words/wording.h"
 
 namespace gputrace {
 namespace {

@@ -4,11 +4,11 @@
 
 #include "spdlog/fmt/fmt.h"
 #include "tools/diagnose/diagnoses.h"
-#include "tools/diagnose/heap_subjects.h"
-#include "tools/diagnose/missing_ranks.h"
+#include "tools/diagnose/host/heap_subjects.h"
 #include "tools/diagnose/mistyped_settings.h"
-#include "tools/diagnose/nccl.h"
-#include "tools/diagnose/wording.h"
+#include "tools/diagnose/nccl/missing_ranks.h"
+#include "tools/diagnose/nccl/nccl.h"
+#include "tools/words/wording.h"
 #include "trace_format/budget.h"
 
 namespace gputrace {

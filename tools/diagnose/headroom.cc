@@ -5,7 +5,7 @@
 #include <algorithm>
 
 #include "spdlog/fmt/fmt.h"
-#include "tools/diagnose/card_table.h"
+#include "tools/diagnose/gpu/card_table.h"
 #include "tools/ledger/less.h"
 #include "tools/ledger/live_holdings.h"
 #include "trace_format/gpu.h"

@@ -5,7 +5,7 @@
 
 #include "absl/strings/ascii.h"
 #include "spdlog/fmt/fmt.h"
-#include "tools/diagnose/spelling.h"
+#include "tools/words/spelling.h"
 #include "trace_format/names.h"
 #include "trace_format/settings.h"
 

@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "tools/diagnose/host_report.h"
+#include "tools/diagnose/host/host_report.h"
 #include "tools/diagnose/phase.h"
 #include "tools/ledger/ledger.h"
 #include "tools/ledger/stack_source.h"

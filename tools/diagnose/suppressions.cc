@@ -5,9 +5,9 @@
 #include <algorithm>
 
 #include "spdlog/fmt/fmt.h"
-#include "tools/diagnose/wording.h"
 #include "tools/ledger/handle_names.h"
 #include "tools/symbolize/ownership.h"
+#include "tools/words/wording.h"
 
 namespace gputrace {
 namespace {

@@ -4,9 +4,9 @@
 
 #include <map>
 
-#include "tools/host/proc.h"
 #include "tools/read/merge.h"
 #include "tools/read/trace.h"
+#include "tools/system/proc.h"
 
 namespace gputrace::doctor {
 namespace {

@@ -5,7 +5,7 @@
 #include <sstream>
 
 #include "spdlog/fmt/fmt.h"
-#include "tools/diagnose/wording.h"
+#include "tools/words/wording.h"
 
 namespace gputrace::doctor {
 namespace {

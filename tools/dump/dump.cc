@@ -4,10 +4,10 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "spdlog/fmt/fmt.h"
-#include "tools/diagnose/wording.h"
 #include "tools/read/merge.h"
 #include "tools/read/run_clock.h"
 #include "tools/render/render.h"
+#include "tools/words/wording.h"
 #include "trace_format/names.h"
 
 namespace gputrace {

@@ -7,9 +7,9 @@
 #include <cstring>
 
 #include "spdlog/fmt/fmt.h"
-#include "tools/diagnose/wording.h"
 #include "tools/fold/checkpoint_writer.h"
-#include "tools/read/file.h"
+#include "tools/system/file.h"
+#include "tools/words/wording.h"
 #include "trace_format/folders.h"
 
 namespace gputrace {

@@ -7,7 +7,7 @@
 
 #include "tools/fold/fold.h"
 #include "tools/read/checkpoint.h"
-#include "tools/read/file.h"
+#include "tools/system/file.h"
 #include "trace_format/control.h"
 
 namespace gputrace {

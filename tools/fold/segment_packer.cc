@@ -1,6 +1,6 @@
 #include "tools/fold/segment_packer.h"
 
-#include "tools/read/file.h"
+#include "tools/system/file.h"
 
 namespace gputrace {
 

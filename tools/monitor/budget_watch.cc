@@ -11,11 +11,11 @@
 
 #include "tools/fold/fold.h"
 #include "tools/fold/older_runs.h"
-#include "tools/host/proc.h"
-#include "tools/host/system_calls.h"
 #include "tools/ledger/time.h"
 #include "tools/read/checkpoint.h"
 #include "tools/read/setting.h"
+#include "tools/system/proc.h"
+#include "tools/system/system_calls.h"
 #include "trace_format/room.h"
 
 namespace gputrace {

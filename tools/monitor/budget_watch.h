@@ -7,8 +7,8 @@
 #include <functional>
 #include <string>
 
-#include "tools/read/file.h"
 #include "tools/spool/spool.h"
+#include "tools/system/file.h"
 #include "trace_format/control.h"
 
 namespace gputrace {

@@ -3,10 +3,10 @@
 #include <condition_variable>
 #include <mutex>
 
-#include "tools/host/detached_thread.h"
-#include "tools/host/proc.h"
 #include "tools/ledger/time.h"
 #include "tools/monitor/nvml.h"
+#include "tools/system/detached_thread.h"
+#include "tools/system/proc.h"
 
 namespace gputrace {
 namespace {

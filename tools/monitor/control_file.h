@@ -4,7 +4,7 @@
 
 #include <csignal>
 
-#include "tools/read/file.h"
+#include "tools/system/file.h"
 #include "trace_format/control.h"
 
 namespace gputrace {

@@ -6,9 +6,9 @@
 #include <algorithm>
 #include <csignal>
 
-#include "tools/host/proc.h"
 #include "tools/ledger/time.h"
 #include "tools/monitor/monitor.h"
+#include "tools/system/proc.h"
 
 namespace gputrace {
 namespace {

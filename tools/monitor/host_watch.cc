@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <set>
 
-#include "tools/host/proc.h"
 #include "tools/ledger/time.h"
+#include "tools/system/proc.h"
 
 namespace gputrace {
 namespace {

@@ -12,14 +12,14 @@
 #include <cerrno>
 #include <string_view>
 
-#include "tools/host/detached_thread.h"
-#include "tools/host/proc.h"
 #include "tools/monitor/control_file.h"
 #include "tools/monitor/host_watch.h"
 #include "tools/monitor/signal_sieve.h"
 #include "tools/monitor/witness.h"
-#include "tools/read/file.h"
 #include "tools/spool/spool.h"
+#include "tools/system/detached_thread.h"
+#include "tools/system/file.h"
+#include "tools/system/proc.h"
 
 namespace gputrace {
 namespace {

@@ -4,8 +4,8 @@
 
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
-#include "tools/host/kernel_figures.h"
 #include "tools/ledger/less.h"
+#include "tools/system/kernel_figures.h"
 
 namespace gputrace {
 namespace {

@@ -7,12 +7,12 @@
 #include <cstring>
 
 #include "spdlog/fmt/fmt.h"
-#include "tools/host/proc.h"
-#include "tools/host/system_calls.h"
 #include "tools/ledger/time.h"
 #include "tools/monitor/control_file.h"
 #include "tools/monitor/surroundings.h"
 #include "tools/read/trace.h"
+#include "tools/system/proc.h"
+#include "tools/system/system_calls.h"
 #include "trace_format/names.h"
 #include "trace_format/seats.h"
 

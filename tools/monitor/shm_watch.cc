@@ -5,7 +5,7 @@
 #include <sys/statfs.h>
 
 #include "spdlog/fmt/fmt.h"
-#include "tools/host/proc.h"
+#include "tools/system/proc.h"
 
 namespace gputrace {
 namespace {

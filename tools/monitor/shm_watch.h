@@ -6,7 +6,7 @@
 #include <map>
 
 #include "tools/monitor/trace_writer.h"
-#include "tools/read/file.h"
+#include "tools/system/file.h"
 
 namespace gputrace {
 

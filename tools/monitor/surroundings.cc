@@ -8,7 +8,7 @@
 #include <map>
 
 #include "absl/strings/str_split.h"
-#include "tools/host/proc.h"
+#include "tools/system/proc.h"
 
 namespace gputrace {
 namespace {

@@ -7,9 +7,9 @@
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
-#include "tools/host/kernel_figures.h"
-#include "tools/host/proc.h"
 #include "tools/ledger/less.h"
+#include "tools/system/kernel_figures.h"
+#include "tools/system/proc.h"
 
 namespace gputrace {
 namespace {

@@ -5,7 +5,7 @@
 #include <string>
 
 #include "tools/fold/segment_packer.h"
-#include "tools/read/file.h"
+#include "tools/system/file.h"
 #include "trace_format/budget.h"
 
 namespace gputrace {

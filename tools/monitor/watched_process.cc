@@ -7,8 +7,8 @@
 #include <algorithm>
 #include <array>
 
-#include "tools/host/proc.h"
 #include "tools/monitor/task_watch.h"
+#include "tools/system/proc.h"
 
 namespace gputrace {
 namespace {

@@ -12,9 +12,9 @@
 #include <cstring>
 
 #include "spdlog/fmt/fmt.h"
-#include "tools/host/proc.h"
 #include "tools/monitor/signal_sieve.h"
-#include "tools/read/file.h"
+#include "tools/system/file.h"
+#include "tools/system/proc.h"
 
 namespace gputrace {
 namespace {

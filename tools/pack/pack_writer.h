@@ -5,8 +5,8 @@
 #include <string>
 
 #include "absl/status/statusor.h"
-#include "tools/read/file.h"
 #include "tools/read/trace.h"
+#include "tools/system/file.h"
 
 namespace gputrace::pack {
 

@@ -4,7 +4,7 @@
 #include <filesystem>
 
 #include "absl/status/status.h"
-#include "tools/read/file.h"
+#include "tools/system/file.h"
 
 namespace gputrace::pack {
 

@@ -7,10 +7,10 @@
 #include <set>
 
 #include "tools/ledger/time.h"
-#include "tools/read/file.h"
 #include "tools/read/pack_reader.h"
 #include "tools/read/process_launch.h"
 #include "tools/read/run_files.h"
+#include "tools/system/file.h"
 #include "trace_format/seats.h"
 #include "trace_format/spool.h"
 

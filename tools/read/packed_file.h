@@ -6,9 +6,9 @@
 #include <string>
 #include <vector>
 
-#include "tools/read/file.h"
 #include "tools/read/pack_layout.h"
 #include "tools/read/trace.h"
+#include "tools/system/file.h"
 
 namespace gputrace::pack {
 

@@ -7,9 +7,9 @@
 
 #include "spdlog/fmt/fmt.h"
 #include "tools/read/checkpoint.h"
-#include "tools/read/file.h"
 #include "tools/read/newest_run.h"
 #include "tools/read/run_files.h"
+#include "tools/system/file.h"
 
 namespace gputrace {
 namespace {

@@ -5,8 +5,8 @@
 #include <cstdint>
 #include <string>
 
-#include "tools/read/file.h"
 #include "tools/read/trace.h"
+#include "tools/system/file.h"
 
 namespace gputrace {
 

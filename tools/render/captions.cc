@@ -1,9 +1,9 @@
 #include "tools/render/captions.h"
 
 #include "spdlog/fmt/fmt.h"
-#include "tools/diagnose/card_table.h"
-#include "tools/diagnose/wording.h"
+#include "tools/diagnose/gpu/card_table.h"
 #include "tools/symbolize/ownership.h"
+#include "tools/words/wording.h"
 
 namespace gputrace {
 

@@ -3,7 +3,7 @@
 
 #include <string>
 
-#include "tools/diagnose/nccl_report.h"
+#include "tools/diagnose/nccl/nccl_report.h"
 #include "tools/diagnose/report.h"
 
 namespace gputrace {

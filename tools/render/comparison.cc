@@ -1,15 +1,15 @@
 // `gputrace diff`, as text and as JSON.
-#include "tools/diagnose/comparison.h"
+#include "tools/views/comparison.h"
 
 #include <algorithm>
 
 #include "spdlog/fmt/fmt.h"
-#include "tools/diagnose/wording.h"
 #include "tools/render/json_values.h"
 #include "tools/render/page.h"
 #include "tools/render/render.h"
 #include "tools/render/text_parts.h"
 #include "tools/render/verdict.h"
+#include "tools/words/wording.h"
 
 namespace gputrace {
 namespace {

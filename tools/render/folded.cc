@@ -1,8 +1,8 @@
 #include "tools/render/folded.h"
 
 #include "spdlog/fmt/fmt.h"
-#include "tools/diagnose/wording.h"
 #include "tools/render/json_values.h"
+#include "tools/words/wording.h"
 
 namespace gputrace {
 

@@ -3,7 +3,7 @@
 
 #include <ostream>
 
-#include "tools/diagnose/held_stacks.h"
+#include "tools/views/held_stacks.h"
 
 namespace gputrace {
 

@@ -1,7 +1,7 @@
 // Who held the host's memory, as rows with bars.
 #pragma once
 
-#include "tools/diagnose/host_report.h"
+#include "tools/diagnose/host/host_report.h"
 #include "tools/render/page.h"
 
 namespace gputrace {

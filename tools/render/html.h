@@ -3,7 +3,7 @@
 
 #include <ostream>
 
-#include "tools/diagnose/overview.h"
+#include "tools/views/overview.h"
 
 namespace gputrace {
 

@@ -2,12 +2,12 @@
 
 #include "spdlog/fmt/fmt.h"
 #include "tools/diagnose/blame.h"
-#include "tools/diagnose/card_table.h"
-#include "tools/diagnose/heap_holders.h"
-#include "tools/diagnose/wording.h"
+#include "tools/diagnose/gpu/card_table.h"
+#include "tools/diagnose/host/heap_holders.h"
 #include "tools/render/captions.h"
 #include "tools/render/text_parts.h"
 #include "tools/symbolize/ownership.h"
+#include "tools/words/wording.h"
 
 namespace gputrace {
 namespace {

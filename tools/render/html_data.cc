@@ -3,14 +3,14 @@
 #include <numeric>
 
 #include "spdlog/fmt/fmt.h"
-#include "tools/diagnose/card_table.h"
-#include "tools/diagnose/nccl_wording.h"
-#include "tools/diagnose/wording.h"
+#include "tools/diagnose/gpu/card_table.h"
+#include "tools/diagnose/nccl/nccl_wording.h"
 #include "tools/render/captions.h"
 #include "tools/render/folded.h"
 #include "tools/render/html_code.h"
 #include "tools/render/text_parts.h"
 #include "tools/render/verdict.h"
+#include "tools/words/wording.h"
 #include "trace_format/gpu.h"
 
 namespace gputrace {

@@ -4,7 +4,7 @@
 #include <memory>
 #include <string>
 
-#include "tools/diagnose/overview.h"
+#include "tools/views/overview.h"
 
 namespace gputrace {
 

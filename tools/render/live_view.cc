@@ -1,14 +1,14 @@
 // One frame of `gputrace watch`, as text and as JSON.
-#include "tools/diagnose/live_view.h"
+#include "tools/views/live_view.h"
 
 #include <algorithm>
 
 #include "spdlog/fmt/fmt.h"
-#include "tools/diagnose/wording.h"
 #include "tools/render/json_values.h"
 #include "tools/render/render.h"
 #include "tools/render/text_parts.h"
 #include "tools/render/verdict.h"
+#include "tools/words/wording.h"
 
 namespace gputrace {
 namespace {

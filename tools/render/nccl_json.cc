@@ -1,4 +1,4 @@
-#include "tools/diagnose/nccl_report.h"
+#include "tools/diagnose/nccl/nccl_report.h"
 #include "tools/render/json_values.h"
 #include "tools/render/nccl.h"
 

@@ -1,12 +1,12 @@
 #include <algorithm>
 
 #include "spdlog/fmt/fmt.h"
-#include "tools/diagnose/nccl_report.h"
-#include "tools/diagnose/nccl_wording.h"
-#include "tools/diagnose/wording.h"
+#include "tools/diagnose/nccl/nccl_report.h"
+#include "tools/diagnose/nccl/nccl_wording.h"
 #include "tools/render/captions.h"
 #include "tools/render/nccl.h"
 #include "tools/render/text_parts.h"
+#include "tools/words/wording.h"
 
 namespace gputrace {
 namespace {

@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "spdlog/fmt/fmt.h"
-#include "tools/diagnose/wording.h"
+#include "tools/words/wording.h"
 
 namespace gputrace {
 namespace {

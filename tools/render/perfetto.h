@@ -3,7 +3,7 @@
 
 #include <ostream>
 
-#include "tools/diagnose/chronicle.h"
+#include "tools/views/chronicle.h"
 
 namespace gputrace {
 

@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "spdlog/fmt/fmt.h"
-#include "tools/diagnose/wording.h"
 #include "tools/symbolize/ownership.h"
+#include "tools/words/wording.h"
 
 namespace gputrace {
 

@@ -3,8 +3,7 @@
 
 #include "spdlog/fmt/fmt.h"
 #include "tools/diagnose/blame.h"
-#include "tools/diagnose/heap_holders.h"
-#include "tools/diagnose/wording.h"
+#include "tools/diagnose/host/heap_holders.h"
 #include "tools/render/captions.h"
 #include "tools/render/card_text.h"
 #include "tools/render/folded.h"
@@ -15,6 +14,7 @@
 #include "tools/render/suppression_text.h"
 #include "tools/render/text_parts.h"
 #include "tools/render/verdict.h"
+#include "tools/words/wording.h"
 
 namespace gputrace {
 namespace {

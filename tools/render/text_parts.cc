@@ -5,8 +5,8 @@
 
 #include "spdlog/fmt/fmt.h"
 #include "tools/diagnose/blame.h"
-#include "tools/diagnose/wording.h"
 #include "tools/symbolize/ownership.h"
+#include "tools/words/wording.h"
 
 namespace gputrace {
 

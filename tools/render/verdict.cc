@@ -3,9 +3,9 @@
 #include <array>
 
 #include "spdlog/fmt/fmt.h"
-#include "tools/diagnose/wording.h"
 #include "tools/render/suppression_text.h"
 #include "tools/symbolize/ownership.h"
+#include "tools/words/wording.h"
 
 namespace gputrace {
 namespace {

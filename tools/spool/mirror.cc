@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <set>
 
-#include "tools/host/proc.h"
+#include "tools/system/proc.h"
 #include "trace_format/spool.h"
 
 namespace gputrace {

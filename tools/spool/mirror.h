@@ -11,8 +11,8 @@
 #include <utility>
 #include <vector>
 
-#include "tools/read/file.h"
 #include "tools/read/segment_copier.h"
+#include "tools/system/file.h"
 
 namespace gputrace {
 

@@ -6,12 +6,12 @@
 #include <cstring>
 
 #include "spdlog/fmt/fmt.h"
-#include "tools/host/detached_thread.h"
-#include "tools/host/proc.h"
-#include "tools/host/system_calls.h"
 #include "tools/ledger/time.h"
 #include "tools/read/run_files.h"
 #include "tools/spool/mirror.h"
+#include "tools/system/detached_thread.h"
+#include "tools/system/proc.h"
+#include "tools/system/system_calls.h"
 #include "trace_format/printable.h"
 #include "trace_format/room.h"
 #include "trace_format/seats.h"

@@ -3,8 +3,8 @@
 #include <filesystem>
 #include <fstream>
 
-#include "tools/read/file.h"
 #include "tools/symbolize/ownership.h"
+#include "tools/system/file.h"
 
 namespace gputrace {
 namespace {

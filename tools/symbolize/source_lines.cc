@@ -8,7 +8,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
-#include "tools/read/file.h"
+#include "tools/system/file.h"
 #include "trace_format/secrets/source.h"
 #include "trace_format/source_identity.h"
 

@@ -6,14 +6,14 @@
 #include "spdlog/fmt/fmt.h"
 #include "tools/diagnose/forecast.h"
 #include "tools/diagnose/growth/heap_leak.h"
-#include "tools/diagnose/heap_holders.h"
-#include "tools/diagnose/host_limit.h"
-#include "tools/diagnose/host_memory.h"
-#include "tools/diagnose/host_split.h"
+#include "tools/diagnose/host/heap_holders.h"
+#include "tools/diagnose/host/host_limit.h"
+#include "tools/diagnose/host/host_memory.h"
+#include "tools/diagnose/host/host_split.h"
 #include "tools/diagnose/suppressions.h"
-#include "tools/diagnose/wording.h"
 #include "tools/ledger/resource.h"
 #include "tools/symbolize/ownership.h"
+#include "tools/words/wording.h"
 
 namespace gputrace {
 namespace {

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "tools/diagnose/growth/excuses.h"
-#include "tools/diagnose/heap_holders.h"
+#include "tools/diagnose/host/heap_holders.h"
 
 namespace gputrace {
 

@@ -5,12 +5,12 @@
 #include "tools/diagnose/forecast.h"
 #include "tools/diagnose/growth/excuses.h"
 #include "tools/diagnose/growth/work.h"
-#include "tools/diagnose/host_limit.h"
-#include "tools/diagnose/host_memory.h"
-#include "tools/diagnose/host_retention.h"
-#include "tools/diagnose/host_split.h"
-#include "tools/diagnose/wording.h"
+#include "tools/diagnose/host/host_limit.h"
+#include "tools/diagnose/host/host_memory.h"
+#include "tools/diagnose/host/host_retention.h"
+#include "tools/diagnose/host/host_split.h"
 #include "tools/ledger/less.h"
+#include "tools/words/wording.h"
 #include "trace_format/gpu.h"
 
 namespace gputrace {

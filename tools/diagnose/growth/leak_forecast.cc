@@ -3,12 +3,12 @@
 #include <algorithm>
 
 #include "tools/diagnose/forecast.h"
-#include "tools/diagnose/host_limit.h"
-#include "tools/diagnose/wording.h"
+#include "tools/diagnose/host/host_limit.h"
 #include "tools/ledger/handle_names.h"
 #include "tools/ledger/less.h"
 #include "tools/ledger/live_holdings.h"
 #include "tools/ledger/resource.h"
+#include "tools/words/wording.h"
 #include "trace_format/gpu.h"
 #include "trace_format/limited.h"
 

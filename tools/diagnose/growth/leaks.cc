@@ -5,11 +5,11 @@
 #include "spdlog/fmt/fmt.h"
 #include "tools/diagnose/diagnoses.h"
 #include "tools/diagnose/growth/leak_forecast.h"
+#include "tools/diagnose/limits/thread_cure.h"
 #include "tools/diagnose/suppressions.h"
-#include "tools/diagnose/thread_cure.h"
-#include "tools/diagnose/wording.h"
 #include "tools/ledger/handle_names.h"
 #include "tools/ledger/resource.h"
+#include "tools/words/wording.h"
 #include "trace_format/limited.h"
 
 namespace gputrace {

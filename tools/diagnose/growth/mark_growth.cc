@@ -7,9 +7,9 @@
 #include "spdlog/fmt/fmt.h"
 #include "tools/diagnose/growth/work.h"
 #include "tools/diagnose/marks.h"
-#include "tools/diagnose/wording.h"
 #include "tools/ledger/live_holdings.h"
 #include "tools/ledger/resource.h"
+#include "tools/words/wording.h"
 
 namespace gputrace {
 namespace {

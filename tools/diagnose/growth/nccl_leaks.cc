@@ -4,9 +4,9 @@
 
 #include "spdlog/fmt/fmt.h"
 #include "tools/diagnose/growth/judge.h"
-#include "tools/diagnose/nccl.h"
-#include "tools/diagnose/wording.h"
+#include "tools/diagnose/nccl/nccl.h"
 #include "tools/ledger/nccl.h"
+#include "tools/words/wording.h"
 
 namespace gputrace {
 namespace {

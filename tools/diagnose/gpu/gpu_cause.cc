@@ -1,0 +1,132 @@
+#include "tools/diagnose/gpu/gpu_cause.h"
+
+#include <algorithm>
+#include <array>
+
+#include "trace_format/gpu.h"
+
+namespace gputrace {
+namespace {
+
+// A context, a stream or a module does not say what it needs. It is well under this.
+constexpr uint64_t kUnknownRequest = uint64_t{1} << 30;
+// The driver rounds requests up, and keeps a little for itself.
+constexpr uint64_t kRounding = uint64_t{32} << 20;
+// A job that keeps growing always fails by a little, which anything else on the card would have
+// covered. So waste is blamed ahead of live memory only from a tenth of the card, and what somebody
+// may well need from a quarter.
+constexpr uint64_t kWasteShare = 10;
+constexpr uint64_t kRivalShare = 4;
+// One call frees the idle cache, so it is blamed as soon as it would hold a communicator's buffers.
+constexpr uint64_t kLeastIdle = uint64_t{256} << 20;
+
+struct Suspect {
+  GpuCause cause;
+  uint64_t bytes;
+  uint64_t least;
+};
+
+std::array<Suspect, 5> SuspectsIn(const GpuEvidence& e) {
+  const uint64_t waste = e.table.capacity / kWasteShare;
+  const uint64_t rival = e.table.capacity / kRivalShare;
+  const bool curable = e.user.releasable >= std::max(kLeastIdle, e.shortfall);
+  // Where NVML's pids are not ours, stray contexts lie in what is not traced.
+  const bool hidden = !e.strays.empty() && !(e.scene.reading && e.scene.reading->pids_are_ours);
+  return {{{GpuCause::kIdleCache, e.unused(), curable ? 0 : waste},
+           {GpuCause::kFragmentation, e.pinned_idle(), waste},
+           {GpuCause::kOtherLibrary, e.library.bytes, rival},
+           {GpuCause::kOtherProcess, BytesIn(e.table, kOtherProcesses), rival},
+           {GpuCause::kStrayRanks, BytesIn(e.table, kOtherRanks) + (hidden ? e.untraced : 0),
+            e.strays.empty() ? rival : waste}}};
+}
+
+// The driver's refusal that a tensor's stands for, or else the failure itself.
+const Failure& RefusalBeneath(const Ledger& ledger, const Failure& failure) {
+  const Failure* nearest = &failure;
+  Time least = INT64_MAX;
+  for (const Failure& other : ledger.failures) {
+    if (!failure.driver_refused || !other.superseded || other.process != failure.process) continue;
+    const Time distance = std::abs(other.time - failure.time);
+    if (distance < least) std::tie(nearest, least) = std::pair(&other, distance);
+  }
+  return *nearest;
+}
+
+}  // namespace
+
+GpuEvidence::GpuEvidence(const Blame& blame, const Failure& failure)
+    : failure(failure),
+      scene(*failure.scene->card),
+      table(TableOf(blame, scene, failure.process)),
+      asker(blame.OriginOf(failure.stack).owner),
+      survived(blame.Survived(failure)),
+      cache_emptied(failure.driver_refused && !failure.cache_kept),
+      expandable(RefusalBeneath(blame.ledger(), failure).resource == format::kGpuHandle),
+      driver_missed(
+          blame.process(failure.process).attach.value_or(format::Attach()).driver_missed != 0),
+      free_bytes(BytesIn(table, kFree)),
+      untraced(BytesIn(table, kNotTraced)),
+      shortfall(failure.size - (table.measured ? std::min(failure.size, free_bytes) : 0)),
+      live_owner(kPyTorch),
+      live(BytesIn(table, kPyTorch, "live")) {
+  for (const CardUser& other : scene.users) {
+    const CardUse* use = UseOf(blame.process(other.process), scene.card);
+    const Holding context = {.process = other.process,
+                             .stack = use->context.value_or(0),
+                             .what = "context",
+                             .amount = {1, other.traced}};
+    if (IsStray(blame.ledger(), other.process, scene.card)) strays.push_back(context);
+    if (other.process == failure.process) {
+      user = other;
+    } else if (other.has_context || other.traced != 0) {
+      company.push_back(context);
+    }
+  }
+  if (live + user.idle == 0 && !for_tensor()) {
+    live_owner = asker;
+    live = BytesIn(table, asker, "allocated");
+  }
+  const auto row = std::ranges::find_if(table.rows, [&](const CardRow& at) {
+    return at.part == "allocated" && at.owner != live_owner;
+  });
+  if (row != table.rows.end()) library = *row;
+  // PyTorch has just released all that it can. Whatever else looks free is in a private pool.
+  if (cache_emptied) table.releasable = 0;
+}
+
+bool GpuEvidence::for_tensor() const { return failure.resource == format::kTensor; }
+
+GpuCause CauseOf(const GpuEvidence& e) {
+  const uint64_t request = e.failure.size;
+  const uint64_t capacity = e.table.capacity;
+  const uint64_t overhead = std::min({e.untraced, kUnknownRequest, capacity});
+  if (capacity != 0 && request > capacity - overhead) return GpuCause::kOversized;
+  const bool driver_seen =
+      !e.driver_missed && (e.user.has_context || e.user.live + e.user.idle != 0);
+  if (e.for_tensor() && !e.failure.driver_refused && driver_seen) return GpuCause::kMemoryFraction;
+  if (e.survived && !e.for_tensor() && e.asker == kPyTorch && request != 0 &&
+      e.user.releasable != 0) {
+    return GpuCause::kFlushedCache;
+  }
+  const uint64_t need =
+      request != 0 ? request + kRounding : std::min(kUnknownRequest, capacity / 2);
+  if (e.table.measured && e.free_bytes >= need) return GpuCause::kUnexplained;
+
+  auto suspects = SuspectsIn(e);
+  std::ranges::stable_sort(suspects, std::greater(), &Suspect::bytes);
+  for (const Suspect& suspect : suspects) {
+    if (suspect.bytes > 0 && suspect.bytes >= std::max(e.shortfall, suspect.least)) {
+      return suspect.cause;
+    }
+  }
+  if (capacity != 0 && request >= capacity / 2 && request > capacity - e.free_bytes) {
+    return GpuCause::kOversized;
+  }
+  // Unmeasured, what is not traced lies in the free row.
+  const uint64_t unknown =
+      e.table.measured ? e.untraced : e.free_bytes - std::min(e.free_bytes, request);
+  if (std::max(suspects[0].bytes, e.live) <= unknown) return GpuCause::kUnexplained;
+  return suspects[0].bytes > e.live ? suspects[0].cause : GpuCause::kLiveMemory;
+}
+
+}  // namespace gputrace

@@ -1,0 +1,248 @@
+#include "tools/views/held_stacks.h"
+
+#include <algorithm>
+#include <set>
+
+#include "absl/strings/str_join.h"
+#include "spdlog/fmt/fmt.h"
+#include "tools/diagnose/host/host_kills.h"
+#include "tools/diagnose/host/host_limit.h"
+#include "tools/diagnose/host/host_memory.h"
+#include "tools/diagnose/host/host_table.h"
+#include "tools/ledger/less.h"
+#include "tools/ledger/live_holdings.h"
+#include "tools/ledger/resource.h"
+#include "tools/words/wording.h"
+#include "trace_format/gpu.h"
+#include "trace_format/limited.h"
+
+namespace gputrace {
+namespace {
+
+constexpr What kIdleCache = "idle in PyTorch's cache";
+constexpr What kIdlePool = "idle in the driver's pools";
+
+struct Share {
+  ProcessId process = 0;
+  StackId stack = 0;
+  std::string what;
+  Amount amount;
+};
+
+struct Moment {
+  void Add(const std::vector<Holding>& holdings) {
+    for (const Holding& holding : holdings) {
+      const char* origin = holding.untraced ? "untraced " : holding.inherited ? "inherited " : "";
+      shares.push_back(
+          {holding.process, holding.stack, origin + std::string(holding.what), holding.amount});
+    }
+  }
+
+  void AddIdle(ProcessId id, What what, uint64_t bytes) {
+    shares.push_back({id, 0, std::string(what), {0, bytes}});
+  }
+
+  // A card's memory is told by the tensors in PyTorch's cache, and not by its segments.
+  void Add(const CardScene& card, std::string_view resource) {
+    for (const CardUser& user : card.users) {
+      Add(user.tensors);
+      if (resource == format::kTensor) continue;
+      Add(user.blocks);
+      AddIdle(user.process, kIdleCache, user.idle);
+      AddIdle(user.process, kIdlePool, user.pool_idle);
+    }
+  }
+
+  void Add(const Blame& blame, const MemoryMoment& moment) {
+    for (const Holder& holder : HostHolders(blame, moment))
+      shares.push_back({holder.process, holder.stack, holder.what, holder.amount});
+  }
+
+  std::string name;
+  std::vector<Share> shares;
+  bool by_number = false;  // It is their number that ran out, whatever their size.
+};
+
+bool IsOnCard(std::string_view resource) {
+  return resource == format::kGpuMemory || resource == format::kTensor;
+}
+
+std::set<std::string> ResourcesOf(const Ledger& ledger) {
+  std::set<std::string> resources;
+  for (const Process& process : ledger.processes) {
+    for (const auto& [resource, account] : process.accounts) {
+      if (account.peak.count != 0) resources.insert(resource);
+    }
+  }
+  if (!ledger.memory_scopes.empty()) resources.emplace(kHostMemory);
+  return resources;
+}
+
+std::string DefaultResource(const Report& report, const std::set<std::string>& resources) {
+  for (const Finding& finding : report.findings) {
+    if (finding.kind == kHostOom) return std::string(kHostMemory);
+    if (finding.card) return std::string(format::kGpuMemory);
+    if (!finding.holders.empty() && resources.contains(finding.holders[0].resource))
+      return finding.holders[0].resource;
+  }
+  for (const std::string_view resource : {format::kGpuMemory, format::kHeap}) {
+    if (resources.contains(std::string(resource))) return std::string(resource);
+  }
+  return std::string(format::kFd);
+}
+
+// Whether the failure's scene has the resource.
+bool AddScene(const Failure& failure, std::string_view resource, Moment& moment) {
+  const Scene& scene = *failure.scene;
+  const auto own = [&](Shortage shortage, std::string_view of) {
+    return failure.shortage == shortage && resource == of;
+  };
+  if (scene.card != nullptr) {
+    if (IsOnCard(resource)) moment.Add(*scene.card, resource);
+  } else if (own(Shortage::kFds, format::kFd) || own(Shortage::kShmSpace, format::kShm) ||
+             own(Shortage::kMemory, format::kMapping) ||
+             own(Shortage::kGpuMemory, format::kPinnedMemory)) {
+    moment.Add(scene.holdings);
+  } else if (own(Shortage::kMemory, format::kThread)) {
+    moment.Add(scene.job_tasks);
+  } else if (own(Shortage::kMemory, format::kJoinableThread)) {
+    moment.Add(scene.joinable_threads);
+  } else if (own(Shortage::kMemory, format::kLockedMemory)) {
+    moment.Add(scene.locks);
+  }
+  return !moment.shares.empty();
+}
+
+// The failure of the worst finding that has one of the resource.
+std::optional<Moment> AtFailure(const Blame& blame, const Report& report,
+                                std::string_view resource) {
+  Moment moment;
+  for (const Finding& finding : report.findings) {
+    if (finding.kind == kHostOom && resource == kHostMemory) {
+      for (const OomVerdict& kill : FindOomKills(blame.ledger())) {
+        if (kill.moment == nullptr || !finding.processes.contains(kill.victims[0])) continue;
+        moment.name = fmt::format("just before the kill, {} in", Duration(finding.time));
+        moment.Add(blame, *kill.moment);
+        return moment;
+      }
+    }
+    if (!finding.failure) continue;
+    for (const Failure& failure : blame.ledger().failures) {
+      if (failure.process != finding.failure->process || failure.time != finding.failure->time ||
+          !AddScene(failure, resource, moment))
+        continue;
+      moment.name = fmt::format("when {} failed ({}, {} in)", CallName(failure.call),
+                                blame.Who(failure.process), Duration(failure.time));
+      moment.by_number = finding.cause == "inodes" || finding.cause == "mappings";
+      return moment;
+    }
+  }
+  return std::nullopt;
+}
+
+std::vector<Holding> OfAccount(const Blame& blame, ProcessId id, std::string_view resource,
+                               When when) {
+  const Process& process = blame.process(id);
+  const Account* account = FindAccount(process, resource);
+  std::vector<Holding> holdings;
+  if (account == nullptr) return holdings;
+  for (const Tally& tally : account->tallies) {
+    // What a fork copies would otherwise be there again for every worker.
+    if (tally.inherited && process.parent) continue;
+    holdings.push_back({.process = id,
+                        .stack = tally.stack,
+                        .what = tally.what,
+                        .inherited = tally.inherited,
+                        .amount = when == When::kPeak ? account->AtPeak(tally) : tally.live});
+  }
+  return holdings;
+}
+
+Moment AtPeakOrEnd(const Blame& blame, std::string_view resource, When when) {
+  const Ledger& ledger = blame.ledger();
+  const bool peak = when == When::kPeak;
+  Moment moment = {peak ? "at each process's peak" : "at each process's end"};
+  if (resource == kHostMemory) {
+    moment.name = peak ? "at each host's peak" : "at the monitor's last sample";
+    for (size_t place = 0; place < ledger.monitors.size(); ++place) {
+      if (const MemoryScope* scope = TightestAtPeak(ledger, place))
+        moment.Add(blame, peak ? scope->peak : scope->last);
+    }
+    return moment;
+  }
+  if (peak && resource == format::kGpuMemory) {
+    moment.name = "at each card's peak";
+    for (const Card& card : ledger.cards) {
+      if (card.peak != nullptr) moment.Add(*card.peak, resource);
+    }
+    return moment;
+  }
+  for (ProcessId id = 0; id < ledger.processes.size(); ++id) {
+    // What an image held as it ran another program is that one's, or gone.
+    if (!peak && blame.process(id).successor) continue;
+    std::vector<Holding> holdings = OfAccount(blame, id, resource, when);
+    if (resource == format::kGpuMemory) {
+      const std::vector<Holding> tensors = OfAccount(blame, id, format::kTensor, when);
+      const auto is_cache = [](const Holding& holding) { return holding.what == kCacheSegment; };
+      uint64_t idle = 0;
+      for (const Holding& holding : holdings) idle += is_cache(holding) ? holding.amount.bytes : 0;
+      for (const Holding& tensor : tensors) idle = Less(idle, tensor.amount.bytes);
+      std::erase_if(holdings, is_cache);
+      moment.Add(tensors);
+      moment.AddIdle(id, kIdleCache, idle);
+    }
+    moment.Add(holdings);
+  }
+  return moment;
+}
+
+}  // namespace
+
+absl::StatusOr<HeldStacks> StacksHolding(const Blame& blame, const Report& report,
+                                         const HeldQuery& query) {
+  const std::set<std::string> resources = ResourcesOf(blame.ledger());
+  const std::string resource =
+      query.resource.empty() ? DefaultResource(report, resources) : query.resource;
+  if (!resources.contains(resource)) {
+    return absl::NotFoundError(
+        fmt::format("the job held no `{}`; it held {}.", resource,
+                    resources.empty() ? "nothing" : absl::StrJoin(resources, ", ")));
+  }
+  std::optional<Moment> moment;
+  if (query.when.value_or(When::kFailure) == When::kFailure)
+    moment = AtFailure(blame, report, resource);
+  if (!moment && query.when == When::kFailure) {
+    return absl::NotFoundError(fmt::format(
+        "no finding has a failure for lack of {}; try --at peak, or --at end.", resource));
+  }
+  if (!moment) moment = AtPeakOrEnd(blame, resource, query.when.value_or(When::kPeak));
+
+  const bool sized =
+      (ResourceNamed(resource).in_bytes || resource == kHostMemory) && !moment->by_number;
+  const Order by = query.by.value_or(sized ? Order::kByBytes : Order::kByCount);
+  const bool held_any = std::ranges::any_of(
+      moment->shares, [](const Share& share) { return share.amount.count != 0; });
+  std::erase_if(moment->shares, [&](const Share& share) { return Weight(share.amount, by) == 0; });
+  if (moment->shares.empty() && held_any) {
+    return absl::InvalidArgumentError(
+        fmt::format("what was held of {} has no size; try --by count.", resource));
+  }
+  const bool several = std::ranges::any_of(moment->shares, [&](const Share& share) {
+    return share.process != moment->shares[0].process;
+  });
+  HeldStacks held;
+  uint64_t total = 0;
+  for (Share& share : moment->shares) {
+    if (share.what.empty() || share.what.ends_with(' ')) share.what += resource;
+    held.stacks.push_back({several ? blame.Who(share.process) : "", share.stack,
+                           std::move(share.what), Weight(share.amount, by)});
+    total += held.stacks.back().weight;
+  }
+  held.title =
+      fmt::format("{} by {}, {}: {} in all{}", resource, by == Order::kByBytes ? "bytes" : "count",
+                  moment->name, Quantity(total, by == Order::kByBytes),
+                  resource == format::kHeap ? ", as estimated from samples" : "");
+  return held;
+}
+
+}  // namespace gputrace
