@@ -11,7 +11,7 @@ inline constexpr std::string_view kSettingPrefix = "GPUTRACE_";
 
 // What follows the prefix: in those that users set, and in those that gputrace sets for itself.
 inline constexpr auto kSettings = std::to_array<std::string_view>(
-    {"DIR", "RUN", "MONITOR", "SUPPRESSIONS", "SPOOL", "HEAP", "MAX_SIZE", "START"});
+    {"DIR", "RUN", "MONITOR", "SUPPRESSIONS", "SPOOL", "HEAP", "HEAP_SEED", "MAX_SIZE", "START"});
 inline constexpr auto kOwnSettings =
     std::to_array<std::string_view>({"NAMED", "SEAT", "WARNED", "ATTACH"});
 

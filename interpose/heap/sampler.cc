@@ -30,11 +30,13 @@ constexpr uint64_t kLevelsPerAge = 256;
 
 enum class Stage { kCold, kIdle, kSampling };
 
-// The next two are set before `stage` leaves kCold.
+// The next three are set before `stage` leaves kCold.
 std::atomic<Stage> stage;
 constinit format::HeapSampler settings;
 const Module* loader;
+uint64_t seed;  // 0 if each run is to draw its own.
 
+std::atomic<uint64_t> threads_seeded;
 std::atomic<uint32_t> described_in;  // An image's generation.
 std::atomic<uint64_t> described_at;
 std::atomic<uint64_t> next_level_at;
@@ -104,7 +106,9 @@ void RecordBlock(Call& call, uintptr_t address, size_t size) {
 
 uint64_t Draw(ThreadSampler& thread) {
   if (thread.random == 0 || thread.generation != image_generation) {
-    thread.random = Mix(Mix(Now(), Sys(SYS_gettid)), reinterpret_cast<uintptr_t>(&thread));
+    thread.random = seed != 0
+                        ? Mix(seed, threads_seeded.fetch_add(1) + 1)
+                        : Mix(Mix(Now(), Sys(SYS_gettid)), reinterpret_cast<uintptr_t>(&thread));
     thread.generation = image_generation;
   }
   if (settings.interval != 1) return DrawDistance(thread.random, settings.interval);
@@ -137,6 +141,7 @@ uint64_t HeapIntervalSetting() {
 
 void StartSampling(const format::HeapSampler& sampler, bool frees_seen) {
   settings = sampler;
+  for (const char letter : Setting("GPUTRACE_HEAP_SEED")) seed = Mix(seed, letter) | 1;
   loader = FindModule(_r_debug.r_ldbase);
   if (Recording recording; recording) Describe(recording);
   stage.store(sampler.interval != 0 && frees_seen ? Stage::kSampling : Stage::kIdle);

@@ -9,7 +9,7 @@ from jobs import compile_c, prose
 
 from tracing import EXAMPLES, alarms, assert_culprit, only_alarm
 
-# Each run seeds its sampler afresh. 2 KiB a step is some 1,200 samples, good to 3%.
+# 2 KiB a step is some 1,200 samples, good to 3%.
 seeds = pytest.mark.parametrize(
     "seed", [0, *(pytest.param(seed, marks=pytest.mark.full) for seed in range(1, 20))]
 )
@@ -62,7 +62,9 @@ def test_a_brief_leak_in_a_library_that_has_been_deleted(job):
 
 @seeds
 def test_the_leaked_bytes(job, seed):
-    finding = heap_finding(job.run(sys.executable, EXAMPLES / "heap_leak.py", STEPS))
+    finding = heap_finding(
+        job.run(sys.executable, EXAMPLES / "heap_leak.py", STEPS, env={"GPUTRACE_HEAP_SEED": seed})
+    )
     (holder,) = finding["holders"]
     assert_culprit(holder["site"], EXAMPLES / "heap_leak.py")
     assert holder["native"]["function"] == "rnn_forward"
@@ -72,7 +74,17 @@ def test_the_leaked_bytes(job, seed):
 
 @seeds
 def test_a_leak_inside_a_stripped_cudnn(job, cudnn, seed):
-    finding = heap_finding(job.run(sys.executable, job.write(CUDNN_USER), cudnn, STEPS, 2, 1000))
+    finding = heap_finding(
+        job.run(
+            sys.executable,
+            job.write(CUDNN_USER),
+            cudnn,
+            STEPS,
+            2,
+            1000,
+            env={"GPUTRACE_HEAP_SEED": seed},
+        )
+    )
     (holder,) = finding["holders"]
     job.assert_site(holder)
     assert holder["bytes"] == pytest.approx(STEPS * 2048, rel=0.15)

@@ -191,3 +191,23 @@ def test_python_stacks_are_walked_at_every_allocation(jobs, any_python):
     )
     sites = [holder["site"] for holder in jobs.tracer.report("leaks")["heap_at_end"]]
     assert "keep" in [site["function"] for site in sites]
+
+
+MANY_SIZES = """
+    #include <stdlib.h>
+    void* volatile kept;
+    int main(void) {
+      for (int size = 1; size < 9000; ++size) free(kept = malloc(size));
+    }
+"""
+
+
+def test_a_seed_decides_which_blocks_are_sampled(jobs, tmp_path):
+    program = tmp_path / "many_sizes"
+    subprocess.run(["cc", "-xc", "-", "-o", program], input=MANY_SIZES, text=True, check=True)
+
+    def sampled(seed):
+        assert jobs.tracer.trace(program, env={"GPUTRACE_HEAP_SEED": seed}).returncode == 0
+        return samples(jobs)[0]
+
+    assert sampled("1") == sampled("1") != sampled("2")
