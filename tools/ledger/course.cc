@@ -1,7 +1,6 @@
 #include "tools/ledger/course.h"
 
 #include <bit>
-#include <optional>
 
 #include "tools/ledger/history_coding.h"
 #include "tools/ledger/less.h"
@@ -108,8 +107,8 @@ Course Course::Restore(std::string_view saved, Time now) {
 HighWaterMarks RestoreHighWaterMarks(std::string_view saved, Time now, Time until) {
   HistoryReader in(saved, now);
   const uint64_t state = in.Number();
-  const auto first_cycle = (state & 2) != 0 ? std::optional(in.Age()) : std::nullopt;
-  const auto drained = (state & 1) != 0 ? std::optional(in.Age()) : std::nullopt;
+  const Time first_cycle = (state & 2) != 0 ? in.Age() : INT64_MAX;
+  const Time drained = (state & 1) != 0 ? in.Age() : INT64_MAX;
   std::vector<Course::Floor> marks;
   do {
     marks.push_back({in.Earlier(), {in.Number(), in.Number()}});
@@ -117,10 +116,9 @@ HighWaterMarks RestoreHighWaterMarks(std::string_view saved, Time now, Time unti
   const Course::Floor peak = marks.front();
   const Time began = marks.back().time;
   // Of earlier climbs it is only known that they were given back before this one began.
-  if (first_cycle && *first_cycle < began)
-    marks.insert(marks.end(), {{began, {}}, {*first_cycle, peak.amount}});
+  if (first_cycle < began) marks.insert(marks.end(), {{began, {}}, {first_cycle, peak.amount}});
   std::ranges::reverse(marks);
-  if (drained && *drained >= peak.time) marks.push_back({*drained, {}});
+  if (drained >= peak.time) marks.push_back({drained, {}});
   HighWaterMarks restored = {.peak = peak.amount};
   for (const auto& [time, amount] : marks) {
     if (time < until && peak.amount.count != 0) restored.course.Add(time, amount);
