@@ -1,5 +1,6 @@
 // The verdict on growth in scripted jobs: each innocent reason, beside the leak that it resembles.
 #include <functional>
+#include <random>
 
 #include "spdlog/fmt/fmt.h"
 #include "tests/analyzer/scripted_run.h"
@@ -9,6 +10,7 @@
 #include "tools/render/render.h"
 #include "tools/views/subjects.h"
 #include "trace_format/gpu.h"
+#include "trace_format/heap_weight.h"
 #include "trace_format/limited.h"
 
 namespace gputrace {
@@ -48,9 +50,8 @@ class Loop {
   explicit Loop(Time step) : step_(step) { script->Write(format::Python{0x030b0000, 1}); }
 
   // Returns the block's key.
-  uint64_t Take(std::string_view resource, uint8_t line, uint64_t size = 0) {
-    const uint64_t traits =
-        resource == format::kTensor ? format::GpuTraits{.device = 1}.Packed() : 1;
+  uint64_t Take(std::string_view resource, uint8_t line, uint64_t size = 0, uint64_t traits = 1) {
+    if (resource == format::kTensor) traits = format::GpuTraits{.device = 1}.Packed();
     const uint64_t key = resource == format::kFd ? ++taken_ : ++taken_ << 36;
     script->Write(format::Acquire{script->Call("take " + std::string(resource), resource),
                                   script->Line(line),
@@ -129,7 +130,7 @@ class Loop {
   uint64_t taken_ = 0;
 };
 
-#define ANY_LOOP Loop(GENERATE(10 * kMillisecond, 100 * kMillisecond, kSecond))
+#define ANY_LOOP Loop(GENERATE(20 * kMillisecond, 200 * kMillisecond, 2 * kSecond))
 #define ANY_MEMORY GENERATE(format::kTensor, format::kHeap)
 
 std::string Of(std::string_view start, std::string_view resource, int line = kOwnLine) {
@@ -180,6 +181,20 @@ TEST_CASE("A few large tensors are a leak, and many tiny ones are not") {
   SECTION("tiny") {
     loop.Keep(2000, format::kTensor, kOwnLine, 512);
     CHECK(loop.End().empty());
+  }
+}
+
+TEST_CASE("What is over in a moment is start-up, unless the user's line opens very many") {
+  Loop loop(50'000);
+  SECTION("memory") {
+    loop.Keep(300, ANY_MEMORY, kOwnLine, 10 * kMega);
+    CHECK(loop.End().empty());
+  }
+  SECTION("fds") {
+    const uint8_t line = GENERATE(kOwnLine, kLibraryLine);
+    const int count = GENERATE(60, 300);
+    loop.Keep(count, format::kFd, line);
+    CHECK(loop.End().size() == (line == kOwnLine && count == 300 ? 1 : 0));
   }
 }
 
@@ -259,6 +274,24 @@ TEST_CASE("Growth that ended long ago is a note, or nothing if it turns over") {
   SECTION("a brief last act follows") {
     loop.Steps(10);
     CHECK(IsOne(loop.End(), "warning", memory, kOwnLine));
+  }
+}
+
+TEST_CASE("A buffer that is full only late is no leak, however its blocks are sampled") {
+  constexpr uint64_t kInterval = 256 << 10;
+  constexpr uint64_t kBlock = 64 << 10;
+  for (uint64_t seed = 0; seed < 20; ++seed) {
+    std::mt19937_64 random(seed);
+    Loop loop(kMillisecond);
+    std::vector<uint64_t> sampled(seed % 2 == 0 ? 1500 : 2400);
+    loop.Steps(3000, [&](int step) {
+      uint64_t& key = sampled[step % sampled.size()];
+      if (key != 0) loop.Give(format::kHeap, key);
+      const bool drawn = random() % format::HeapWeight(kBlock, kInterval) < kBlock;
+      key = drawn ? loop.Take(format::kHeap, kOwnLine, kBlock, kInterval) : 0;
+    });
+    const Said said = loop.End();
+    CHECK((said.empty() || IsOne(said, "note", format::kHeap, kOwnLine)));
   }
 }
 

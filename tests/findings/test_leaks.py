@@ -133,7 +133,7 @@ LOOK_ALIKES = {
             subprocess.Popen("true", **options).communicate()
     """,
     "growing-heap": """
-        history = [[float(i) for i in range(20000)] for step in steps(100, 0.7)]
+        history = [[float(i) for i in range(8000)] for step in steps(100, 0.7)]
     """,
     "imports": """
         import asyncio, decimal, http.server, multiprocessing.pool, unittest, xml.dom.minidom

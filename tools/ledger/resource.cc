@@ -46,6 +46,9 @@ constexpr auto kResources = std::to_array<Resource>({
      "Keep loss.item() or x.detach().cpu(), not the tensor and the graph behind it."},
     {format::kGpuMemory, kOther, true, {kFew, kLittle}, kFreeBlocks},
     {kManagedMemory, kOther, true, {kFew, kLittle}, kFreeBlocks},
+    {format::kNcclMemory, kOther, true, {kFew, kLittle}, kFreeBlocks},
+    {kHostMemory, kOther, true},
+    {kProcessMemory, kOther, true},
     {format::kPinnedMemory, kOther, true, {0, kLittle}, kFreeBlocks},
     {format::kLockedMemory, kOther, true, {kFew}, "Unlock each range when you are done with it."},
     {format::kThread, kThread, false, {kFew}},
@@ -53,7 +56,7 @@ constexpr auto kResources = std::to_array<Resource>({
     {kProcesses,
      kOther,
      false,
-     {kFew / 2},
+     {kFew},
      "Make the pool or DataLoader once and reuse it, or let go of each one that you are done with, "
      "so that its workers end."},
     {format::kGpuModule, kHandle},  // Kernels are loaded as they are first needed.

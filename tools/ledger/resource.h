@@ -9,6 +9,9 @@ namespace gputrace {
 
 // Child processes, which no call of a hook acquires or releases.
 inline constexpr std::string_view kProcesses = "process";
+// Pages that no call acquired: those of a host or a cgroup, and those of one process.
+inline constexpr std::string_view kHostMemory = "host-memory";
+inline constexpr std::string_view kProcessMemory = "process-memory";
 
 struct Resource {
   enum class Sort {

@@ -7,11 +7,11 @@
 #include <vector>
 
 #include "tools/diagnose/report.h"
+#include "tools/ledger/resource.h"
 
 namespace gputrace {
 
 // The resource of one process's pages, by what they are made of.
-inline constexpr std::string_view kProcessMemory = "process-memory";
 
 struct Layer {
   enum class Kind {

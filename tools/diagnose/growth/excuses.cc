@@ -15,8 +15,10 @@ constexpr uint64_t kWarmUpBytes = 64 << 20;
 // Most long jobs keep a little for each step, such as a list of their losses.
 constexpr uint64_t kHarmlessBytes = 256 << 20;
 constexpr double kHarmlessPerSecond = (1 << 20) / 60.0;
-// A script that builds one large list, and ends, takes about this long.
-constexpr Time kOneExpression = 500 * kMillisecond;
+// A script builds one large thing within this, and a library fills its pools within that.
+constexpr Time kOneExpression = 100 * kMillisecond;
+constexpr Time kOneStartUp = 400 * kMillisecond;
+constexpr uint64_t kLargestPool = 100;
 // Blocks that are replaced by larger ones, as by torch.cat, are released this often for each held.
 constexpr uint64_t kReleasesPerReplaced = 4;
 // Joining or extending a block takes twice its size for a moment. A step that needs more than this
@@ -33,6 +35,18 @@ bool IsReplaced(const Suspect& suspect) {
 
 bool HasFrame(const Blame& blame, const Suspect& suspect, bool (*wanted)(const Frame&)) {
   return std::ranges::any_of(blame.FramesOf(suspect.stack), wanted);
+}
+
+// In a job that is over in a moment, start-up is a large share of the run.
+bool IsBrief(const Blame& blame, const Suspect& suspect) {
+  const Time span = suspect.growth.span();
+  if (suspect.lost) return false;
+  if (suspect.all_gained != 0) return span < kOneExpression;
+  const bool handles = ResourceNamed(suspect.resource).sort == Resource::Sort::kHandle;
+  if (suspect.held.count >= kLargestPool) {
+    return span < kOneExpression && !handles && !blame.OriginOf(suspect.stack).direct;
+  }
+  return span < kOneStartUp;
 }
 
 // A tool that the job runs, such as a compiler, grows until it is done. The job's own program may
@@ -124,6 +138,7 @@ struct Reason {
 
 // The first that applies is the reason.
 constexpr auto kReasons = std::to_array<Reason>({
+    {Excuse::kBrief, IsBrief, false},
     {Excuse::kHelper, IsHelper, false, "It is a helper program's, which gives it back as it ends."},
     {Excuse::kLargerSteps, StepsGrew, false},
     {Excuse::kWoundDown, WasWoundDown, true},
@@ -159,9 +174,8 @@ std::optional<Severity> SeverityOf(const Blame& blame, const Suspect& suspect, E
 
 bool IsHarmless(uint64_t bytes, const Growth& growth) {
   const double seconds = static_cast<double>(growth.span()) / kSecond;
-  return bytes < kWarmUpBytes || (growth.turnover == 0 && growth.span() < kOneExpression) ||
-         (bytes < kHarmlessBytes &&
-          static_cast<double>(growth.gain) < kHarmlessPerSecond * seconds);
+  return bytes < kWarmUpBytes || (bytes < kHarmlessBytes &&
+                                  static_cast<double>(growth.gain) < kHarmlessPerSecond * seconds);
 }
 
 std::string_view Describe(Excuse excuse) {

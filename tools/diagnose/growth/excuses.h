@@ -17,11 +17,14 @@ struct Suspect {
   Growth growth;
   Amount held;
   uint64_t released = 0;    // How many the same code gave back.
-  uint64_t all_gained = 0;  // Bytes of the resource, by all the process's growing lines.
+  uint64_t all_gained = 0;  // If it grows in bytes: by all the process's lines of this resource.
+  // The user's own loop calls a library, and nothing ever gives back what that takes.
+  bool lost = false;
 };
 
 enum class Excuse {
   kNone,
+  kBrief,
   kHelper,
   kLargerSteps,
   kWoundDown,
@@ -37,8 +40,7 @@ Excuse ExcuseFor(const Blame& blame, const Suspect& suspect);
 // Nothing if it is not worth a word.
 std::optional<Severity> SeverityOf(const Blame& blame, const Suspect& suspect, Excuse excuse);
 
-// Whether so many bytes, gained in that way, matter neither now nor at their rate, or were built
-// in one go.
+// Whether so many bytes, gained in that way, matter neither now nor at their rate.
 bool IsHarmless(uint64_t bytes, const Growth& growth);
 
 // The sentence that says why it is only a note.

@@ -127,13 +127,6 @@ std::vector<std::string> Cure(const Holder& top, bool never_freed) {
       no_allocator};
 }
 
-// The user's own loop calls a library, and nothing ever gives back what that takes. That is no
-// warming up, however little it is so far.
-bool IsLost(const Blame& blame, const HeapLeak& leak, const Holder& top) {
-  return leak.never_freed && top.native && !top.native->interpreter &&
-         (top.native->foreign || blame.OriginOf(top.stack).direct);
-}
-
 Finding Explain(const Blame& blame, const HeapLeak& leak) {
   const Process& process = blame.process(leak.process);
   const Growth& growth = leak.growth;
@@ -175,8 +168,7 @@ Finding Explain(const Blame& blame, const HeapLeak& leak) {
   } else if (excused) {
     finding.evidence.push_back({std::string(Describe(leak.excuse))});
   } else {
-    if (IsHarmless(leak.gain, growth) && !IsLost(blame, leak, top))
-      finding.severity = Severity::kNote;
+    if (IsHarmless(leak.gain, growth) && !leak.lost) finding.severity = Severity::kNote;
     AddHostSplit(blame, finding, leak.process, growth.from, growth.top);
     Foresee(finding, HostForecast(blame.ledger(), leak.process, format::kHeap, leak.gain,
                                   growth.from, growth.to));

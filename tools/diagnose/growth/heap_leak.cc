@@ -18,6 +18,12 @@ constexpr uint64_t kSamplesPerOverwrite = 100;
 // CUDA loads its kernels as they are first needed, and they take less than this.
 constexpr uint64_t kMostKernelBytes = 1 << 30;
 
+// Each block that takes the place of another is a new draw of the sampler.
+double WanderOf(const HeapSource& source) {
+  const uint64_t held = source.held.High(0, INT64_MAX);
+  return 2 * source.VarianceOf(std::min(held, Less(source.allocated, held)));
+}
+
 bool IsLoading(const NativeCall& call) {
   const std::string_view name = BaseName(call.library);
   return call.loading || name.starts_with("libcuda") || name.starts_with("libnv");
@@ -36,7 +42,7 @@ class HeapSearch {
       if (source.held.empty() || FreedUnseen(source) || (wanted && !wanted(source.stack))) continue;
       if (HasPython(source) && blame_.OriginOf(source.stack).importing) continue;
       sources_.push_back(&source);
-      strands_.push_back({LineOf(source), source.held.floors()});
+      strands_.push_back({LineOf(source), source.held.floors(), WanderOf(source)});
     }
     std::vector<GrowingLine> lines = FindGrowingLines(strands_, WorkOf(blame_, id_), least);
     std::erase_if(lines, [&](const GrowingLine& line) { return !ShowsInWhole(line.growth); });
@@ -86,6 +92,11 @@ class HeapSearch {
     leak.never_freed = process_.python_version != 0 && process_.teardown &&
                        process_.ending.how == Ending::How::kExited &&
                        main.left > leak.shares[0].bytes / 2;
+    if (leak.never_freed) {
+      const NativeCall call = blame_.NativeCallOf(main.stack);
+      leak.lost = suspect.lost = !call.library.empty() && !call.interpreter &&
+                                 (call.foreign || blame_.OriginOf(main.stack).direct);
+    }
     leak.excuse = ExcuseFor(blame_, suspect);
     const auto severity = SeverityOf(blame_, suspect, leak.excuse);
     if (!severity || (growth.gain < kMostKernelBytes && IsLoading(blame_.NativeCallOf(main.stack))))

@@ -16,6 +16,7 @@ struct HeapLeak {
   uint64_t gain = 0;              // Of all its lines, at their rates, over that time.
   std::vector<HeapShare> shares;  // What each stack that gained held at the top.
   bool never_freed = false;       // Not even as the interpreter shut down.
+  bool lost = false;  // As in a Suspect. That is no warming up, however little it is so far.
   Excuse excuse = Excuse::kNone;
   Severity severity = Severity::kWarning;
 };

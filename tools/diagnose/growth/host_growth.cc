@@ -85,7 +85,9 @@ class GrowthDiagnosis {
                              format::kMapping,
                              most != gains.end() ? most->stack : 0,
                              rise,
-                             {TotalOf(gains).count, rise.gain}};
+                             {TotalOf(gains).count, rise.gain},
+                             0,
+                             rise.gain};
     excuse_ = ExcuseFor(blame_, suspect);
     const auto severity = SeverityOf(blame_, suspect, excuse_);
     const bool excused = excuse_ != Excuse::kNone;
@@ -125,7 +127,7 @@ class GrowthDiagnosis {
     Foresee(finding, forecast, with_others ? "With its other processes, the job" : "It");
     const bool slight = rise.gain < history_.At(rise.to).total() / kSlightShare &&
                         finding.forecast->TimeLeft().value_or(INT64_MAX) > kSoon;
-    if (slight || IsHarmless(rise.gain, rise)) finding.severity = Severity::kNote;
+    if (slight) finding.severity = Severity::kNote;
   }
 
   // Nothing if imports, or stacks that come and go, made most of it.

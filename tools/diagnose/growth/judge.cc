@@ -4,6 +4,7 @@
 #include <array>
 #include <cmath>
 #include <span>
+#include <utility>
 
 #include "tools/ledger/less.h"
 
@@ -28,14 +29,12 @@ constexpr Time kLeastShareWithImports = 32;
 constexpr double kLeastTurnover = 8;
 // A loop that only acquires may just be building something, so it must gain this much more.
 constexpr uint64_t kWithoutOtherWork = 4;
-// What is released within so brief a climb is part of the acquiring, and no other work.
-constexpr Time kInstant = 100 * kMillisecond;
 // A full cache wanders up and down. A gain must dwarf that, or be most of what is held.
 constexpr uint64_t kGainPerFall = 3;
 // Growth has stopped after this share of its span, or a smaller one if the work is seen to go on.
 constexpr Time kIdleShare = 3;
 constexpr Time kBusyIdleShare = 8;
-// A last part of the gain that is this small may be chance.
+// A last part of what is held that is this small may be chance.
 constexpr uint64_t kCreepShare = 10;
 // Returning from main frees a leak, and the exit handlers then take up to this share of its span.
 constexpr Time kWindingDownShare = 4;
@@ -211,8 +210,7 @@ class Trial {
       const Level& first = rises.front();
       const uint64_t gain = last.amount - first.amount;
       const bool worked = Worked(first.time, last.time);
-      const bool idle =
-          turnover_.KnownAt(first.time) && (!worked || last.time - first.time < kInstant);
+      const bool idle = !worked && turnover_.KnownAt(first.time);
       // The first rise belongs to the growth, though it is no part of its rate.
       const uint64_t with_first = gain + gain / (rises.size() - 1);
       if (last.time - first.time <= shortest) break;
@@ -225,7 +223,8 @@ class Trial {
         return {.shape = Shape::kFilling};
       const Quarters& shape = by_work.even() ? by_work : by_time;
       if (!shape.even()) continue;
-      if (gain < last.amount / 2 && gain / kGainPerFall < climb.DeepestCycleAfter(first.time))
+      if (gain < last.amount / 2 &&
+          gain / kGainPerFall < climb.DeepestCycleAfter(first.time - 2 * (last.time - first.time)))
         continue;
       if (found.growing() && !shape.settled()) continue;
       found = {.shape = Shape::kGrowing,
@@ -252,8 +251,8 @@ class Trial {
     const Time until = growth.given_back.value_or(work_.end);
     // What stays of a full cache still creeps up by chance. So it has been idle since the time
     // at which, at its earlier pace, it would have had all that it holds.
-    const Level& nearly = *std::ranges::lower_bound(rises, growth.held - growth.gain / kCreepShare,
-                                                    {}, &Level::amount);
+    const uint64_t creep = std::min(growth.held / kCreepShare, growth.gain / 4);
+    const Level& nearly = *std::ranges::lower_bound(rises, growth.held - creep, {}, &Level::amount);
     const double reached =
         1 - static_cast<double>(growth.held - nearly.amount) / static_cast<double>(growth.gain);
     const Time span = std::llround(static_cast<double>(nearly.time - growth.from) / reached);

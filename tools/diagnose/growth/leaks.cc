@@ -128,8 +128,12 @@ std::vector<Finding> DiagnoseLeaks(const Blame& blame) {
     if (process.successor) by_exec[*process.successor] = true;
   }
   for (ProcessId id = 0; id < processes.size(); ++id) {
-    if (processes[id].parent && !by_exec[id] && processes[id].started_by != 0)
-      children[*processes[id].parent].push_back(id);
+    const Process& child = processes[id];
+    if (!child.parent || by_exec[id] || child.started_by == 0) continue;
+    const Process* program = &child;
+    while (program->successor) program = &processes[*program->successor];
+    // A launcher starts each rank once.
+    if (program->rank == processes[*child.parent].rank) children[*child.parent].push_back(id);
   }
   std::vector<std::vector<Leak>> stories;
   for (ProcessId id = 0; id < processes.size(); ++id)

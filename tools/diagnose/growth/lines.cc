@@ -1,12 +1,16 @@
 #include "tools/diagnose/growth/lines.h"
 
 #include <algorithm>
+#include <cmath>
 #include <map>
 
 #include "tools/ledger/less.h"
 
 namespace gputrace {
 namespace {
+
+// The judge tries many stretches, and chance must not fill one.
+constexpr double kSureDeviations = 4;
 
 using Indices = std::vector<size_t>;
 
@@ -45,7 +49,12 @@ class LineSearch {
     return SumOf(parts);
   }
 
-  Growth Judge(const Indices& some) const { return JudgeGrowth(Sum(some), work_, least_); }
+  Growth Judge(const Indices& some) const {
+    double wander = 0;
+    for (const size_t i : some) wander += strands_[i].wander;
+    const auto sure = static_cast<uint64_t>(std::min(kSureDeviations * std::sqrt(wander), 1e18));
+    return JudgeGrowth(Sum(some), work_, std::max(least_, sure));
+  }
 
   void Keep(const Growth& growth, Indices some) {
     const auto gain = [&](size_t i) {

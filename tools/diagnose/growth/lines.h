@@ -12,6 +12,7 @@ namespace gputrace {
 struct Strand {
   std::string line;  // Equal for stacks that are to be judged together.
   Floors floors;
+  double wander = 0;  // The variance of an estimate's change, while the truth stays as it is.
 };
 
 struct GrowingLine {

@@ -79,6 +79,13 @@ bool TakesInGrowth(Finding& cause, const Finding& growth) {
       cause.evidence.push_back({growth.summary + ". That may be their stacks."});
     return true;
   }
+  // The objects that workers copy were built at some time.
+  if (cause.cause == "copy-on-write" && growth.severity == Severity::kNote &&
+      !growth.holders.empty()) {
+    return std::ranges::any_of(cause.evidence, [&](const Evidence& line) {
+      return line.site && SiteKey(*line.site) == SiteKey(growth.holders[0].site);
+    });
+  }
   if (cause.failure || growth.cause == "copy-on-write" || cause.cause == "copy-on-write")
     return false;
   bool follows = false;

@@ -6,13 +6,12 @@
 #include <vector>
 
 #include "tools/diagnose/blame.h"
+#include "tools/ledger/resource.h"
 
 namespace gputrace {
 
 inline constexpr const char* kHostGrowth = "host-growth";
 inline constexpr const char* kHostOom = "host-oom";
-// The resource of pages that no call acquired.
-inline constexpr std::string_view kHostMemory = "host-memory";
 inline constexpr What kCopiedMemory = "copy of inherited memory";
 
 // Every cause but `heap` and `copy-on-write`.

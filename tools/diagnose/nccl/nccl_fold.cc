@@ -5,6 +5,7 @@
 #include "tools/diagnose/nccl/nccl.h"
 #include "tools/diagnose/nccl/nccl_report.h"
 #include "tools/diagnose/nccl/nccl_wording.h"
+#include "tools/ledger/handle_names.h"
 
 namespace gputrace {
 namespace {
@@ -34,12 +35,15 @@ bool Befell(const Blame& blame, const Finding& cause, const Finding& effect) {
 
 // Returns whether `cause` now tells what `effect` would.
 bool Absorb(const Blame& blame, Finding& cause, const Finding& effect) {
-  // Leaked communicators take their memory, segments and sockets with them.
+  // Leaked communicators take their memory, segments and sockets with them, and the threads with
+  // which PyTorch watches each.
   if (effect.kind == "leak") {
-    return cause.kind == "leak" && !cause.holders.empty() && !effect.holders.empty() &&
-           cause.holders[0].resource == format::kNcclComm && effect.holders[0].owner == "nccl" &&
-           effect.holders[0].resource != format::kNcclComm &&
-           cause.processes.contains(effect.holders[0].process);
+    if (cause.kind != "leak" || cause.holders.empty() || effect.holders.empty()) return false;
+    const Holder& held = effect.holders[0];
+    const bool theirs =
+        held.owner == "nccl" || (held.owner == "pytorch" && IsThread(held.resource));
+    return cause.holders[0].resource == format::kNcclComm && theirs &&
+           held.resource != format::kNcclComm && cause.processes.contains(held.process);
   }
   if (IsNcclError(effect) && cause.kind == "collective-mismatch") {
     const bool of_peers =
