@@ -52,8 +52,8 @@ TEST_CASE("Ordinary command lines are kept, with no file system to ask") {
            "python|-X|faulthandler|-m|pytest|-n0|tests/test_io.py|-vv",
            "srun|-N2|--mem=64G|python3|./src/main.py|/data/imagenet1k|--dtype|bf16|--gpus|0,1,2,3",
            "python|a.py|--max-tokens|1000000000|--pin-memory|true|--pad-token-id|0|--eps=-1.5e-08",
-           "python|a.py|--key-file|/etc/ssl/"
-           "a.txt|--use-auth-token|--do_train|+trainer.devices=[0,1]",
+           "python|a.py|--key-file|/etc/ssl/a.txt|--use-auth-token|--do_train",
+           "python|a.py|--do_train|+trainer.devices=[0,1]",
            "accelerate|launch|--main_process_ip|10.0.0.12|--rdzv-endpoint=localhost:29500|a.py",
            "python|-c|from multiprocessing.spawn import spawn_main; spawn_main(tracker_fd=5, "
            "pipe_handle=7)|--multiprocessing-fork",

@@ -11,8 +11,6 @@
 
 namespace gputrace {
 
-// The resource of one process's pages, by what they are made of.
-
 struct Layer {
   enum class Kind {
     kHeld,

@@ -9,7 +9,7 @@
 const char* __asan_default_options(void) { return "exitcode=42"; }
 #endif
 
-static int shared;
+int shared;
 static void* volatile kept;
 
 static void* Work(void* unused) {

@@ -290,16 +290,16 @@ size_t CountUntil(Levels floors, Time time) {
 
 }  // namespace
 
-Growth JudgeGrowth(const Floors& all, const Work& work, uint64_t least) {
-  const Levels floors = Levels(all).first(CountUntil(all, work.end));
-  if (floors.empty() || floors[Summit(floors, 0)].amount < least) return {};
-  const Time winding_down = work.end - (work.end - floors[0].time) / kWindingDownShare;
-  const Trial trial(floors, work, least);
+Growth JudgeGrowth(const Floors& floors, const Work& work, uint64_t least) {
+  const Levels levels = Levels(floors).first(CountUntil(floors, work.end));
+  if (levels.empty() || levels[Summit(levels, 0)].amount < least) return {};
+  const Time winding_down = work.end - (work.end - levels[0].time) / kWindingDownShare;
+  const Trial trial(levels, work, least);
   Growth found;
   // What was held at the end; before main returned; and at the highest, however long ago.
   for (const size_t top :
-       {floors.size() - 1, Summit(floors, Less(CountUntil(floors, winding_down), 1)),
-        Summit(floors, 0)}) {
+       {levels.size() - 1, Summit(levels, Less(CountUntil(levels, winding_down), 1)),
+        Summit(levels, 0)}) {
     const Growth growth = trial.Judge(top);
     if (growth.lasting()) return growth;
     if (growth.shape == Shape::kFilling && !found.growing()) return growth;
