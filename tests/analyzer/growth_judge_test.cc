@@ -99,6 +99,11 @@ TEST_CASE("A machine that slows down or speeds up hides no leak, and makes none 
                   .growing());
 }
 
+TEST_CASE("A leak that slows its own job down is still one") {
+  const Curve clock = [](double t) { return t * t * (t + 0.5) / 1.5; };
+  CHECK(JudgeCurve([](double t) { return 100 * t; }, 100 * kSecond, clock).lasting());
+}
+
 TEST_CASE("A loop that releases nothing must gain more") {
   const auto lasts = [](double units) {
     return JudgeCurve([&](double t) { return units * t; }, kSecond, std::identity(), false)

@@ -285,6 +285,23 @@ LOOK_ALIKES = {
             for step in steps(330, 1.2):
                 pool.submit(time.sleep, 0.5)
     """,
+    "a-server-under-a-ramp-of-clients": """
+        import socketserver
+        class Echo(socketserver.BaseRequestHandler):
+            def handle(self):
+                self.request.recv(1)
+        server = socketserver.ThreadingUnixStreamServer("echo.sock", Echo)
+        server.socket.listen(100)
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        def ramp():
+            with contextlib.ExitStack() as clients:
+                for step in steps(70, 1):
+                    clients.enter_context(socket.socket(socket.AF_UNIX)).connect("echo.sock")
+        (load := threading.Thread(target=ramp)).start()
+        load.join()
+        server.shutdown()
+        server.server_close()
+    """,
     "a-thread-for-each-step": """
         for step in steps(150, 1.2):
             threading.Thread(target=time.sleep, args=[0.02]).start()

@@ -37,6 +37,10 @@ bool HasFrame(const Blame& blame, const Suspect& suspect, bool (*wanted)(const F
   return std::ranges::any_of(blame.FramesOf(suspect.stack), wanted);
 }
 
+bool Serves(const Frame& frame) {
+  return frame.function.ends_with("accept") || frame.function.ends_with("serve_forever");
+}
+
 // In a job that is over in a moment, start-up is a large share of the run.
 bool IsBrief(const Blame& blame, const Suspect& suspect) {
   const Time span = suspect.growth.span();
@@ -80,12 +84,14 @@ bool StepsGrew(const Blame& blame, const Suspect& suspect) {
 bool WasWoundDown(const Blame& blame, const Suspect& suspect) {
   if (!suspect.growth.given_back) return false;
   const Origin& origin = blame.OriginOf(suspect.stack);
+  const bool on_thread = blame.ledger().stacks.stacks[suspect.stack].thread_start != 0;
   switch (ResourceNamed(suspect.resource).sort) {
     case Resource::Sort::kHandle:
       return true;
     case Resource::Sort::kThread:
-      // A pool's threads end when nothing refers to the pool, and at exit.
-      return origin.direct && !HasFrame(blame, suspect, [](const Frame& frame) {
+      // The user's own, or a server's. A pool's end when nothing refers to the pool, and at exit.
+      return (origin.direct || on_thread || HasFrame(blame, suspect, Serves)) &&
+             !HasFrame(blame, suspect, [](const Frame& frame) {
                return frame.file.ends_with("/concurrent/futures/thread.py");
              });
     case Resource::Sort::kOther:
@@ -94,10 +100,7 @@ bool WasWoundDown(const Blame& blame, const Suspect& suspect) {
   // A library's call that kept replacing its blocks by larger ones, and then let go of them.
   if (IsReplaced(suspect) && origin.deep_in_package) return true;
   // The connections of clients, which went with their threads or their peers.
-  return suspect.resource == format::kFd &&
-         (blame.ledger().stacks.stacks[suspect.stack].thread_start != 0 ||
-          HasFrame(blame, suspect,
-                   [](const Frame& frame) { return frame.function.ends_with("accept"); }));
+  return suspect.resource == format::kFd && (on_thread || HasFrame(blame, suspect, Serves));
 }
 
 bool WasJoined(const Blame& blame, const Suspect& suspect) {

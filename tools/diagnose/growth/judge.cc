@@ -22,6 +22,8 @@ constexpr double kMostUneven = 3;
 constexpr double kHeadStart = 1.25;
 // A cache fills ever more slowly: each quarter gains at most this much of the one before.
 constexpr double kSlowing = 0.8;
+// A leak that makes each step slower does so too, by the clock, though not this much.
+constexpr double kSlowingByTimeAlone = 0.65;
 // The end of any curve is straight, and a job may build something as it finishes.
 constexpr Time kLeastShareOfWork = 8;
 constexpr Time kLeastShareWithImports = 32;
@@ -94,8 +96,8 @@ class Quarters {
 
   bool even() const { return std::ranges::min(gains_) * kMostUneven >= std::ranges::max(gains_); }
   bool settled() const { return 3 * gains_[0] <= kHeadStart * (gains_[1] + gains_[2] + gains_[3]); }
-  bool shrinking() const {
-    const auto keeps_up = [](double earlier, double later) { return later >= kSlowing * earlier; };
+  bool shrinking(double by) const {
+    const auto keeps_up = [&](double earlier, double later) { return later >= by * earlier; };
     return !even() && std::ranges::adjacent_find(gains_, keeps_up) == gains_.end();
   }
 
@@ -219,7 +221,8 @@ class Trial {
       const Quarters by_time(rises, [](Time time) { return static_cast<double>(time); });
       const Quarters by_work =
           worked ? Quarters(rises, [&](Time time) { return turnover_.At(time); }) : by_time;
-      if (!found.growing() && (by_work.shrinking() || by_time.shrinking()))
+      if (!found.growing() &&
+          (by_work.shrinking(kSlowing) || by_time.shrinking(kSlowingByTimeAlone)))
         return {.shape = Shape::kFilling};
       const Quarters& shape = by_work.even() ? by_work : by_time;
       if (!shape.even()) continue;
@@ -267,6 +270,7 @@ class Trial {
         longest_pause = std::max(longest_pause, rises[i].time - rises[i - 1].time);
     }
     growth.stopped = idle / 2 > longest_pause && idle > span / (busy ? kBusyIdleShare : kIdleShare);
+    if (growth.stopped) growth.to = std::clamp(growth.from + span, growth.from + 1, growth.to);
   }
 
   Levels floors_;
