@@ -31,7 +31,7 @@ Growth JudgeCurve(const Curve& units, Time length, const Curve& clock = std::ide
   return JudgeGrowth(held.floors(), {0, length, 0, &turnover}, kLeastUnits);
 }
 
-#define ANY_LENGTH GENERATE(kSecond, 10 * kSecond, 100 * kSecond, 1'000'000 * kSecond)
+#define ANY_LENGTH GENERATE(as<Time>(), kSecond, 10 * kSecond, 100 * kSecond, 1'000'000 * kSecond)
 
 TEST_CASE("Growth is found, whatever came before it or rides on it") {
   const Time length = ANY_LENGTH;
