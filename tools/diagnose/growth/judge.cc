@@ -185,15 +185,24 @@ class Trial {
       const Growth earlier = OfRises(climb, {rises.begin(), reached + 1});
       if (earlier.growing()) growth = earlier;
     }
+    Time left_out = 0;
     if (growth.shape != Shape::kFilling) {
       const Time instant = (rises.back().time - rises.front().time) / kLastInstantShare;
       const auto late =
           std::ranges::upper_bound(rises, rises.back().time - instant - 1, {}, &Level::time);
       const Growth before = OfRises(climb, {rises.begin(), late});
-      const auto jump = [&] { return rises.back().amount - before.held; };
-      if (before.growing() && (!growth.growing() || jump() > before.gain / 4)) growth = before;
+      const auto jumped = [&] {
+        const double due = static_cast<double>(before.gain) *
+                           static_cast<double>(rises.back().time - before.to) /
+                           static_cast<double>(before.span());
+        return static_cast<double>(Less(rises.back().amount - before.held, before.gain / 4)) > due;
+      };
+      if (before.growing() && (!growth.growing() || jumped())) {
+        growth = before;
+        left_out = instant;
+      }
     }
-    if (growth.growing()) FollowUp(rises, top, growth);
+    if (growth.growing()) FollowUp(rises, top, left_out, growth);
     return growth;
   }
 
@@ -242,7 +251,7 @@ class Trial {
     return found;
   }
 
-  void FollowUp(Levels rises, size_t top, Growth& growth) const {
+  void FollowUp(Levels rises, size_t top, Time left_out, Growth& growth) const {
     const auto lower = [&](const Level& at) { return at.amount < growth.held - growth.gain / 2; };
     const auto fall = std::ranges::find_if(floors_.subspan(top), lower);
     if (fall != floors_.end()) {
@@ -251,7 +260,7 @@ class Trial {
       growth.given_back = fall->time;
       growth.went_on = work_.end - fall->time > growth.span() / kWindingDownShare;
     }
-    const Time until = growth.given_back.value_or(work_.end);
+    const Time until = growth.given_back.value_or(work_.end) - left_out;
     // What stays of a full cache still creeps up by chance. So it has been idle since the time
     // at which, at its earlier pace, it would have had all that it holds.
     const uint64_t creep = std::min(growth.held / kCreepShare, growth.gain / 4);
