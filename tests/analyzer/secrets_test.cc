@@ -55,8 +55,8 @@ TEST_CASE("Ordinary command lines are kept, with no file system to ask") {
            "python|a.py|--key-file|/etc/ssl/a.txt|--use-auth-token|--do_train",
            "python|a.py|--do_train|+trainer.devices=[0,1]",
            "accelerate|launch|--main_process_ip|10.0.0.12|--rdzv-endpoint=localhost:29500|a.py",
-           "python|-c|from multiprocessing.spawn import spawn_main; spawn_main(tracker_fd=5, "
-           "pipe_handle=7)|--multiprocessing-fork",
+           ("python|-c|from multiprocessing.spawn import spawn_main; spawn_main(tracker_fd=5, "
+            "pipe_handle=7)|--multiprocessing-fork"),
            "/venv/lib/python3.12/site-packages/torch/bin/torch_shm_manager",
            "sh|-ec|cd /work/lab && RANK=0 python train.py \"$@\" --lr $LR > out.log 2>&1; exit 3",
            "sh|-c|sh -c 'sleep 0.1; exit 3'; true",
