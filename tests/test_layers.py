@@ -27,6 +27,7 @@ MAY_INCLUDE = {
     "tools/words": LEDGER,
     "tools/read": SYSTEM,
     "tools/symbolize": SYSTEM,
+    "tools/inspect": [*SYSTEM, *OWNERSHIP, "cpython/"],
     "tools/replay": [*READ, *OWNERSHIP, *LINE_TABLE],
     "tools/diagnose": [*WORDS, *OWNERSHIP],
     "tools/views": DIAGNOSE,
