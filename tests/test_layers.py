@@ -19,9 +19,20 @@ READ = [*SYSTEM, "tools/read/"]
 REPLAY = [*READ, "tools/replay/"]
 DIAGNOSE = [*WORDS, *OWNERSHIP, "tools/diagnose/"]
 WORDING = [*WORDS, "tools/render/render.h"]
+# Each of these may include those before it.
+LIBRARY = [
+    f"interpose/{name}"
+    for name in (
+        *("arch", "system", "state", "loader", "signals", "run", "log", "stack"),
+        *("process", "facts", "heap", "hooks", "startup"),
+    )
+]
 MAY_INCLUDE = {
     "trace_format": [],
-    "interpose": [*FORMAT, "include/"],
+    **{
+        folder: [*FORMAT, "include/", *(f"{lower}/" for lower in LIBRARY[:place])]
+        for place, folder in enumerate(LIBRARY)
+    },
     "tools/ledger": FORMAT,
     "tools/system": LEDGER,
     "tools/words": LEDGER,
@@ -45,8 +56,13 @@ OURS = re.compile(r'^#include "((?:interpose|tools|trace_format|tests|include)/[
 
 
 def test_every_folder_has_its_place():
-    folders = {f"tools/{path.name}" for path in (ROOT / "tools").iterdir() if path.is_dir()}
-    assert folders | {"interpose", "trace_format"} == set(MAY_INCLUDE)
+    folders = {
+        f"{top}/{path.name}"
+        for top in ("interpose", "tools")
+        for path in (ROOT / top).iterdir()
+        if path.is_dir()
+    }
+    assert folders | {"trace_format"} == set(MAY_INCLUDE)
 
 
 def test_no_folders_may_include_each_other():
@@ -66,5 +82,5 @@ def test_includes_go_one_way(folder):
         if path.suffix in (".h", ".cc")
         for header in OURS.findall(path.read_text())
     ]
-    assert includes
+    assert includes or folder == "interpose/arch"
     assert [pair for pair in includes if not pair[1].startswith(allowed)] == []

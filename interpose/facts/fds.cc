@@ -6,6 +6,7 @@
 #include "interpose/facts/process.h"
 #include "interpose/facts/refusals.h"
 #include "interpose/facts/segments.h"
+#include "interpose/stack/capture.h"
 #include "interpose/stack/source_files.h"
 #include "trace_format/secrets/names.h"
 
@@ -37,7 +38,7 @@ void Mark(unsigned fd, Known state) {
 void Acquire(Recording& recording, Call& call, long fd, FdType type, format::Acquire record,
              Known state = Known::kOpen) {
   record.call = recording.Id(call);
-  record.stack = recording.Stack();
+  record.stack = StackOf(recording);
   record.key = {static_cast<uint64_t>(fd)};
   record.traits = static_cast<uint64_t>(type);
   recording.Write(record);

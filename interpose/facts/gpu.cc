@@ -3,7 +3,8 @@
 #include <array>
 
 #include "interpose/facts/refusals.h"
-#include "interpose/process/monitor_link.h"
+#include "interpose/run/monitor_link.h"
+#include "interpose/stack/capture.h"
 
 namespace gputrace::interpose {
 namespace {
@@ -70,7 +71,7 @@ void RecordGpuAcquire(Call& call, uint64_t key, const GpuRequest& request) {
   thread_state.driver_key = key;
   if (Recording recording; recording) {
     recording.Write(format::Acquire{.call = recording.Id(call),
-                                    .stack = recording.Stack(),
+                                    .stack = StackOf(recording),
                                     .key = {key},
                                     .traits = traits.Packed(),
                                     .size = request.size,

@@ -2,7 +2,8 @@
 
 #include <array>
 
-#include "interpose/stack/intern_table.h"
+#include "interpose/stack/capture.h"
+#include "interpose/system/intern_table.h"
 
 namespace gputrace::interpose {
 namespace {
@@ -26,7 +27,7 @@ void RecordCreation(Call& call, uint64_t handle, uint64_t traits, bool further) 
   if (!recording || handle == 0) return;
   SlotOf(handle).store(MarkOf(call, handle), std::memory_order_relaxed);
   recording.Write(format::Acquire{.call = recording.Id(call),
-                                  .stack = recording.Stack(),
+                                  .stack = StackOf(recording),
                                   .key = {handle},
                                   .traits = traits,
                                   .further = further ? 1U : 0U});
@@ -40,7 +41,7 @@ void RecordDestruction(Call& call, uint64_t handle) {
   const bool known =
       handle == 0 || SlotOf(handle).compare_exchange_strong(mark, 0, std::memory_order_relaxed);
   recording.Write(format::Release{
-      .call = recording.Id(call), .key = {handle}, .stack = known ? 0 : recording.Stack()});
+      .call = recording.Id(call), .key = {handle}, .stack = known ? 0 : StackOf(recording)});
 }
 
 }  // namespace gputrace::interpose

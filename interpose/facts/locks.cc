@@ -4,6 +4,7 @@
 
 #include "interpose/facts/handles.h"
 #include "interpose/facts/mappings.h"
+#include "interpose/stack/capture.h"
 #include "trace_format/limited.h"
 
 namespace gputrace::interpose {
@@ -29,7 +30,7 @@ Pages PagesOf(const void* start, size_t size) {
 
 void Write(Recording& recording, Call& call, uint64_t key, uint64_t size, uint64_t traits = 0) {
   recording.Write(format::Acquire{.call = recording.Id(call),
-                                  .stack = recording.Stack(),
+                                  .stack = StackOf(recording),
                                   .key = {key},
                                   .traits = traits,
                                   .size = size});

@@ -6,6 +6,7 @@
 #include "interpose/facts/process.h"
 #include "interpose/facts/refusals.h"
 #include "interpose/facts/segments.h"
+#include "interpose/stack/capture.h"
 
 namespace gputrace::interpose {
 namespace {
@@ -32,7 +33,7 @@ void* RecordMap(Call& call, void* result, size_t size, int protection, int flags
   Recording recording;
   if (!recording) return result;
   format::Acquire record = {.call = recording.Id(call),
-                            .stack = recording.Stack(),
+                            .stack = StackOf(recording),
                             .key = KeyOf(result),
                             .traits = protection & format::kMappingProtection,
                             .size = WholePages(size)};
@@ -90,7 +91,7 @@ void EndRemap(Call& call, const Remap& remap, void* result) {
   }
   if (Recording recording; recording) {
     recording.Write(format::Acquire{.call = recording.Id(call),
-                                    .stack = recording.Stack(),
+                                    .stack = StackOf(recording),
                                     .key = KeyOf(result),
                                     .traits = format::kMappingMoved,
                                     .size = WholePages(remap.size),

@@ -13,6 +13,7 @@
 #include "interpose/facts/process.h"
 #include "interpose/loader/modules.h"
 #include "interpose/loader/symbols.h"
+#include "interpose/stack/capture.h"
 
 namespace gputrace::interpose {
 
@@ -255,7 +256,7 @@ void NcclVisit::Enter(format::NcclOperation operation, ncclComm_t comm, cudaStre
   }
   if (Recording recording; recording) {
     operation.call = recording.Id(call_);
-    operation.stack = recording.Stack();
+    operation.stack = StackOf(recording);
     recording.Write(operation);
   }
 }
@@ -277,8 +278,8 @@ void NcclVisit::Enter(format::NcclAction action, ncclComm_t comm) {
     if (releases) NoticeTeardown(recording);
     // A group's calls have their own stacks, and there are two of these around nearly every one.
     const bool bare = action == kGroupStart || action == kGroupEnd;
-    recording.Write(
-        format::NcclStep{recording.Id(call_), bare ? 0 : recording.Stack(), action, {KeyOf(comm)}});
+    recording.Write(format::NcclStep{
+        recording.Id(call_), bare ? 0 : StackOf(recording), action, {KeyOf(comm)}});
     if (releases) recording.Write(format::Release{recording.Id(call_), {KeyOf(comm)}});
   }
 }
@@ -290,7 +291,7 @@ uint64_t NcclVisit::Enter(format::NcclInit init, ncclComm_t parent) {
   init.parent = {KeyOf(parent)};
   if (Recording recording; recording) {
     init.call = recording.Id(call_);
-    init.stack = stack_ = recording.Stack();
+    init.stack = stack_ = StackOf(recording);
     recording.Write(init);
   }
   return init.number;
@@ -314,7 +315,7 @@ void NcclVisit::RecordError(ncclResult_t status, ncclComm_t comm, bool asynchron
   if (message == nullptr) message = "";
   if (Recording recording; recording) {
     recording.Write(format::NcclError{recording.Id(call_),
-                                      recording.Stack(),
+                                      StackOf(recording),
                                       static_cast<uint32_t>(status),
                                       {KeyOf(comm)},
                                       asynchronous,

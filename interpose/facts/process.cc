@@ -3,12 +3,14 @@
 #include <sys/resource.h>
 #include <sys/wait.h>
 
-#include "interpose/facts/libraries.h"
 #include "interpose/facts/limits.h"
 #include "interpose/facts/refusals.h"
 #include "interpose/loader/modules.h"
-#include "interpose/process/environment.h"
-#include "interpose/process/monitor_link.h"
+#include "interpose/run/environment.h"
+#include "interpose/run/monitor_link.h"
+#include "interpose/stack/capture.h"
+#include "interpose/stack/libraries.h"
+#include "interpose/stack/python_frames.h"
 #include "interpose/system/clock.h"
 #include "trace_format/advised.h"
 #include "trace_format/secrets/command.h"
@@ -169,7 +171,7 @@ void RecordSpawn(Call& call, long result, int error, const char* program) {
     return;
   }
   const auto pid = static_cast<uint64_t>(result);
-  recording.Write(format::Spawn{recording.Id(call), recording.Stack(), pid});
+  recording.Write(format::Spawn{recording.Id(call), StackOf(recording), pid});
   if (program != nullptr) recording.Write(ExecOf(recording, program, {.pid = pid}));
 }
 

@@ -6,6 +6,7 @@
 #include <cstdint>
 
 #include "interpose/log/recording.h"
+#include "interpose/process/forks.h"
 
 namespace gputrace::interpose {
 

@@ -3,7 +3,8 @@
 #include <algorithm>
 
 #include "interpose/facts/process.h"
-#include "interpose/process/monitor_link.h"
+#include "interpose/run/monitor_link.h"
+#include "interpose/stack/capture.h"
 #include "interpose/system/own_fds.h"
 
 namespace gputrace::interpose {
@@ -59,7 +60,7 @@ format::Usage ReadUsage(std::span<char> buffer, bool of_memory) {
 
 void RecordRefusal(Recording& recording, Call& call, format::Refuse refusal) {
   refusal.call = recording.Id(call);
-  refusal.stack = recording.Stack();
+  refusal.stack = StackOf(recording);
   recording.Write(refusal);
   call.refused.store(true, std::memory_order_relaxed);
 }

@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "interpose/facts/refusals.h"
+#include "interpose/stack/capture.h"
 
 namespace gputrace::interpose {
 namespace {
@@ -89,7 +90,7 @@ void RecordSegment(Recording& recording, Call& call, ShmAction action, const Fil
   const struct stat& status = file.status;
   if (acquires) RecordSpaceNowAndThen(recording);
   recording.Write(format::Shm{recording.Id(call),
-                              acquires ? recording.Stack() : 0,
+                              acquires ? StackOf(recording) : 0,
                               action,
                               status.st_dev,
                               status.st_ino,

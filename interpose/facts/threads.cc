@@ -3,7 +3,7 @@
 #include <array>
 
 #include "interpose/facts/handles.h"
-#include "interpose/hooks/hook.h"
+#include "interpose/process/real_function.h"
 #include "trace_format/limited.h"
 
 namespace gputrace::interpose {

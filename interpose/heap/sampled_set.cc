@@ -2,7 +2,7 @@
 
 #include <sys/mman.h>
 
-#include "interpose/stack/intern_table.h"
+#include "interpose/system/intern_table.h"
 #include "interpose/system/kernel.h"
 #include "interpose/system/own_mappings.h"
 

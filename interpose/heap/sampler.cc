@@ -9,10 +9,11 @@
 #include "interpose/heap/distance.h"
 #include "interpose/loader/link_maps.h"
 #include "interpose/loader/modules.h"
-#include "interpose/process/environment.h"
 #include "interpose/process/sandbox.h"
-#include "interpose/process/trouble.h"
-#include "interpose/stack/intern_table.h"
+#include "interpose/run/environment.h"
+#include "interpose/run/trouble.h"
+#include "interpose/stack/capture.h"
+#include "interpose/system/intern_table.h"
 #include "trace_format/heap_weight.h"
 #include "trace_format/names.h"
 #include "trace_format/sizes.h"
@@ -93,7 +94,7 @@ void RecordBlock(Call& call, uintptr_t address, size_t size) {
     if (dropped.fetch_add(1) == 0) next_level_at.store(0);
     thread_state.last_time = std::max(thread_state.last_time, Now());
   } else if (recording.Write(format::Acquire{.call = recording.Id(call),
-                                             .stack = recording.Stack(),
+                                             .stack = StackOf(recording),
                                              .key = {address},
                                              .traits = settings.interval,
                                              .size = size})) {

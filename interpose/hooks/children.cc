@@ -8,6 +8,7 @@
 #include "interpose/facts/process.h"
 #include "interpose/hooks/hook.h"
 #include "interpose/process/following.h"
+#include "interpose/process/forks.h"
 
 namespace gputrace::interpose {
 namespace {

@@ -3,13 +3,13 @@
 #include <dlfcn.h>
 
 #include "interpose/arch/trampolines.h"
-#include "interpose/facts/libraries.h"
 #include "interpose/hooks/hook.h"
 #include "interpose/hooks/wrapped.h"
 #include "interpose/loader/dynamic_symbols.h"
 #include "interpose/loader/link_maps.h"
 #include "interpose/loader/modules.h"
 #include "interpose/loader/redirect.h"
+#include "interpose/stack/libraries.h"
 
 namespace gputrace::interpose {
 namespace {

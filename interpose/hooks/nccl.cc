@@ -4,8 +4,9 @@
 #include "interpose/facts/gpu_driver.h"
 #include "interpose/facts/handles.h"
 #include "interpose/hooks/wrapped.h"
-#include "interpose/stack/intern_table.h"
+#include "interpose/stack/capture.h"
 #include "interpose/system/clock.h"
+#include "interpose/system/intern_table.h"
 
 namespace gputrace::interpose {
 namespace {
@@ -182,7 +183,7 @@ constexpr auto kAcquire = [](Call& call, auto real, auto... args) {
   const uint64_t key = status == ncclSuccess ? KeyOf(*std::get<kResult>(arguments)) : 0;
   if (Recording recording; recording && key != 0) {
     recording.Write(format::Acquire{.call = recording.Id(call),
-                                    .stack = recording.Stack(),
+                                    .stack = StackOf(recording),
                                     .key = {key},
                                     .size = std::get<kSize>(arguments),
                                     .further = 1});

@@ -9,6 +9,7 @@
 #include "interpose/facts/segments.h"
 #include "interpose/hooks/hook.h"
 #include "interpose/process/sandbox.h"
+#include "interpose/stack/capture.h"
 
 namespace gputrace::interpose {
 namespace {
@@ -57,7 +58,7 @@ void RecordSemaphore(Call& call, void* semaphore, const char* path, bool created
   // Opening one again returns the same mapping, which then lasts until its last close.
   recording.Write(format::Acquire{
       .call = recording.Id(call),
-      .stack = recording.Stack(),
+      .stack = StackOf(recording),
       .key = {reinterpret_cast<uintptr_t>(semaphore)},
       .traits = PROT_READ | PROT_WRITE | format::kMappingShared | format::kMappingCounted,
       .size = kPageSize,

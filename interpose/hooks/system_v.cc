@@ -7,6 +7,7 @@
 #include "interpose/facts/refusals.h"
 #include "interpose/hooks/hook.h"
 #include "interpose/process/sandbox.h"
+#include "interpose/stack/capture.h"
 
 namespace gputrace::interpose {
 namespace {
@@ -26,7 +27,7 @@ uint64_t RecordSegment(Recording& recording, Call& call, ShmAction action, int i
   if (Sys(SYS_shmctl, id, IPC_STAT, &state) != 0) return 0;
   const uint64_t size = state.shm_segsz;
   recording.Write(format::Shm{recording.Id(call),
-                              action == ShmAction::kUnlinked ? 0 : recording.Stack(),
+                              action == ShmAction::kUnlinked ? 0 : StackOf(recording),
                               action,
                               kSystemVDevice,
                               static_cast<uint64_t>(id) + 1,
@@ -79,7 +80,7 @@ HOOK(kMapping, void*, shmat, (int id, const void* address, int flags)) {
   } else if (Recording recording; recording) {
     const uint64_t size = RecordSegment(recording, real_shmat, ShmAction::kSeen, id);
     recording.Write(format::Acquire{.call = recording.Id(real_shmat),
-                                    .stack = recording.Stack(),
+                                    .stack = StackOf(recording),
                                     .key = {reinterpret_cast<uintptr_t>(start)},
                                     .traits = PROT_READ | format::kMappingShared,
                                     .size = format::AlignUp(size, kPageSize),

@@ -12,6 +12,7 @@
 #include "interpose/facts/handles.h"
 #include "interpose/facts/mappings.h"
 #include "interpose/hooks/hook.h"
+#include "interpose/stack/capture.h"
 #include "trace_format/limited.h"
 
 namespace gputrace::interpose {
@@ -45,11 +46,11 @@ Ticket* IssueTicket(Call& call, ThreadRoutine routine, const pthread_attr_t* att
     const bool deeper = thread_state.start_depth < kMaxStartDepth;
     ticket.stage.store(kUnrecorded);
     ticket.routine = routine;
-    ticket.started_by = deeper ? recording.Stack() : thread_state.started_by;
+    ticket.started_by = deeper ? StackOf(recording) : thread_state.started_by;
     ticket.start_depth = thread_state.start_depth + (deeper ? 1 : 0);
     ticket.call = CanFollowThreads() ? &call : nullptr;
     ticket.facts = FactsOf(attributes);
-    ticket.facts.stack = recording.Stack();
+    ticket.facts.stack = StackOf(recording);
     return &ticket;
   }
   return nullptr;

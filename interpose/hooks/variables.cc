@@ -4,7 +4,7 @@
 #include <cstring>
 
 #include "interpose/hooks/hook.h"
-#include "interpose/process/environment.h"
+#include "interpose/run/environment.h"
 #include "trace_format/advised.h"
 #include "trace_format/secrets/command.h"
 

@@ -4,7 +4,7 @@
 
 #include "interpose/loader/modules.h"
 #include "interpose/loader/symbols.h"
-#include "interpose/stack/intern_table.h"
+#include "interpose/system/intern_table.h"
 
 // The linker's marks around the section that WRAP adds to.
 extern "C" [[gnu::visibility("hidden")]] gputrace::interpose::Wrapped* const kFirstWrapped[] asm(

@@ -12,8 +12,9 @@
 #include "interpose/loader/link_maps.h"
 #include "interpose/loader/modules.h"
 #include "interpose/loader/symbols.h"
-#include "interpose/log/recording.h"
-#include "interpose/stack/intern_table.h"
+#include "interpose/state/thread.h"
+#include "interpose/system/errno_kept.h"
+#include "interpose/system/intern_table.h"
 #include "interpose/system/rare_lock.h"
 
 namespace gputrace::interpose {

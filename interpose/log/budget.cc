@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
-#include "interpose/process/environment.h"
-#include "interpose/process/monitor_link.h"
-#include "interpose/process/run_folder.h"
-#include "interpose/process/trouble.h"
+#include "interpose/run/environment.h"
+#include "interpose/run/monitor_link.h"
+#include "interpose/run/run_folder.h"
+#include "interpose/run/trouble.h"
 #include "interpose/signals/mapped_access.h"
 #include "interpose/system/own_fds.h"
 #include "trace_format/control.h"

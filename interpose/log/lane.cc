@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "interpose/log/budget.h"
-#include "interpose/process/trouble.h"
+#include "interpose/run/trouble.h"
 #include "interpose/system/rare_lock.h"
 
 namespace gputrace::interpose {
@@ -36,7 +36,7 @@ constinit std::array<Scratch, Lane::kLanes> Lane::scratches_ = {};
 std::span<Lane> Lane::UsedLanes() { return {lanes_.data(), lanes_used.load()}; }
 
 Lane* Lane::BorrowAnother(uint32_t tid, uint32_t& hint) {
-  if (LogFile::stopped()) {
+  if (LogStopped()) {
     log_file.CountLost();
     return nullptr;
   }
@@ -96,7 +96,7 @@ void Lane::TakeBackFromEnded() {
   }
 }
 
-Scratch& Lane::scratch() const { return scratches_[this - lanes_.data()]; }
+Scratch& Lane::scratch() const { return scratches_[number()]; }
 
 void Lane::Seal() {
   if (segment_ == nullptr) return;
@@ -140,7 +140,7 @@ Lane::Progress Lane::TryAdvance(uint32_t least) {
   const bool busy = log_file.DropWindows(log_file.NeedsWindow(wanted), SealIdleWithin);
   segment_ = log_file.Allocate(wanted);
   if (segment_ == nullptr) {
-    if (LogFile::stopped()) return Progress::kRefused;
+    if (LogStopped()) return Progress::kRefused;
     if (log_file.error() == LogFile::kOverBudget) return Progress::kNoRoomYet;
     return busy ? Progress::kWindowBusy : Progress::kRefused;
   }
@@ -173,11 +173,11 @@ bool Lane::Advance(size_t size) {
     return true;
   }
   if (orphaned_) return false;  // The call was the parent's, and is in the parent's log.
-  if (LogFile::loss() != LogFile::Loss::kNone) return false;  // The next hook sees to that.
+  if (log_loss.load() != Loss::kNone) return false;  // The next hook sees to that.
   losses_in_a_row.fetch_add(1);
   log_file.CountLost();
-  Complain({LogFile::stopped() ? "recording stopped: cannot extend "
-                               : "records are being lost: cannot extend ",
+  Complain({LogStopped() ? "recording stopped: cannot extend "
+                         : "records are being lost: cannot extend ",
             log_file.path()},
            log_file.error());
   return false;

@@ -13,8 +13,6 @@
 
 #include "interpose/log/log_file.h"
 #include "interpose/signals/mapped_access.h"
-#include "interpose/stack/python_frames.h"
-#include "interpose/stack/unwinder.h"
 #include "interpose/system/clock.h"
 #include "interpose/system/files.h"
 #include "trace_format/encoder.h"
@@ -23,12 +21,6 @@
 namespace gputrace::interpose {
 
 struct Scratch {
-  std::array<uintptr_t, 256> native;
-  size_t native_count;  // Of the last stack.
-  UnwindTrail trail;
-  std::array<PythonFrame, 512> python;
-  std::array<uint64_t, 32> native_runs;  // Hashes, each of a run of frames and all outside it.
-  std::array<uint64_t, 64> python_runs;
   std::array<char, 2048> bytes;
   Path path;
   Path other_path;
@@ -36,9 +28,11 @@ struct Scratch {
 
 class alignas(64) Lane {
  public:
+  static constexpr uint32_t kLanes = 256;
+
   // Null, after a bounded wait, if all are taken. `hint` is the caller's last lane.
   static Lane* Borrow(uint32_t tid, uint32_t& hint) {
-    if (!LogFile::stopped() && lanes_[hint].TryBorrow(tid)) [[likely]] {
+    if (!LogStopped() && lanes_[hint].TryBorrow(tid)) [[likely]] {
       return &lanes_[hint];
     }
     return BorrowAnother(tid, hint);
@@ -65,6 +59,7 @@ class alignas(64) Lane {
     return !orphaned_;
   }
 
+  size_t number() const { return this - lanes_.data(); }
   Scratch& scratch() const;
 
   // The log as a whole.
@@ -89,7 +84,6 @@ class alignas(64) Lane {
   static void ReturnSeized();
 
  private:
-  static constexpr uint32_t kLanes = 256;
   static std::array<Lane, kLanes> lanes_;
   static std::array<Scratch, kLanes> scratches_;
 

@@ -8,7 +8,7 @@
 #include <utility>
 
 #include "interpose/log/budget.h"
-#include "interpose/process/run_folder.h"
+#include "interpose/run/run_folder.h"
 #include "interpose/signals/mapped_access.h"
 #include "interpose/system/clock.h"
 #include "interpose/system/own_fds.h"
@@ -165,24 +165,13 @@ bool LogFile::FindTruncated() const {
   return truncated;
 }
 
-void LogFile::NoteLoss(Loss loss) {
-  Loss none = Loss::kNone;
-  loss_.compare_exchange_strong(none, loss);
-  stopped_.store(true);
-}
-
-void LogFile::StayStopped() {
-  stopped_.store(true);
-  loss_.store(Loss::kNone);
-}
-
 void LogFile::MarkLost() {
   const File file(path(), O_RDWR | O_NOFOLLOW);
   format::FileHeader header;
   memcpy(&header, first_header_.data(), sizeof header);
   Sys(SYS_pread64, file.fd(), &header.reclaimed, sizeof header.reclaimed,
       offsetof(format::FileHeader, reclaimed));
-  const bool truncated = loss() == Loss::kTruncated;
+  const bool truncated = log_loss.load() == Loss::kTruncated;
   header.end = end_;
   header.lost_records = 1;
   header.stop = truncated ? format::Stop::kTruncated : format::Stop::kCannotGrow;
@@ -193,13 +182,13 @@ void LogFile::MarkLost() {
 // Going on after a hole would show what was released during it as leaked.
 void LogFile::Stop(format::Stop why, int error) {
   format::FileHeader* header = header_.load();
-  if (header == nullptr || stopped_.exchange(true)) return;
+  if (header == nullptr || log_stopped.exchange(true)) return;
   header->stop_error = error;
   std::atomic_ref(header->stop).store(why);
 }
 
 format::SegmentHeader* LogFile::Allocate(uint32_t size) {
-  if (header_ == nullptr || stopped()) return nullptr;
+  if (header_ == nullptr || LogStopped()) return nullptr;
   long result = 0;
   if (NeedsWindow(size) || end_ + size > file_size_) FollowRun(path_);
   if (NeedsWindow(size)) {
@@ -210,7 +199,7 @@ format::SegmentHeader* LogFile::Allocate(uint32_t size) {
   if (result == 0 && end_ + size > file_size_) {
     // Growing a file that was truncated would hide that under zeros.
     if (!FindTruncated()) result = Grow(end_ + size);
-    if (stopped() || (result == -ENOSPC && FindTruncated())) return nullptr;
+    if (LogStopped() || (result == -ENOSPC && FindTruncated())) return nullptr;
   }
   if (result != 0) {
     error_.store(static_cast<int>(-result));
@@ -250,12 +239,12 @@ void LogFile::Abandon(bool still_written) {
   Window page = {.start = reinterpret_cast<char*>(header_.exchange(nullptr)), .size = kPageSize};
   still_written |= counting_.load() != 0;
   abandon(page);
-  loss_.store(Loss::kNone);
-  stopped_.store(false);
+  log_loss.store(Loss::kNone);
+  log_stopped.store(false);
 }
 
 void LogFile::CountLost() {
-  if (loss() != Loss::kNone) return;
+  if (log_loss.load() != Loss::kNone) return;
   const MappedAccess access;
   counting_.fetch_add(1);
   if (format::FileHeader* header = header_.load())

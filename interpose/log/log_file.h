@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <string_view>
 
+#include "interpose/state/log.h"
 #include "interpose/system/files.h"
 #include "trace_format/layout.h"
 
@@ -15,7 +16,7 @@ namespace gputrace::interpose {
 // A window is mapped past the end of the file, which then grows by path. That takes no fd and no
 // further mapping, so it goes on working at the process's limits.
 //
-// Only CountLost, `error` and the static functions are thread-safe. For the rest, signals must be
+// Only CountLost and `error` are thread-safe. For the rest, signals must be
 // blocked, and the caller holds a MappedAccess.
 class LogFile {
  public:
@@ -38,14 +39,8 @@ class LogFile {
   // Gives back address space that the program's new limit would count.
   void FitAddressLimit();
 
-  // The file has failed a store, which stops the log.
-  enum class Loss { kNone, kTruncated, kNoRoom };
-  static void NoteLoss(Loss loss);
-  static Loss loss() { return loss_.load(); }
-  // Tells of that in the file's header, and gives it a new one if it has none. It opens the file.
+  // Tells of a Loss in the file's header, and gives it a new one if it has none. It opens the file.
   void MarkLost();
-  // For a log that no other will follow.
-  static void StayStopped();
 
   void Stop(format::Stop why, int error);
 
@@ -54,7 +49,6 @@ class LogFile {
   void Abandon(bool still_written);
 
   void CountLost();
-  static bool stopped() { return stopped_.load(std::memory_order_relaxed); }
   int error() const { return error_.load(); }  // Why Allocate last failed.
   const char* path() const { return path_.c_str(); }
 
@@ -70,10 +64,6 @@ class LogFile {
   long Grow(uint64_t needed);
   long GrowTo(uint64_t size);
   bool FindTruncated() const;
-
-  // A process has one log at a time.
-  static inline std::atomic<bool> stopped_ = false;
-  static inline std::atomic<Loss> loss_ = Loss::kNone;
 
   Path path_;
   std::atomic<format::FileHeader*> header_ = nullptr;

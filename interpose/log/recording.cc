@@ -1,8 +1,5 @@
 #include "interpose/log/recording.h"
 
-#include "interpose/process/resuming.h"
-#include "interpose/stack/capture.h"
-
 namespace gputrace::interpose {
 
 Lane* Recording::BorrowAfterLoss() {
@@ -17,11 +14,6 @@ uint64_t Recording::Define(Call& call) {
   if (!Write(format::Call{id, call.function_, call.resource_})) return 0;
   call.definition_.store(generation << 32 | id, std::memory_order_release);
   return id;
-}
-
-uint64_t Recording::Stack() {
-  if (stack_ == 0) stack_ = CaptureStack(*this, thread_state.started_by);
-  return stack_;
 }
 
 }  // namespace gputrace::interpose

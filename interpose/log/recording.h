@@ -1,32 +1,21 @@
 // How a hook writes down a fact:
 //
 //   if (Recording recording; recording) {
-//     recording.Write(format::Acquire{.call = recording.Id(call), .stack = recording.Stack()});
+//     recording.Write(format::Acquire{.call = recording.Id(call), .stack = StackOf(recording)});
 //   }
 #pragma once
 
 #include <atomic>
-#include <cerrno>
 #include <cstdint>
 #include <optional>
 #include <string_view>
 
 #include "interpose/log/lane.h"
-#include "interpose/process/arming.h"
-#include "interpose/process/image.h"
+#include "interpose/log/role.h"
+#include "interpose/state/image.h"
+#include "interpose/system/errno_kept.h"
 
 namespace gputrace::interpose {
-
-class ErrnoKept {
- public:
-  ErrnoKept() = default;
-  ~ErrnoKept() { errno = saved_; }
-  ErrnoKept(const ErrnoKept&) = delete;
-  ErrnoKept& operator=(const ErrnoKept&) = delete;
-
- private:
-  int saved_ = errno;
-};
 
 // A function as the trace knows it.
 class Call {
@@ -73,6 +62,7 @@ class Recording {
 
   explicit operator bool() const { return lane_ != nullptr; }
   bool in_vfork_child() const { return vfork_child_; }
+  size_t lane_number() const { return lane_->number(); }
   Scratch& scratch() const { return lane_->scratch(); }
 
   template <typename Record>
@@ -85,17 +75,16 @@ class Recording {
     return known >> 32 == image_generation ? static_cast<uint32_t>(known) : Define(call);
   }
 
-  // The calling thread's stack, captured on first use. Never ask for it while unmapping.
-  uint64_t Stack();
-
  private:
+  friend uint64_t StackOf(Recording& recording);
+
   [[gnu::cold]] static Lane* BorrowAfterLoss();
   uint64_t Define(Call& call);
 
   std::optional<ErrnoKept> errno_kept_;  // A dormant hook has no need of it.
   LogUse log_use_;
   Lane* lane_ = nullptr;
-  uint32_t stack_ = 0;
+  uint32_t stack_ = 0;  // 0 until it is asked for.
   bool vfork_child_ = false;
 };
 

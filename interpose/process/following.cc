@@ -5,9 +5,9 @@
 #include <span>
 
 #include "interpose/loader/symbols.h"
-#include "interpose/process/arming.h"
-#include "interpose/process/environment.h"
+#include "interpose/log/role.h"
 #include "interpose/process/sandbox.h"
+#include "interpose/run/environment.h"
 #include "interpose/system/kernel.h"
 #include "trace_format/mailbox.h"
 
@@ -78,7 +78,7 @@ size_t RoomToFollow(char* const* given) {
     return 0;
   }
   const size_t size = (entries.size() + kAdded + 1) * sizeof(char*) + list.size() + own.size() +
-                      CurrentOrder().size() + kNamesAndSigns;
+                      attach_order.view().size() + kNamesAndSigns;
   return size <= kMostRoom ? size : 0;
 }
 
@@ -113,7 +113,7 @@ char* const* Following(char* const* given, void* room, size_t size) {
     add({kPreload, "=", OwnLoadedName(), list.empty() ? "" : ":", list});
   }
   add({format::kStartVariable, "=", format::kDormant});
-  add({format::kAttachVariable, "=", CurrentOrder()});
+  add({format::kAttachVariable, "=", attach_order.view()});
   *next = nullptr;
   return fits ? static_cast<char**>(room) : given;
 }

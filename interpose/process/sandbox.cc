@@ -7,8 +7,9 @@
 #include <span>
 
 #include "interpose/log/recording.h"
-#include "interpose/process/environment.h"
-#include "interpose/process/trouble.h"
+#include "interpose/run/environment.h"
+#include "interpose/run/trouble.h"
+#include "interpose/signals/bus_action.h"
 #include "interpose/system/own_calls.h"
 #include "interpose/system/rare_lock.h"
 
@@ -33,6 +34,8 @@ struct Accumulator {
   enum : uint8_t { kUnreached, kKnown, kUnknown } state = kUnreached;
   uint32_t value = 0;
 };
+
+constinit const std::atomic<uint32_t> kEnded = format::kAsleep;
 
 std::atomic<bool> sandboxed;
 RareLock filter_lock;
@@ -90,6 +93,19 @@ bool BearsRecording(std::span<const sock_filter> filter) {
   const RareLock::Hold hold(filter_lock);
   return hold.held() &&
          std::ranges::all_of(kOwnCalls, [&](uint32_t call) { return Bears(filter, call); });
+}
+
+// From here on the library makes no system call, and hooks only pass their calls on.
+void EndImage(format::Stop why, int error) {
+  const SignalsBlocked blocked;
+  image_stage.store(ImageStage::kOff);
+  traced_flag.store(&kEnded);
+  attachable = false;
+  if (mailbox != nullptr) mailbox->magic.store(0);  // Lets no further attach in.
+  Lane::StopLog(why, error);
+  Lane::SealIdle();
+  // The filter may bind every thread, and some may be in a hook.
+  if (BusIsGuarded() && Lane::SeizeAll(0)) StopGuardingBus();
 }
 
 void Withdraw() {

@@ -6,9 +6,9 @@
 #include <utility>
 
 #include "interpose/arch/trampolines.h"
-#include "interpose/process/image.h"
 #include "interpose/signals/mapped_access.h"
 #include "interpose/signals/mend.h"
+#include "interpose/state/thread.h"
 #include "interpose/system/clock.h"
 #include "interpose/system/kernel.h"
 

@@ -1,6 +1,7 @@
 #include "interpose/signals/mend.h"
 
-#include "interpose/log/log_file.h"
+#include "interpose/state/log.h"
+#include "interpose/system/kernel.h"
 #include "interpose/system/own_mappings.h"
 #include "interpose/system/storage.h"
 
@@ -21,7 +22,7 @@ bool MendOwnMapping(uintptr_t address) {
   };
   if (own->backing == Backing::kControl) return regrow() || CoverOwn(page, kPageSize);
   if (!truncated && regrow()) return true;  // The trouble has passed.
-  LogFile::NoteLoss(truncated ? LogFile::Loss::kTruncated : LogFile::Loss::kNoRoom);
+  NoteLoss(truncated ? Loss::kTruncated : Loss::kNoRoom);
   return CoverOwn(own->start, own->size) || regrow() || CoverOwn(page, kPageSize);
 }
 

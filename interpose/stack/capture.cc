@@ -3,15 +3,15 @@
 #include <algorithm>
 #include <span>
 
-#include "interpose/facts/libraries.h"
 #include "interpose/loader/modules.h"
 #include "interpose/stack/export_names.h"
-#include "interpose/stack/intern_table.h"
+#include "interpose/stack/libraries.h"
 #include "interpose/stack/python_frames.h"
 #include "interpose/stack/source_files.h"
 #include "interpose/stack/stack_memo.h"
 #include "interpose/stack/stack_memory.h"
 #include "interpose/stack/unwinder.h"
+#include "interpose/system/intern_table.h"
 
 // The linker's marks for where this library begins and its code ends.
 extern "C" [[gnu::visibility("hidden")]] const char kOwnStart[] asm("__ehdr_start");
@@ -26,6 +26,17 @@ constexpr size_t kMaxLineTable = 512 << 10;
 
 enum Salt : uint64_t { kCodeSalt = 1, kPythonSalt, kNativeSalt, kStackSalt, kExportSalt };
 
+// Room to walk in, which goes with a lane.
+struct Walk {
+  std::array<uintptr_t, 256> native;
+  size_t native_count;  // Of the last stack.
+  UnwindTrail trail;
+  std::array<PythonFrame, 512> python;
+  std::array<uint64_t, 32> native_runs;  // Hashes, each of a run of frames and all outside it.
+  std::array<uint64_t, 64> python_runs;
+};
+
+constinit std::array<Walk, Lane::kLanes> lane_walks = {};
 InternTable<1 << 14> ids;
 constinit StackMemo memo;
 
@@ -134,10 +145,10 @@ class Runs {
   uint64_t hash_;
 };
 
-static_assert(sizeof Scratch::native / sizeof(uintptr_t) ==
-              std::tuple_size_v<decltype(Scratch::native_runs)> * kRunLength);
-static_assert(sizeof Scratch::python / sizeof(PythonFrame) ==
-              std::tuple_size_v<decltype(Scratch::python_runs)> * kRunLength);
+static_assert(sizeof Walk::native / sizeof(uintptr_t) ==
+              std::tuple_size_v<decltype(Walk::native_runs)> * kRunLength);
+static_assert(sizeof Walk::python / sizeof(PythonFrame) ==
+              std::tuple_size_v<decltype(Walk::python_runs)> * kRunLength);
 
 bool IsOwnCode(uintptr_t address) {
   return address >= reinterpret_cast<uintptr_t>(kOwnStart) &&
@@ -145,17 +156,17 @@ bool IsOwnCode(uintptr_t address) {
 }
 
 [[gnu::noinline]] uint32_t CaptureInFull(Recording& recording, uint32_t thread_start) {
-  Scratch& scratch = recording.scratch();
-  uintptr_t* const first = scratch.native.data();
-  ExpectFrames({first, scratch.native_count});
+  Walk& walk = lane_walks[recording.lane_number()];
+  uintptr_t* const first = walk.native.data();
+  ExpectFrames({first, walk.native_count});
   const std::span<const uintptr_t> native(
-      first, std::remove_if(first, first + Unwind(scratch.native, &scratch.trail), IsOwnCode));
-  scratch.native_count = native.size();
+      first, std::remove_if(first, first + Unwind(walk.native, &walk.trail), IsOwnCode));
+  walk.native_count = native.size();
   RecordNewLibraries(recording);  // Unwinding is what notices them.
-  const Runs native_runs(Mix(Seed(kNativeSalt), UnloadEpoch()), native, scratch.native_runs);
+  const Runs native_runs(Mix(Seed(kNativeSalt), UnloadEpoch()), native, walk.native_runs);
   const auto walk_python = [&] {
-    return Runs<PythonFrame>(Seed(kPythonSalt), {scratch.python.data(), WalkPython(scratch.python)},
-                             scratch.python_runs);
+    return Runs<PythonFrame>(Seed(kPythonSalt), {walk.python.data(), WalkPython(walk.python)},
+                             walk.python_runs);
   };
   Runs python_runs = walk_python();
 
@@ -168,9 +179,7 @@ bool IsOwnCode(uintptr_t address) {
   });
 }
 
-}  // namespace
-
-uint32_t CaptureStack(Recording& recording, uint32_t thread_start) {
+[[gnu::noinline]] uint32_t CaptureStack(Recording& recording, uint32_t thread_start) {
   const void* const frame = __builtin_frame_address(0);
   const auto base = reinterpret_cast<uintptr_t>(frame);
   const uint64_t circumstances = uint64_t{image_generation} << 32 | thread_start;
@@ -181,7 +190,7 @@ uint32_t CaptureStack(Recording& recording, uint32_t thread_start) {
     return remembered;
   }
 
-  UnwindTrail& trail = recording.scratch().trail;
+  UnwindTrail& trail = lane_walks[recording.lane_number()].trail;
   trail.Begin(base);
   const uint32_t stack = CaptureInFull(recording, thread_start);
   if (entry != nullptr && stack == remembered) {
@@ -190,6 +199,13 @@ uint32_t CaptureStack(Recording& recording, uint32_t thread_start) {
     memo.Remember(key, StackMemory::OwnFrom(frame), trail.slots(), stack, now, entry);
   }
   return stack;
+}
+
+}  // namespace
+
+uint64_t StackOf(Recording& recording) {
+  if (recording.stack_ == 0) recording.stack_ = CaptureStack(recording, thread_state.started_by);
+  return recording.stack_;
 }
 
 }  // namespace gputrace::interpose

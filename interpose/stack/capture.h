@@ -7,7 +7,8 @@
 
 namespace gputrace::interpose {
 
-// 0 if the definitions could not be written.
-uint32_t CaptureStack(Recording& recording, uint32_t thread_start);
+// Captured once for a recording. 0 if the definitions could not be written. Never ask for it while
+// unmapping.
+uint64_t StackOf(Recording& recording);
 
 }  // namespace gputrace::interpose

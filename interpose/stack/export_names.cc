@@ -1,7 +1,7 @@
 #include "interpose/stack/export_names.h"
 
-#include "interpose/facts/libraries.h"
 #include "interpose/loader/dynamic_symbols.h"
+#include "interpose/stack/libraries.h"
 #include "interpose/system/kernel.h"
 #include "trace_format/records/heap.h"
 

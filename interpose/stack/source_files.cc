@@ -81,8 +81,9 @@ uint64_t SumOf(long fd, uint64_t stamp, Path& buffer) {
 // Tracebacks and `inspect` open sources too, whatever has become of them.
 bool OpenedToRun(Scratch& scratch) {
   if (PythonFinalizing()) return false;
-  if (WalkPython(std::span(scratch.python).first(1)) == 0) return true;
-  const std::string_view opener = DescribeCode(scratch.python[0].code, scratch.bytes).file;
+  std::array<PythonFrame, 1> innermost;
+  if (WalkPython(innermost) == 0) return true;
+  const std::string_view opener = DescribeCode(innermost[0].code, scratch.bytes).file;
   return opener.starts_with("<frozen importlib") || Contains(opener, "runpy");
 }
 

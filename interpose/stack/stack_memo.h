@@ -10,8 +10,8 @@
 #include <cstdint>
 #include <span>
 
-#include "interpose/stack/intern_table.h"
 #include "interpose/stack/unwinder.h"
+#include "interpose/system/intern_table.h"
 
 namespace gputrace::interpose {
 

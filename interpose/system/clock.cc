@@ -2,7 +2,6 @@
 
 #include <ctime>
 
-#include "interpose/loader/symbols.h"
 #include "interpose/system/kernel.h"
 
 namespace gputrace::interpose {
@@ -18,9 +17,7 @@ uint64_t Read(clockid_t clock) {
 
 }  // namespace
 
-void FindFastClock() {
-  fast_clock = reinterpret_cast<decltype(fast_clock)>(FindAnywhere(kVdsoClockName));
-}
+void UseFastClock(void* function) { fast_clock = reinterpret_cast<decltype(fast_clock)>(function); }
 
 uint64_t Now() { return Read(CLOCK_MONOTONIC); }
 uint64_t CoarseNow() { return Read(CLOCK_MONOTONIC_COARSE); }

@@ -46,7 +46,7 @@ def test_imports_nothing_that_allocates_or_takes_the_loaders_lock(tracer):
 
 
 def test_imports_no_string_function_for_a_sanitizer_to_intercept(tracer):
-    """interpose/system/strings.cc has the library's own."""
+    """interpose/loader/strings.cc has the library's own."""
     imported = names(tracer.library, "--undefined-only")
     assert [name for name in imported if name.startswith(("mem", "str", "bcmp"))] == []
 

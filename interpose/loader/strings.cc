@@ -1,4 +1,4 @@
-#include "interpose/system/strings.h"
+#include "interpose/loader/strings.h"
 
 #include <cstddef>
 #include <cstdint>

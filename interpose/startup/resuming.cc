@@ -1,7 +1,9 @@
-#include "interpose/process/resuming.h"
+#include "interpose/startup/resuming.h"
 
 #include "interpose/log/recording.h"
-#include "interpose/process/trouble.h"
+#include "interpose/run/trouble.h"
+#include "interpose/startup/arming.h"
+#include "interpose/startup/image.h"
 #include "interpose/system/own_fds.h"
 
 namespace gputrace::interpose {
@@ -19,20 +21,20 @@ void BeginAnew() {
   const bool alone = Lane::SeizeAll(thread_state.tid);
   Lane::MarkLogLost();
   bool resumed = false;
-  if (alone && LogFile::loss() == LogFile::Loss::kTruncated) {
+  if (alone && log_loss.load() == Loss::kTruncated) {
     Lane::DropSeizedLog();
     NoteResumed();
     resumed = BeginFile(DescribeImage(), Birth::kResumed) == 0;
   }
-  if (!resumed) LogFile::StayStopped();
+  if (!resumed) StayStopped();
   Lane::ReturnSeized();
 }
 
 }  // namespace
 
 bool ResumeAfterLoss() {
-  if (LogFile::loss() == LogFile::Loss::kNone && resumer.load() == 0) {
-    return HasResumed() && !LogFile::stopped();  // Another thread may just have.
+  if (log_loss.load() == Loss::kNone && resumer.load() == 0) {
+    return HasResumed() && !LogStopped();  // Another thread may just have.
   }
   // A thread that is in the log would be waiting for itself.
   const uint32_t tid = thread_state.tid;
@@ -44,18 +46,18 @@ bool ResumeAfterLoss() {
     Sys(SYS_ppoll, nullptr, 0, &pause, nullptr, 0);
   }
   resuming_since.store(Now());
-  if (const LogFile::Loss loss = LogFile::loss(); loss != LogFile::Loss::kNone) {
-    if (loss == LogFile::Loss::kNoRoom) {
+  if (const Loss loss = log_loss.load(); loss != Loss::kNone) {
+    if (loss == Loss::kNoRoom) {
       Complain({"recording stopped: cannot write ", Lane::LogPath()}, ENOSPC);
     } else {
       Complain({"what was recorded so far is lost: someone truncated ", Lane::LogPath()});
     }
     auto begin = BeginAnew;
-    if (!WithOwnFds(begin, resuming_stack)) LogFile::StayStopped();
+    if (!WithOwnFds(begin, resuming_stack)) StayStopped();
   }
   resuming_since.store(0);
   resumer.store(0);
-  return !LogFile::stopped();
+  return !LogStopped();
 }
 
 void ResetResumingAfterFork() {

@@ -1,4 +1,4 @@
-#include "interpose/process/monitor_link.h"
+#include "interpose/run/monitor_link.h"
 
 #include <sched.h>
 #include <sys/prctl.h>
@@ -7,9 +7,11 @@
 
 #include "interpose/arch/trampolines.h"
 #include "interpose/loader/symbols.h"
-#include "interpose/process/environment.h"
-#include "interpose/process/run_folder.h"
-#include "interpose/process/trouble.h"
+#include "interpose/run/environment.h"
+#include "interpose/run/run_folder.h"
+#include "interpose/run/trouble.h"
+#include "interpose/signals/mapped_access.h"
+#include "interpose/state/attach.h"
 #include "interpose/system/own_mappings.h"
 #include "interpose/system/storage.h"
 #include "trace_format/control.h"
@@ -168,13 +170,14 @@ bool CanStartMonitor() {
   return !format::MeansOff(Setting(format::kMonitorVariable)) && !IsReaper() && FindCommand();
 }
 
-void EnsureMonitor(Recording& recording) {
-  if (control == nullptr) return;
+std::optional<Absence> EnsureMonitor() {
+  if (control == nullptr) return std::nullopt;
   const MappedAccess access;
   std::atomic_thread_fence(std::memory_order_seq_cst);  // Our file exists before we look.
   auto unclaimed = MonitorState::kUnclaimed;
   if (!control->state.compare_exchange_strong(unclaimed, MonitorState::kClaimed)) {
-    return RingMonitor();
+    RingMonitor();
+    return std::nullopt;
   }
   control->heartbeat.store(Now());
   Absence reason = Absence::kFailed;
@@ -186,12 +189,12 @@ void EnsureMonitor(Recording& recording) {
     reason = Absence::kNotFound;
     Complain({"no monitor: the gputrace command is not beside ", OwnLoadedName()});
   } else if (const long result = StartMonitor(); result == 0) {
-    return;
+    return std::nullopt;
   } else {
     Complain({"no monitor: cannot start ", path.view()}, static_cast<int>(-result));
   }
   control->state.store(MonitorState::kDeclined);
-  recording.Write(format::NoMonitor{reason});
+  return reason;
 }
 
 void RingMonitor() {

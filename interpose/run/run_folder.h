@@ -3,7 +3,7 @@
 
 #include <string_view>
 
-#include "interpose/process/environment.h"
+#include "interpose/run/environment.h"
 #include "interpose/system/files.h"
 #include "trace_format/layout.h"
 

@@ -1,8 +1,8 @@
-#include "interpose/process/run_folder.h"
+#include "interpose/run/run_folder.h"
 
-#include "interpose/process/environment.h"
-#include "interpose/process/monitor_link.h"
-#include "interpose/process/trouble.h"
+#include "interpose/run/environment.h"
+#include "interpose/run/monitor_link.h"
+#include "interpose/run/trouble.h"
 #include "interpose/system/files.h"
 #include "trace_format/launch.h"
 #include "trace_format/planted_link.h"

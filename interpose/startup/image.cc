@@ -8,7 +8,7 @@
 // - A hook may run before constructors, after destructors, in a signal handler, on a small stack
 //   and in a vfork child. All state is constant-initialised and never destroyed.
 // - It needs only glibc 2.17.
-#include "interpose/process/image.h"
+#include "interpose/startup/image.h"
 
 #include <sys/mman.h>
 #include <sys/utsname.h>
@@ -17,28 +17,25 @@
 
 #include "interpose/facts/baseline.h"
 #include "interpose/facts/fds.h"
-#include "interpose/facts/libraries.h"
 #include "interpose/facts/process.h"
 #include "interpose/loader/link_maps.h"
 #include "interpose/loader/modules.h"
+#include "interpose/loader/strings.h"
 #include "interpose/loader/symbols.h"
 #include "interpose/log/recording.h"
-#include "interpose/process/arming.h"
-#include "interpose/process/environment.h"
-#include "interpose/process/monitor_link.h"
-#include "interpose/process/resuming.h"
-#include "interpose/process/run_folder.h"
-#include "interpose/process/trouble.h"
+#include "interpose/process/forks.h"
+#include "interpose/run/environment.h"
+#include "interpose/run/monitor_link.h"
+#include "interpose/run/run_folder.h"
+#include "interpose/run/trouble.h"
 #include "interpose/signals/bus_action.h"
+#include "interpose/stack/libraries.h"
+#include "interpose/startup/arming.h"
+#include "interpose/startup/resuming.h"
 #include "interpose/system/own_fds.h"
 #include "interpose/system/own_mappings.h"
-#include "interpose/system/strings.h"
 #include "trace_format/control.h"
 #include "trace_format/names.h"
-
-// pthread_atfork, with the choice of the library whose destructors remove the handlers.
-extern "C" int RegisterForkHandlers(void (*before)(), void (*in_parent)(), void (*in_child)(),
-                                    void* library) asm("__register_atfork");
 
 // The linker's marks for where this library's zeroed data begins and ends.
 extern "C" [[gnu::visibility("hidden")]] const char kOwnZeros[] asm("__bss_start");
@@ -47,14 +44,7 @@ extern "C" [[gnu::visibility("hidden")]] const char kOwnEnd[] asm("_end");
 namespace gputrace::interpose {
 namespace {
 
-enum class Stage { kCold, kStarting, kStarted, kOff };
-
-constinit const std::atomic<uint32_t> kNotTraced;
-constinit const std::atomic<uint32_t> kEnded = format::kAsleep;
-std::atomic<Stage> stage;
 std::atomic<uint32_t>* wiped_on_fork;
-std::atomic<uint32_t> forks;
-std::atomic<bool> has_fork_handlers;
 uint64_t start_time;
 uint32_t own_pid;
 uint64_t boot;
@@ -94,7 +84,7 @@ bool StartFirst() {
   Sys(SYS_madvise, page, kPageSize, MADV_WIPEONFORK);  // Before Linux 4.14, BeforeFork must do.
   wiped_on_fork = reinterpret_cast<std::atomic<uint32_t>*>(page);
   KeepTablesSparse();
-  FindFastClock();
+  UseFastClock(FindAnywhere(kVdsoClockName));
   RememberStderr();
   std::array<char, 64> buffer = {};
   const std::string_view id = File(format::kBootIdPath, O_RDONLY).Read(buffer);
@@ -140,18 +130,10 @@ void RecordReturnFromMain(int status, void* /*unused*/) {
   // A fork may be waiting for this load to end, and holding the lock of the handlers.
   if (LoadedLate()) return;
   if (attachable) PublishPreload();
-  has_fork_handlers.store(RegisterForkHandlers(BeforeFork, AfterFork, AfterFork, nullptr) == 0);
+  InstallForkHandlers();
 }
 
 }  // namespace
-
-constinit thread_local ThreadState thread_state;
-constinit std::atomic<const std::atomic<uint32_t>*> traced_flag = &kNotTraced;
-constinit std::atomic<const std::atomic<uint32_t>*> lease = &kNotTraced;
-std::atomic<uint32_t> lease_token;
-uint32_t image_generation;
-std::atomic<uint32_t> last_call_id;
-std::atomic<uint32_t> last_stack_id;
 
 format::FileHeader DescribeImage() {
   format::FileHeader header = {.boot = boot};
@@ -191,39 +173,25 @@ long BeginFile(const format::FileHeader& header, Birth birth) {
       RecordMappingsBeforeAttach(recording);
     }
     own_fds ? RecordFdsFromOutside(recording) : RecordInheritedFds(recording, forked);
-    attachable || mid_life ? RingMonitor() : EnsureMonitor(recording);
+    if (attachable || mid_life) {
+      RingMonitor();
+    } else if (const auto absence = EnsureMonitor()) {
+      recording.Write(format::NoMonitor{*absence});
+    }
   }
   return 0;
 }
 
 void MarkTraced() { traced_flag.store(wiped_on_fork, std::memory_order_release); }
 
-void EndImage(format::Stop why, int error) {
-  const SignalsBlocked blocked;
-  stage.store(Stage::kOff);
-  traced_flag.store(&kEnded);
-  attachable = false;
-  CloseMailbox();
-  Lane::StopLog(why, error);
-  Lane::SealIdle();
-  // The filter may bind every thread, and some may be in a hook.
-  if (BusIsGuarded() && Lane::SeizeAll(0)) StopGuardingBus();
-}
-
-uint32_t ReadLease() {
-  const MappedAccess access;
-  return lease.load(std::memory_order_acquire)->load(std::memory_order_relaxed);
-}
-
-bool MayBeTraced() { return CurrentRole() == Role::kTraced || attachable; }
-
 Role FindRole() {
-  Stage from = stage.load();
-  if (from == Stage::kOff || from == Stage::kStarting || thread_state.child_is_sandboxed) {
+  ImageStage from = image_stage.load();
+  if (from == ImageStage::kOff || from == ImageStage::kStarting ||
+      thread_state.child_is_sandboxed) {
     return Role::kUntraced;
   }
   const auto own_role = [] { return attachable ? FindAttachedRole() : Role::kTraced; };
-  if (from == Stage::kStarted && wiped_on_fork->load() != 0) {
+  if (from == ImageStage::kStarted && wiped_on_fork->load() != 0) {
     if (Sys(SYS_getpid) == own_pid) return own_role();
     // A fork handler or a signal handler can vfork while a fork is under way.
     if (thread_state.fork_number == 0 || thread_state.vfork_depth != 0) {
@@ -233,29 +201,15 @@ Role FindRole() {
   // There is one thread here: creating a second one is itself a hook.
   const ErrnoKept errno_kept;
   const SignalsBlocked blocked;
-  if (!stage.compare_exchange_strong(from, Stage::kStarting)) return CurrentRole();
-  if (from == Stage::kStarted && Sys(SYS_getpid) == own_pid && wiped_on_fork->load() != 0) {
-    stage.store(Stage::kStarted);  // A signal handler got here first.
+  if (!image_stage.compare_exchange_strong(from, ImageStage::kStarting)) return CurrentRole();
+  if (from == ImageStage::kStarted && Sys(SYS_getpid) == own_pid && wiped_on_fork->load() != 0) {
+    image_stage.store(ImageStage::kStarted);  // A signal handler got here first.
     return own_role();
   }
-  const bool started = from == Stage::kCold ? StartFirst() : StartForked();
+  const bool started = from == ImageStage::kCold ? StartFirst() : StartForked();
   if (!started) StopGuardingBus();
-  stage.store(started ? Stage::kStarted : Stage::kOff);
+  image_stage.store(started ? ImageStage::kStarted : ImageStage::kOff);
   return started ? own_role() : Role::kUntraced;
-}
-
-bool HasForkHandlers() { return has_fork_handlers.load(); }
-
-void BeforeFork() {
-  if (!MayBeTraced()) return;
-  const uint32_t number = forks.fetch_add(1) + 1;
-  if (Recording recording; recording) recording.Write(format::Fork{number});
-  thread_state.fork_number = number;
-}
-
-void AfterFork() {
-  FindRole();  // A dormant child would not notice otherwise.
-  thread_state.fork_number = 0;
 }
 
 }  // namespace gputrace::interpose

@@ -1,9 +1,9 @@
-#include "interpose/process/environment.h"
+#include "interpose/run/environment.h"
 
 #include <unistd.h>
 
 #include "interpose/loader/symbols.h"
-#include "interpose/process/run_folder.h"
+#include "interpose/run/run_folder.h"
 #include "interpose/system/files.h"
 #include "interpose/system/own_mappings.h"
 #include "trace_format/launch.h"

@@ -1,4 +1,4 @@
-#include "interpose/process/arming.h"
+#include "interpose/startup/arming.h"
 
 #include <linux/futex.h>
 
@@ -8,20 +8,19 @@
 #include "interpose/loader/redirect.h"
 #include "interpose/loader/symbols.h"
 #include "interpose/log/recording.h"
-#include "interpose/process/environment.h"
-#include "interpose/process/mailbox.h"
-#include "interpose/process/monitor_link.h"
-#include "interpose/process/run_folder.h"
-#include "interpose/process/trouble.h"
+#include "interpose/run/environment.h"
+#include "interpose/run/monitor_link.h"
+#include "interpose/run/run_folder.h"
+#include "interpose/run/trouble.h"
 #include "interpose/signals/bus_action.h"
+#include "interpose/startup/image.h"
+#include "interpose/startup/mailbox.h"
 #include "interpose/system/own_fds.h"
 
 namespace gputrace::interpose {
 namespace {
 
 using format::AttachWay;
-
-enum class State { kDormant, kSwitching, kArmed };
 
 // A hook that waits for the monitor's snapshot holds on to the log for half a second.
 constexpr uint64_t kWaitForWritersToArm = 2 * kSecond;
@@ -33,15 +32,11 @@ constexpr uint64_t kWaitForSwitch = 5 * kSecond;
 constinit const std::atomic<uint32_t> kNoMailbox = format::kAsleep;
 constinit const std::atomic<uint32_t> kAskAgain;
 
-std::atomic<State> state;
 std::atomic<uint64_t> switch_began;
-std::atomic<int> writers;
 
 // These change only while switching, or with one thread.
-format::Mailbox* mailbox;
 format::Attach attach;
 uint32_t followed_token;
-constinit Path order;
 bool log_open;
 std::array<char, 64 << 10> stack;
 
@@ -64,7 +59,7 @@ void PostOrder(std::string_view text) {
 
 bool CloseLog(uint64_t patience) {
   if (!log_open) return true;
-  for (const uint64_t deadline = Now() + patience; writers.load() > 0; Pause()) {
+  for (const uint64_t deadline = Now() + patience; log_users.load() > 0; Pause()) {
     if (Now() > deadline) return false;
   }
   Lane::SealIdle();
@@ -87,7 +82,7 @@ void Disarm() {
 long Obey(uint32_t token) {
   const std::string_view folder(mailbox->folder.data(),
                                 strnlen(mailbox->folder.data(), mailbox->folder.size()));
-  order.Clear() << token << ":" << folder;
+  attach_order.Clear() << token << ":" << folder;
   UseRunFolder(folder);
   const format::FileHeader header = DescribeImage();
   GuardBus();
@@ -120,10 +115,10 @@ bool Arm() {
   return result == 0;
 }
 
-void Switch(State from) {
+void Switch(AttachState from) {
   traced_flag.store(&kAskAgain);
   thread_state.switching = true;
-  bool armed = from == State::kArmed;
+  bool armed = from == AttachState::kArmed;
   if (armed && !LeaseHolds()) {
     Disarm();
     armed = false;
@@ -132,12 +127,10 @@ void Switch(State from) {
   thread_state.switching = false;
   if (!armed) return FallAsleep();
   MarkTraced();
-  state.store(State::kArmed);
+  attach_state.store(AttachState::kArmed);
 }
 
 }  // namespace
-
-bool attachable;
 
 bool StartDormant() {
   const std::string_view start = Setting(format::kStartVariable);
@@ -165,11 +158,11 @@ bool StartDormant() {
 
 bool ResumeAfterFork() {
   ResetRedirectAfterFork();
-  writers.store(static_cast<int>(thread_state.log_uses));
+  log_users.store(static_cast<int>(thread_state.log_uses));
   mailbox = OpenMailbox(mailbox);
-  log_open = state.load() == State::kArmed && LeaseHolds();
+  log_open = attach_state.load() == AttachState::kArmed && LeaseHolds();
   if (log_open) {
-    PostOrder(order.view());  // It tells a second `gputrace attach` of the first.
+    PostOrder(attach_order.view());  // It tells a second `gputrace attach` of the first.
   } else {
     if (LeaveControl()) StopGuardingBus();
     FallAsleep();
@@ -179,20 +172,21 @@ bool ResumeAfterFork() {
 
 void FallAsleep() {
   traced_flag.store(mailbox != nullptr ? &mailbox->bell : &kNoMailbox);
-  state.store(State::kDormant);
+  attach_state.store(AttachState::kDormant);
 }
 
 Role FindAttachedRole() {
   if (thread_state.switching) return Role::kTraced;
   for (;;) {
-    State from = state.load();
-    if (from == State::kArmed && LeaseHolds()) {
+    AttachState from = attach_state.load();
+    if (from == AttachState::kArmed && LeaseHolds()) {
       RedirectAfterOwnLoad();
       return Role::kTraced;
     }
     // A thread that is in the log would be waiting for itself.
-    if ((from == State::kDormant && !Rung()) || thread_state.log_uses != 0) return Role::kUntraced;
-    if (from == State::kSwitching) {
+    if ((from == AttachState::kDormant && !Rung()) || thread_state.log_uses != 0)
+      return Role::kUntraced;
+    if (from == AttachState::kSwitching) {
       Pause();
       if (Now() > switch_began.load() + kWaitForSwitch) return Role::kUntraced;
       continue;
@@ -200,32 +194,15 @@ Role FindAttachedRole() {
     const ErrnoKept errno_kept;
     const SignalsBlocked blocked;
     switch_began.store(Now());
-    if (state.compare_exchange_strong(from, State::kSwitching)) Switch(from);
+    if (attach_state.compare_exchange_strong(from, AttachState::kSwitching)) Switch(from);
   }
 }
 
-bool Armed() { return state.load() == State::kArmed && LeaseHolds(); }
-
-std::string_view CurrentOrder() { return order.view(); }
+bool Armed() { return attach_state.load() == AttachState::kArmed && LeaseHolds(); }
 
 void NoteResumed() { attach.way = AttachWay::kResumed; }
 bool HasResumed() { return attach.way == AttachWay::kResumed; }
 
-void CloseMailbox() {
-  if (mailbox != nullptr) mailbox->magic.store(0);
-}
-
 void RecordAttach(Recording& recording) { recording.Write(attach); }
-
-bool LogUse::Enter() {
-  ++thread_state.log_uses;
-  writers.fetch_add(1);
-  return state.load() == State::kArmed || thread_state.switching;
-}
-
-void LogUse::Leave() {
-  writers.fetch_sub(1);
-  --thread_state.log_uses;
-}
 
 }  // namespace gputrace::interpose

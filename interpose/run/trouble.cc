@@ -1,12 +1,12 @@
-#include "interpose/process/trouble.h"
+#include "interpose/run/trouble.h"
 
 #include <poll.h>
 #include <unistd.h>
 
 #include <atomic>
 
-#include "interpose/process/environment.h"
-#include "interpose/process/monitor_link.h"
+#include "interpose/run/environment.h"
+#include "interpose/run/monitor_link.h"
 #include "interpose/system/files.h"
 #include "interpose/system/storage.h"
 #include "trace_format/printable.h"

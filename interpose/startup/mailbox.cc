@@ -1,10 +1,10 @@
-#include "interpose/process/mailbox.h"
+#include "interpose/startup/mailbox.h"
 
 #include <sys/shm.h>
 #include <sys/stat.h>
 
 #include "interpose/loader/link_maps.h"
-#include "interpose/process/image.h"
+#include "interpose/log/role.h"
 #include "interpose/system/kernel.h"
 #include "interpose/system/own_mappings.h"
 
@@ -43,13 +43,13 @@ format::Mailbox* OpenMailbox(format::Mailbox* inherited) {
   Sys(SYS_shmctl, id, IPC_RMID, nullptr);
   if (address < 0) return nullptr;
   ListOwn({static_cast<uintptr_t>(address), kPageSize});
-  auto* mailbox = reinterpret_cast<format::Mailbox*>(address);
-  mailbox->pid = pid;
-  mailbox->injected = LoadedLate();
-  mailbox->reader = reinterpret_cast<uintptr_t>(&FindRole);
-  mailbox->bell.store(format::kAsleep);
-  mailbox->magic.store(format::kMailboxMagic);
-  return mailbox;
+  auto* opened = reinterpret_cast<format::Mailbox*>(address);
+  opened->pid = pid;
+  opened->injected = LoadedLate();
+  opened->reader = reinterpret_cast<uintptr_t>(&FindRole);
+  opened->bell.store(format::kAsleep);
+  opened->magic.store(format::kMailboxMagic);
+  return opened;
 }
 
 }  // namespace gputrace::interpose

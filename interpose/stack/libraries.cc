@@ -1,7 +1,7 @@
-#include "interpose/facts/libraries.h"
+#include "interpose/stack/libraries.h"
 
 #include "interpose/loader/symbols.h"
-#include "interpose/process/trouble.h"
+#include "interpose/run/trouble.h"
 #include "interpose/stack/python_frames.h"
 
 namespace gputrace::interpose {

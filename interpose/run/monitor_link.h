@@ -1,9 +1,11 @@
 // This process's side of the control page: starting the monitor, and asking it for a snapshot.
 #pragma once
 
-#include "interpose/log/recording.h"
+#include <optional>
+
 #include "trace_format/control.h"
 #include "trace_format/layout.h"
+#include "trace_format/records/processes.h"
 
 namespace gputrace::interpose {
 
@@ -22,7 +24,8 @@ bool LeaveControl();
 bool CanStartMonitor();
 
 // Tells the monitor of this process, and starts one if nobody has. The same conditions hold.
-void EnsureMonitor(Recording& recording);
+// Returns why there is none, if this process was the one to start it.
+std::optional<format::Absence> EnsureMonitor();
 
 // Returns when the monitor has taken its snapshot, or after a bounded wait.
 void AwaitSnapshot();
