@@ -3,6 +3,7 @@
 #include <sys/mman.h>
 #include <sys/sysmacros.h>
 
+#include "interpose/facts/segments.h"
 #include "interpose/loader/modules.h"
 #include "trace_format/control.h"
 #include "trace_format/mailbox.h"
@@ -12,7 +13,6 @@ namespace {
 
 constexpr std::string_view kDeleted = " (deleted)";
 constexpr std::string_view kSystemV = "/SYSV";
-constexpr uint64_t kBlockSize = 512;  // Of st_blocks.
 
 constinit Call baseline("attach");
 

@@ -29,7 +29,7 @@ constinit thread_local std::array<ncclComm_t, 8> group_comms = {};
 
 std::atomic<uint64_t> last_number;
 
-uint64_t KeyOf(const void* handle) { return reinterpret_cast<uintptr_t>(handle); }
+uint64_t AddressOf(const void* handle) { return reinterpret_cast<uintptr_t>(handle); }
 
 // An init whose outcome or handle is not known yet, or a communicator whose error has been
 // recorded. Any other communicator takes no room here.
@@ -138,7 +138,7 @@ void Revisit(Unsettled::Phase phase, ncclComm_t comm, auto visit) {
 bool Holds(ncclComm_t* place, ncclComm_t comm) {
   const auto words = std::bit_cast<std::array<uint32_t, 2>>(comm);
   for (size_t i = 0; i < words.size(); ++i) {
-    const uintptr_t word = KeyOf(place) + i * sizeof(uint32_t);
+    const uintptr_t word = AddressOf(place) + i * sizeof(uint32_t);
     if (Sys(SYS_futex, word, FUTEX_CMP_REQUEUE_PRIVATE, 0, 0, word, words[i]) < 0) return false;
   }
   return true;
@@ -148,7 +148,7 @@ bool Holds(ncclComm_t* place, ncclComm_t comm) {
 template <typename Pointer>
 Pointer Beside(void* real, const char* name) {
   const ErrnoKept errno_kept;
-  const Module* module = FindModule(KeyOf(real));
+  const Module* module = FindModule(AddressOf(real));
   return reinterpret_cast<Pointer>(module != nullptr ? FindInModule(name, module->bias) : nullptr);
 }
 
@@ -168,7 +168,7 @@ bool IsReady(void* real, ncclComm_t comm) {
 
 // Records what has become of an init. `comm` is its handle, if it has one by now.
 Unsettled::Phase Settle(Unsettled& init, ncclComm_t comm, ncclResult_t status, void* real) {
-  format::NcclState state = {init.number, {KeyOf(comm)}, static_cast<uint32_t>(status)};
+  format::NcclState state = {init.number, {AddressOf(comm)}, static_cast<uint32_t>(status)};
   int size = 0;
   int rank = 0;
   int device = 0;
@@ -247,8 +247,8 @@ void NcclVisit::Recognise(ncclComm_t comm, bool may_ask) {
 
 void NcclVisit::Enter(format::NcclOperation operation, ncclComm_t comm, cudaStream_t stream) {
   Recognise(comm, true);
-  operation.comm = {KeyOf(comm)};
-  operation.stream = {KeyOf(stream)};
+  operation.comm = {AddressOf(comm)};
+  operation.stream = {AddressOf(stream)};
   operation.captured = Capturing() && IsCaptured(stream) ? 1 : 0;
   for (size_t i = 0; nccl_group_depth != 0 && i < group_comms.size(); ++i) {
     if (group_comms[i] == nullptr) group_comms[i] = comm;
@@ -279,8 +279,8 @@ void NcclVisit::Enter(format::NcclAction action, ncclComm_t comm) {
     // A group's calls have their own stacks, and there are two of these around nearly every one.
     const bool bare = action == kGroupStart || action == kGroupEnd;
     recording.Write(format::NcclStep{
-        recording.Id(call_), bare ? 0 : StackOf(recording), action, {KeyOf(comm)}});
-    if (releases) recording.Write(format::Release{recording.Id(call_), {KeyOf(comm)}});
+        recording.Id(call_), bare ? 0 : StackOf(recording), action, {AddressOf(comm)}});
+    if (releases) recording.Write(format::Release{recording.Id(call_), {AddressOf(comm)}});
   }
 }
 
@@ -288,7 +288,7 @@ uint64_t NcclVisit::Enter(format::NcclInit init, ncclComm_t parent) {
   Recognise(parent, true);
   if (parent != nullptr) known_handles.Add(parent);
   if (init.number == 0) init.number = ReserveNcclNumbers(1);
-  init.parent = {KeyOf(parent)};
+  init.parent = {AddressOf(parent)};
   if (Recording recording; recording) {
     init.call = recording.Id(call_);
     init.stack = stack_ = StackOf(recording);
@@ -317,7 +317,7 @@ void NcclVisit::RecordError(ncclResult_t status, ncclComm_t comm, bool asynchron
     recording.Write(format::NcclError{recording.Id(call_),
                                       StackOf(recording),
                                       static_cast<uint32_t>(status),
-                                      {KeyOf(comm)},
+                                      {AddressOf(comm)},
                                       asynchronous,
                                       {message, strnlen(message, kMessageSize)}});
   }

@@ -13,7 +13,6 @@ namespace {
 
 using format::ShmAction;
 
-constexpr uint64_t kBlockSize = 512;  // Of st_blocks.
 constexpr uint64_t kNoShm = UINT64_MAX;
 // Smaller calls are over in microseconds, and their room changes no verdict.
 constexpr uint64_t kLeastSizing = 64 << 10;

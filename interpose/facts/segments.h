@@ -10,6 +10,7 @@
 namespace gputrace::interpose {
 
 inline constexpr std::string_view kShmFolder = "/dev/shm/";
+inline constexpr uint64_t kBlockSize = 512;  // Of st_blocks.
 
 inline bool IsShmPath(const char* path) {
   return strncmp(path, kShmFolder.data(), kShmFolder.size()) == 0;

@@ -55,7 +55,7 @@ long SetBusAction(const std::array<Word, 6>& a, auto real) {
     static constinit Call call("syscall(" #name ")", resource); \
     __VA_ARGS__;                                                \
   }
-#define NEW_FD(name, type) TRACED(name, kFd, return RecordNewFd(call, real(), FdType::type))
+#define TRACED_FD(name, type) TRACED(name, kFd, return RecordNewFd(call, real(), FdType::type))
 
 HOOK_EVEN_DORMANT(long, syscall, (long number, ...)) {
   va_list rest;
@@ -94,9 +94,9 @@ HOOK_EVEN_DORMANT(long, syscall, (long number, ...)) {
     TRACED(signalfd, kFd, const int fd = a[0];
                           return fd == -1 ? RecordNewFd(call, real(), FdType::kSignal) : real())
     TRACED(fork, kNoResource, return TraceClone(call, 0, real))
-    NEW_FD(eventfd, kEvent)
-    NEW_FD(epoll_create, kEpoll)
-    NEW_FD(inotify_init, kInotify)
+    TRACED_FD(eventfd, kEvent)
+    TRACED_FD(epoll_create, kEpoll)
+    TRACED_FD(inotify_init, kInotify)
 #endif
     TRACED(openat, kFd, return RecordOpen(call, real(), a[0], a[1], a[2]))
     TRACED(openat2, kFd, const long fd = real();
@@ -117,18 +117,18 @@ HOOK_EVEN_DORMANT(long, syscall, (long number, ...)) {
                          const long size = real();
                          if (size >= 0) RecordReceivedFds(call, *message, capacity);
                          return size)
-    NEW_FD(socket, kSocket)
-    NEW_FD(accept, kSocket)
-    NEW_FD(accept4, kSocket)
-    NEW_FD(eventfd2, kEvent)
-    NEW_FD(epoll_create1, kEpoll)
-    NEW_FD(timerfd_create, kTimer)
-    NEW_FD(inotify_init1, kInotify)
-    NEW_FD(fanotify_init, kInotify)
-    NEW_FD(pidfd_open, kPid)
-    NEW_FD(userfaultfd, kOther)
-    NEW_FD(perf_event_open, kOther)
-    NEW_FD(io_uring_setup, kOther)
+    TRACED_FD(socket, kSocket)
+    TRACED_FD(accept, kSocket)
+    TRACED_FD(accept4, kSocket)
+    TRACED_FD(eventfd2, kEvent)
+    TRACED_FD(epoll_create1, kEpoll)
+    TRACED_FD(timerfd_create, kTimer)
+    TRACED_FD(inotify_init1, kInotify)
+    TRACED_FD(fanotify_init, kInotify)
+    TRACED_FD(pidfd_open, kPid)
+    TRACED_FD(userfaultfd, kOther)
+    TRACED_FD(perf_event_open, kOther)
+    TRACED_FD(io_uring_setup, kOther)
     TRACED(mmap, kMapping, return as_result(RecordMap(call, real_address(), a[1], a[2], a[3], a[4])))
     TRACED(munmap, kMapping, return TraceUnmap(call, a[0], a[1], real))
     TRACED(mremap, kMapping, return as_result(TraceRemap(call, {a[0], a[1], a[2], a[3]}, real_address)))

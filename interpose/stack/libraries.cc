@@ -10,7 +10,7 @@ namespace {
 std::array<std::atomic<uint32_t>, kMaxModules> defined_in;  // An image's generation.
 std::array<std::atomic<bool>, kMaxModules> without_python;
 std::atomic<size_t> listed;
-std::atomic<uintptr_t> interpreter;
+std::atomic<uintptr_t> python_address;
 
 void RecordPython(Recording& recording) {
   const PythonRuntime python = FindPython(FindAnywhere);
@@ -19,7 +19,7 @@ void RecordPython(Recording& recording) {
   const Module* module = FindKnownModule(python.address);
   recording.Write(format::Python{python.version, supported,
                                  module == nullptr ? 0 : ModuleId(recording, *module)});
-  interpreter.store(python.address);
+  python_address.store(python.address);
   if (!supported) Complain({"no Python stacks: this interpreter is not CPython 3.8 to 3.14"});
 }
 
@@ -43,7 +43,7 @@ uint64_t ModuleId(Recording& recording, const Module& module) {
 
 void RecordLibraries(Recording& recording, bool forked) {
   if (forked) {
-    if (interpreter.load() != 0) RecordPython(recording);
+    if (python_address.load() != 0) RecordPython(recording);
     return;
   }
   ScanModules();
@@ -59,7 +59,7 @@ void RecordNewLibraries(Recording& recording) {
 }
 
 bool NoticePython(Recording& recording, std::span<const uintptr_t> stack) {
-  if (interpreter.load() != 0) return false;
+  if (python_address.load() != 0) return false;
   for (const uintptr_t address : stack) {
     const Module* module = FindKnownModule(address);
     if (module == nullptr) continue;
@@ -67,7 +67,7 @@ bool NoticePython(Recording& recording, std::span<const uintptr_t> stack) {
     if (ruled_out.load()) continue;
     if (FindInModule("Py_GetVersion", module->bias) != nullptr) {
       RecordPython(recording);
-      return interpreter.load() != 0;
+      return python_address.load() != 0;
     }
     ruled_out.store(true);
   }
@@ -75,9 +75,9 @@ bool NoticePython(Recording& recording, std::span<const uintptr_t> stack) {
 }
 
 void ForgetUnloadedPython() {
-  if (interpreter.load() == 0 || FindKnownModule(interpreter.load()) != nullptr) return;
+  if (python_address.load() == 0 || FindKnownModule(python_address.load()) != nullptr) return;
   ForgetPython();
-  interpreter.store(0);
+  python_address.store(0);
 }
 
 }  // namespace gputrace::interpose

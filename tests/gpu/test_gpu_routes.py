@@ -182,7 +182,7 @@ def test_each_declared_variant_has_its_own_wrapper_or_none(node, build_dir):
     """A variant with no row would get the wrapper, and so the signature, of the one before it."""
     table = (build_dir / "tests/simulator/declared.c").read_text()
     declared = sorted((name, int(v)) for name, v in re.findall(r'\{"(\w+)", (\d+),', table))
-    hooks = "".join(path.read_text() for path in (ROOT / "interpose/hooks").glob("cuda_*.cc"))
+    hooks = "".join(path.read_text() for path in (ROOT / "interpose/hooks/cuda").glob("*.cc"))
     rows = {(n, int(v)) for n, v in re.findall(r"^DRIVER\w*\((\w+), \w*, (\d+),", hooks, re.M)}
     output = node.trace(sys.executable, PROGRAM, "owners", *(f"{n}:{v}" for n, v in declared))
     libraries = output.split()

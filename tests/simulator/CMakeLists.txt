@@ -35,14 +35,14 @@ endfunction()
 
 set(rest "[A-Za-z0-9_]+")
 
-file(GLOB sources CONFIGURE_DEPENDS driver/*.cc)
+gputrace_join(sources driver)
 gpusim_add_library(cuda 1 EXPORTS cu* SOURCES ${sources})
 gpusim_scan(declared cuda.h "CUDAAPI +(cu${rest}) *\\(")
 gpusim_scan(renamed cuda.h "[ (](cu[A-Za-z0-9]+_v[0-9])")
 gpusim_add_stubs(gpusim_cuda ${declared} ${renamed})
 gpusim_add_declared_table(gpusim_cuda)
 
-file(GLOB sources CONFIGURE_DEPENDS runtime/*.cc)
+gputrace_join(sources runtime)
 gpusim_add_library(cudart 13 VERSIONED EXPORTS cuda* __cuda* SOURCES ${sources})
 gpusim_scan(declared cuda_runtime_api.h "CUDARTAPI +(cuda${rest}) *\\(")
 gpusim_add_stubs(gpusim_cudart ${declared} cudaProfilerStart cudaProfilerStop)
@@ -51,7 +51,7 @@ gpusim_add_library(nvidia-ml 1 EXPORTS nvml* SOURCES nvml/nvml.cc)
 gpusim_scan(declared nvml.h "DECLDIR +(nvml${rest}) *\\(")
 gpusim_add_stubs(gpusim_nvidia-ml ${declared})
 
-file(GLOB sources CONFIGURE_DEPENDS nccl/*.cc)
+gputrace_join(sources nccl)
 gpusim_add_library(nccl 2 EXPORTS nccl* SOURCES ${sources})
 gpusim_scan(declared nccl.h "ncclResult_t +(nccl${rest}) *\\(")
 # PyTorch also imports these, from the device API and from an NCCL newer than our header.

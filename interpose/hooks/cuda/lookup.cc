@@ -1,7 +1,7 @@
 // cuGetProcAddress, through which the runtime and every library with a copy of it reach the driver.
 #include <cstring>
 
-#include "interpose/hooks/cuda_driver.h"
+#include "interpose/hooks/cuda/driver.h"
 
 namespace gputrace::interpose {
 namespace {

@@ -1,7 +1,7 @@
 // The driver's contexts, streams, events, graphs and modules, and the failures of its work.
 #include <tuple>
 
-#include "interpose/hooks/cuda_driver.h"
+#include "interpose/hooks/cuda/driver.h"
 
 namespace gputrace::interpose {
 namespace {

@@ -1,7 +1,7 @@
 // The driver's memory.
 #include <algorithm>
 
-#include "interpose/hooks/cuda_driver.h"
+#include "interpose/hooks/cuda/driver.h"
 
 namespace gputrace::interpose {
 namespace {

@@ -2,7 +2,7 @@
 // call labels the driver's records beneath it, and stands in for them when there are none.
 #include <cuda_runtime_api.h>
 
-#include "interpose/hooks/cuda_driver.h"
+#include "interpose/hooks/cuda/driver.h"
 
 namespace gputrace::interpose {
 namespace {
