@@ -21,9 +21,10 @@ Verdicts VerdictsOn(ScriptedRun& run) {
   const Report report = BuildReport(ledger, stacks, Subject::kEverything, false);
   for (const Finding& finding : report.findings) {
     const Holder& top = finding.holders.at(0);
-    verdicts.push_back(std::string(NameOf(finding.severity)) + " " + finding.kind + "/" +
-                       finding.cause + ": " + std::to_string(top.amount.count) + " at line " +
-                       std::to_string(top.site.line));
+    verdicts.push_back(std::string(NameOf(finding.severity)) + " " +
+                       std::string(finding.cause->kind->name) + "/" +
+                       std::string(finding.cause->name) + ": " + std::to_string(top.amount.count) +
+                       " at line " + std::to_string(top.site.line));
   }
   return verdicts;
 }

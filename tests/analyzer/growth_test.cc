@@ -119,9 +119,9 @@ class Loop {
          BuildReport(ledger, stacks, Subject::kEverything, false).findings) {
       const Holder& top = finding.holders.at(0);
       said.push_back(fmt::format("{}: {} {} at {}", NameOf(finding.severity), top.amount.count,
-                                 top.resource, top.site.line));
+                                 top.resource->name, top.site.line));
       for (const Finding& effect : finding.effects)
-        said.back() += fmt::format(", hence {}", effect.holders.at(0).resource);
+        said.back() += fmt::format(", hence {}", effect.holders.at(0).resource->name);
     }
     return said;
   }

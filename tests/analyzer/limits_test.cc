@@ -103,7 +103,8 @@ TEST_CASE("Any records of threads, locks and handles give a report") {
     }
     script.Exit(seed % 3);
     const SuppressionRule rule = {SuppressionRule::Field::kFile, "train.py", 1};
-    for (const Finding& finding : FindingsOf(run.Replay(), {rule})) causes.insert(finding.cause);
+    for (const Finding& finding : FindingsOf(run.Replay(), {rule}))
+      causes.insert(std::string(finding.cause->name));
   }
   CHECK(causes.contains("threads"));
   CHECK(causes.contains("locked-memory"));

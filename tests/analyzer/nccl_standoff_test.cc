@@ -152,7 +152,7 @@ TEST_CASE("why a rank died is the finding") {
   job.TimeOut({2});
   const Report report = job.Diagnose(Subject::kNccl);
   REQUIRE(report.findings.size() == 1);
-  CHECK(report.findings[0].kind == "fd-exhaustion");
+  CHECK(report.findings[0].Is(kinds::kFdExhaustion));
   CHECK(report.findings[0].evidence.back().site->line == kAheadLine);
 }
 
@@ -165,7 +165,7 @@ TEST_CASE("a failure that a rank went on from is not why it died") {
   job[0].Steps(2);
   job[1].Kill(SIGKILL);
   job[0].Kill(SIGTERM);
-  CHECK(job.Diagnose().findings.back().cause == "rank-died");
+  CHECK(job.Diagnose().findings.back().Is(causes::kRankDied));
 }
 
 TEST_CASE("a waiter that fails of its own accord does not accuse a slow rank") {
@@ -176,7 +176,7 @@ TEST_CASE("a waiter that fails of its own accord does not accuse a slow rank") {
   for (const int rank : {1, 2}) job[rank].Kill(SIGTERM);
   const Report report = job.Diagnose();
   REQUIRE(report.findings.size() == 1);
-  CHECK(report.findings[0].kind == "fd-exhaustion");
+  CHECK(report.findings[0].Is(kinds::kFdExhaustion));
 }
 
 TEST_CASE("where most ranks finished, the one that went on is to blame") {
@@ -260,7 +260,7 @@ TEST_CASE("a rank that never joins") {
     job.KillAll(SIGTERM);
     const Report report = job.Diagnose();
     REQUIRE(report.findings.size() == 1);
-    CHECK(report.findings[0].cause == "init");
+    CHECK(report.findings[0].Is(causes::kInit));
     CHECK(report.findings[0].severity == Severity::kError);
     CHECK(report.findings[0].advice[0].find("unique id") != std::string::npos);
   }

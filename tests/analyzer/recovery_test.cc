@@ -115,7 +115,7 @@ TEST_CASE("PyTorch has emptied its cache only if it asked the driver again") {
   run.RefuseOnCard(format::kTensor, run.InCache(4));
   run.job.Exit(1);
   const Finding finding = ReportOf(run).findings.at(0);
-  CHECK(finding.cause == "idle-cache");
+  CHECK(finding.Is(causes::kIdleCache));
   CHECK((finding.advice.at(0).find("empty_cache()") != std::string::npos) == (requests == 1));
   CHECK(finding.card->releasable == (requests == 1 ? 7 * RefusedJob::kGiB : 0));
 }

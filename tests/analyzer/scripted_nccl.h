@@ -111,8 +111,8 @@ inline std::string Verdict(const Report& report) {
   std::string text;
   for (const Finding& finding : report.findings) {
     text += (text.empty() ? "" : "; ") +
-            std::string(kSeverities[static_cast<size_t>(finding.severity)]) + " " + finding.cause +
-            ", ranks";
+            std::string(kSeverities[static_cast<size_t>(finding.severity)]) + " " +
+            std::string(finding.cause->name) + ", ranks";
     for (const int rank : finding.ranks) text += " " + std::to_string(rank);
     text += ", lines";
     for (const Holder& holder : finding.holders) text += " " + std::to_string(holder.site.line);

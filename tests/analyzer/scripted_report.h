@@ -27,7 +27,8 @@ inline bool FoldSoFar(ScriptedRun& run) {
 inline std::string KindsOf(const Report& report) {
   std::string text;
   for (const Finding& finding : report.findings)
-    text += (text.empty() ? "" : "; ") + std::string(NameOf(finding.severity)) + " " + finding.kind;
+    text += (text.empty() ? "" : "; ") + std::string(NameOf(finding.severity)) + " " +
+            std::string(finding.cause->kind->name);
   return text;
 }
 

@@ -90,7 +90,7 @@ TEST_CASE("Another process's call in flight is the job's own, however it ends") 
   run.List(0);
   if (folded) REQUIRE(FoldSoFar(run));
   const Finding finding = run.Shortage();
-  CHECK(finding.cause == "bytes");
+  CHECK(finding.Is(causes::kShmBytes));
   REQUIRE(!finding.holders.empty());
   CHECK(finding.holders[0].what == kRequestInFlight);
   CHECK(finding.holders[0].site.line == 11);
@@ -106,7 +106,7 @@ TEST_CASE(
   run.RollBack(run.a);
   run.Refuse(run.a, 40);
   run.List(10);
-  CHECK(run.Shortage().cause == "bytes");
+  CHECK(run.Shortage().Is(causes::kShmBytes));
 }
 
 TEST_CASE("A call in flight does not excuse the files of other jobs") {
@@ -117,7 +117,7 @@ TEST_CASE("A call in flight does not excuse the files of other jobs") {
   run.RollBack(run.a);
   run.Refuse(run.a, 56);
   run.List(50);
-  CHECK(run.Shortage().cause == "outside");
+  CHECK(run.Shortage().Is(causes::kShmOutside));
 }
 
 TEST_CASE("A call that was over before the refused one began takes no room") {
@@ -129,7 +129,7 @@ TEST_CASE("A call that was over before the refused one began takes no room") {
   run.RollBack(run.a);
   run.Refuse(run.a, 50);
   run.List(0);
-  CHECK(run.Shortage().cause == "outside");
+  CHECK(run.Shortage().Is(causes::kShmOutside));
 }
 
 TEST_CASE("A call that succeeded counts once, as its segment") {

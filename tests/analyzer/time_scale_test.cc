@@ -48,7 +48,7 @@ std::vector<std::string> GrowthIn(const Trace& trace, const SavedNames* saved) {
   StackNames names(ledger.stacks, saved);
   std::vector<std::string> verdicts;
   for (const Finding& finding : BuildReport(ledger, names, Subject::kLeaks, false).findings) {
-    verdicts.push_back(fmt::format("{} {} at {}", NameOf(finding.severity), finding.cause,
+    verdicts.push_back(fmt::format("{} {} at {}", NameOf(finding.severity), finding.cause->name,
                                    finding.holders.empty() ? 0 : finding.holders[0].site.line));
   }
   return verdicts;

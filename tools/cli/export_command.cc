@@ -13,7 +13,8 @@ struct StackOptions {
   bool any() const { return native || !(resource + at + by).empty(); }
 
   HeldQuery Query() const {
-    HeldQuery query = {resource};
+    HeldQuery query;
+    if (!resource.empty()) query.resource = ResourceId(resource);
     if (!at.empty())
       query.when = at == "failure" ? When::kFailure : at == "peak" ? When::kPeak : When::kEnd;
     if (!by.empty()) query.by = by == "bytes" ? Order::kByBytes : Order::kByCount;

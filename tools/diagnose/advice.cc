@@ -2,7 +2,7 @@
 
 #include "absl/strings/ascii.h"
 #include "spdlog/fmt/fmt.h"
-#include "trace_format/gpu.h"
+#include "tools/ledger/live_holdings.h"
 
 namespace gputrace {
 namespace {
@@ -10,9 +10,9 @@ namespace {
 // CUDA has read its variables by the time of the first context.
 Time FirstContextOf(const Process& process) {
   Time first = INT64_MAX;
-  const auto contexts = process.accounts.find(format::kContext);
-  if (contexts == process.accounts.end()) return first;
-  for (const Tally& tally : contexts->second.tallies) first = std::min(first, tally.since);
+  const Account* contexts = FindAccount(process, resources::kContext);
+  if (contexts == nullptr) return first;
+  for (const Tally& tally : contexts->tallies) first = std::min(first, tally.since);
   return first;
 }
 

@@ -28,10 +28,8 @@ bool Lasted(const LaterWork& work, Time least) {
   return work.rounds >= kLeastRounds && work.span >= least;
 }
 
-// An exec goes on under the same pid, so the ending is that of the last image.
 const Ending& FinalEnding(const Ledger& ledger, ProcessId id) {
-  while (ledger.processes[id].successor) id = *ledger.processes[id].successor;
-  return ledger.processes[id].ending;
+  return ledger.processes[ledger.LastImage(id)].ending;
 }
 
 }  // namespace
@@ -48,7 +46,7 @@ Site Blame::SiteOf(Act act) const {
   return own;
 }
 
-std::vector<Holder> Blame::Holders(std::string_view resource, const std::vector<Holding>& holdings,
+std::vector<Holder> Blame::Holders(ResourceId resource, const std::vector<Holding>& holdings,
                                    Order order) const {
   std::map<std::tuple<ProcessId, std::string, What, bool, bool>, std::pair<Holder, uint64_t>>
       merged;
@@ -69,7 +67,7 @@ std::vector<Holder> Blame::Holders(std::string_view resource, const std::vector<
                      : holding.stack != 0 ? OriginOf(holding.stack).owner
                      : holding.inherited  ? "inherited"
                                           : "unknown";
-      holder.what = holding.what.empty() ? resource : holding.what;
+      holder.what = holding.what.empty() ? resource->name : holding.what;
       holder.inherited = holding.inherited;
       holder.untraced = holding.untraced;
       holder.name_only = holding.name_only;
@@ -104,8 +102,7 @@ bool Blame::HasLoaded(ProcessId id, std::string_view prefix) const {
 
 ProcessId Blame::RootOf(ProcessId id) const {
   while (process(id).parent) id = *process(id).parent;
-  while (process(id).successor) id = *process(id).successor;
-  return id;
+  return ledger_.LastImage(id);
 }
 
 std::string Blame::Who(ProcessId id) const {
@@ -175,8 +172,7 @@ std::vector<const Failure*> Blame::Leads(Shortage shortage) const {
   return all;
 }
 
-Finding Blame::Begin(std::string kind, std::string cause, const Failure& failure,
-                     std::string_view headline) const {
+Finding Blame::Begin(const Cause& cause, const Failure& failure, std::string_view headline) const {
   std::string summary =
       fmt::format("{}: {} failed with {} ({}, {} in)", headline, CallName(failure.call),
                   ErrorName(failure.error), Who(failure.process), Duration(failure.time));
@@ -193,8 +189,7 @@ Finding Blame::Begin(std::string kind, std::string cause, const Failure& failure
     severity = Severity::kWarning;
     summary += ", though the job went on";
   }
-  return {.kind = std::move(kind),
-          .cause = std::move(cause),
+  return {.cause = &cause,
           .severity = severity,
           .summary = std::move(summary),
           .processes = {failure.process},
@@ -213,7 +208,7 @@ void Blame::Accuse(Finding& finding, std::vector<Holder> holders) const {
   if (holders.size() > kHoldersKept) holders.resize(kHoldersKept);
   if (!holders.empty()) {
     Involve(finding, holders[0].process);
-    if (finding.story.empty()) finding.story = SiteKey(holders[0].site);
+    if (!finding.identity) finding.identity = {.site = SiteKey(holders[0].site)};
   }
   finding.holders = std::move(holders);
 }

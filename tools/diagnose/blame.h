@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "tools/diagnose/report.h"
+#include "tools/ledger/live_holdings.h"
 
 namespace gputrace {
 
@@ -33,7 +34,7 @@ class Blame {
   Site SiteOf(Act act) const;
 
   // Holdings of one process, site and sort are one holder. The largest comes first.
-  std::vector<Holder> Holders(std::string_view resource, const std::vector<Holding>& holdings,
+  std::vector<Holder> Holders(ResourceId resource, const std::vector<Holding>& holdings,
                               Order order) const;
 
   bool BeforeAttach(ProcessId id, bool inherited, StackId stack) const {
@@ -72,8 +73,7 @@ class Blame {
   bool EndedWell(ProcessId id) const;
 
   // A finding headed "HEADLINE: CALL failed with ERROR (pid, time)", with its severity.
-  Finding Begin(std::string kind, std::string cause, const Failure& failure,
-                std::string_view headline) const;
+  Finding Begin(const Cause& cause, const Failure& failure, std::string_view headline) const;
 
   // Blames the process, and its rank if it has one.
   void Involve(Finding& finding, ProcessId id) const;

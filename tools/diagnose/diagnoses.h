@@ -18,8 +18,7 @@ std::vector<Finding> DiagnoseStrayContexts(const Blame& blame);
 std::vector<Finding> DiagnoseApiErrors(const Blame& blame);
 
 // As Blame::Begin, for a call that fails with a status of CUDA's or cuDNN's.
-Finding BeginGpuFinding(const Blame& blame, const Failure& failure, std::string kind,
-                        std::string cause);
+Finding BeginGpuFinding(const Blame& blame, const Failure& failure, const Cause& cause);
 
 // Failures for lack of memory at which neither limit of DiagnoseLimits was reached, as sentences.
 std::vector<std::string> UnexplainedMemoryFailures(const Blame& blame, bool survived_too);

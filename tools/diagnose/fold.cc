@@ -36,7 +36,7 @@ constexpr std::array kDiagnoses = {
 constexpr Time kAftermath = 30 * kSecond;
 
 bool IsExhaustion(const Finding& finding) {
-  return finding.failure && finding.kind != "shm-lifetime";
+  return finding.failure && !finding.Is(kinds::kShmLifetime);
 }
 
 bool SameSite(const Site& a, const Site& b) {
@@ -46,15 +46,15 @@ bool SameSite(const Site& a, const Site& b) {
 // Whether `cause` already tells what `effect` would.
 bool Explains(const Finding& cause, const Finding& effect) {
   if (!IsExhaustion(cause) || cause.severity < effect.severity) return false;
-  if (effect.cause == "sender-exited") return cause.time <= effect.time;
-  if (effect.kind == "api-error") {
-    return cause.kind == "gpu-oom" && effect.cause != "nccl" && cause.time <= effect.time &&
-           cause.processes.contains(effect.failure->process);
+  if (effect.Is(causes::kSenderExited)) return cause.time <= effect.time;
+  if (effect.Is(kinds::kApiError)) {
+    return cause.Is(kinds::kGpuOom) && !effect.Is(causes::kNcclError) &&
+           cause.time <= effect.time && cause.processes.contains(effect.failure->process);
   }
-  if (effect.kind == "stray-context") return cause.cause == "stray-ranks";
-  if (effect.kind != "leak") return false;
-  const bool of_handles = effect.holders[0].what == effect.holders[0].resource;
-  if (of_handles && cause.kind != "gpu-oom") return false;
+  if (effect.Is(kinds::kStrayContext)) return cause.Is(causes::kStrayRanks);
+  if (!effect.Is(kinds::kLeak)) return false;
+  const bool of_handles = effect.holders[0].what == effect.holders[0].resource->name;
+  if (of_handles && !cause.Is(kinds::kGpuOom)) return false;
   return std::ranges::any_of(cause.holders, [&](const Holder& holder) {
     return SameSite(holder.site, effect.holders[0].site);
   });
@@ -62,7 +62,7 @@ bool Explains(const Finding& cause, const Finding& effect) {
 
 // Segments that filled /dev/shm and were then left in it are one story, with one more line.
 bool TellsOfOrphans(Finding& cause, const Finding& orphans) {
-  if (orphans.cause != "orphaned" || cause.kind != "shm-exhaustion" || cause.holders.empty() ||
+  if (!orphans.Is(causes::kOrphaned) || !cause.Is(kinds::kShmExhaustion) || cause.holders.empty() ||
       cause.severity < orphans.severity ||
       !SameSite(cause.holders[0].creator_site, orphans.holders[0].site)) {
     return false;
@@ -83,7 +83,7 @@ bool MayHaveLostWork(const Blame& blame, const FailedCall& call) {
 void SuspectRecovered(const Blame& blame, std::vector<Finding>& findings) {
   if (std::ranges::count(findings, Severity::kError, &Finding::severity) > 0) return;
   for (Finding& finding : findings) {
-    if (!IsExhaustion(finding) || finding.kind != "shm-exhaustion" ||
+    if (!IsExhaustion(finding) || !finding.Is(kinds::kShmExhaustion) ||
         finding.severity != Severity::kNote || !MayHaveLostWork(blame, *finding.failure))
       continue;
     const Ending& ending = blame.process(blame.RootOf(finding.failure->process)).ending;
@@ -112,7 +112,8 @@ std::vector<Finding> Diagnose(const Blame& blame) {
   std::map<size_t, std::set<ProcessId>> others;
   for (Finding& finding : all) {
     const auto same = std::ranges::find_if(folded, [&](const Finding& first) {
-      return first.kind == finding.kind && first.story == finding.story &&
+      return first.Is(*finding.cause->kind) && first.identity == finding.identity &&
+             first.suppressed_by == finding.suppressed_by &&
              (first.cause == finding.cause || IsExhaustion(first));
     });
     if (same != folded.end()) {

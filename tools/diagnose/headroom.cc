@@ -8,8 +8,6 @@
 #include "tools/diagnose/gpu/card_table.h"
 #include "tools/ledger/less.h"
 #include "tools/ledger/live_holdings.h"
-#include "trace_format/gpu.h"
-#include "trace_format/limited.h"
 
 namespace gputrace {
 namespace {
@@ -29,25 +27,25 @@ class Survey {
         held_(held),
         tally_(tally) {}
 
-  std::vector<Ceiling> Of(std::string_view resource) {
+  std::vector<Ceiling> Of(ResourceId resource) {
     const format::Limits& limits = process_.limits;
-    if (resource == format::kFd) {
+    if (resource == resources::kFd) {
       AddOwn("the fd limit", false, held_.count + process_.untraced_fds, limits.fds);
-    } else if (resource == format::kShm) {
+    } else if (resource == resources::kShm) {
       AddShm();
-    } else if (resource == format::kMapping) {
+    } else if (resource == resources::kMapping) {
       // The kernel joins like neighbours of private memory.
       if (tally_ == nullptr || tally_->what != kPrivateMemory)
-        AddMappings(held_.count + kMappingsOfStack * Peak(format::kThread));
+        AddMappings(held_.count + kMappingsOfStack * Peak(resources::kThread));
       AddAddressSpace();
-    } else if (resource == format::kTensor || resource == format::kGpuMemory) {
-      AddCard(resource == format::kTensor);
-    } else if (resource == format::kThread) {
+    } else if (resource == resources::kTensor || resource == resources::kGpuMemory) {
+      AddCard(resource == resources::kTensor);
+    } else if (resource == resources::kThread) {
       AddTasks();
       AddStacks();
-    } else if (resource == format::kJoinableThread) {
+    } else if (resource == resources::kJoinableThread) {
       AddStacks();
-    } else if (resource == format::kLockedMemory) {
+    } else if (resource == resources::kLockedMemory) {
       AddOwn("`ulimit -l`", true, held_.bytes, Less(limits.locked, 1));
     }
     return std::move(ceilings_);
@@ -66,7 +64,7 @@ class Survey {
     Add(std::move(name), std::to_string(id_), in_bytes, level, limit);
   }
 
-  uint64_t Peak(std::string_view resource) const {
+  uint64_t Peak(ResourceId resource) const {
     const Account* account = FindAccount(process_, resource);
     return account != nullptr ? account->peak.count : 0;
   }
@@ -101,7 +99,8 @@ class Survey {
 
   // As a number of threads, so that it compares with the other limits on them.
   void AddStacks() {
-    const uint64_t others = Peak(format::kMapping) + kMappingsOfLibrary * process_.libraries.size();
+    const uint64_t others =
+        Peak(resources::kMapping) + kMappingsOfLibrary * process_.libraries.size();
     AddOwn("vm.max_map_count's thread limit", false, held_.count,
            Less(process_.limits.max_mappings, others) / kMappingsOfStack);
     AddAddressSpace();
@@ -116,7 +115,7 @@ class Survey {
       const bool together =
           other.start <= end && (!other.ending.over() || other.ending.time >= end - kSecond);
       if (id == id_ || other.host != process_.host || !together) continue;
-      const Account* threads = FindAccount(other, format::kThread);
+      const Account* threads = FindAccount(other, resources::kThread);
       job += 1 + (threads != nullptr ? threads->peak.count : 0);
     }
     Add("`ulimit -u`", process_.host, false, job, Less(process_.limits.tasks, 1));
@@ -171,14 +170,14 @@ class Survey {
 
 }  // namespace
 
-std::vector<Ceiling> CeilingsOf(const Blame& blame, ProcessId id, std::string_view resource) {
+std::vector<Ceiling> CeilingsOf(const Blame& blame, ProcessId id, ResourceId resource) {
   const Account* account = FindAccount(blame.process(id), resource);
   if (account == nullptr) return {};
   return Survey(blame, id, *account, account->live, nullptr).Of(resource);
 }
 
-std::vector<Ceiling> CeilingsOf(const Blame& blame, ProcessId id, std::string_view resource,
-                                Amount held, const Tally& tally) {
+std::vector<Ceiling> CeilingsOf(const Blame& blame, ProcessId id, ResourceId resource, Amount held,
+                                const Tally& tally) {
   const Account* account = FindAccount(blame.process(id), resource);
   if (account == nullptr) return {};
   return Survey(blame, id, *account, held, &tally).Of(resource);

@@ -21,11 +21,11 @@ struct Ceiling {
 
 // The known limits of a resource, with what the process held when the trace last showed it. There
 // may be none, as for handles, or several: /dev/shm has bytes and inodes.
-std::vector<Ceiling> CeilingsOf(const Blame& blame, ProcessId id, std::string_view resource);
+std::vector<Ceiling> CeilingsOf(const Blame& blame, ProcessId id, ResourceId resource);
 
 // The same when the process held `held`, leaving out the limits that `tally` does not count
 // against.
-std::vector<Ceiling> CeilingsOf(const Blame& blame, ProcessId id, std::string_view resource,
-                                Amount held, const Tally& tally);
+std::vector<Ceiling> CeilingsOf(const Blame& blame, ProcessId id, ResourceId resource, Amount held,
+                                const Tally& tally);
 
 }  // namespace gputrace

@@ -36,7 +36,7 @@ class ProcessTree {
       if (const auto next = At(id).successor) {
         born_[*next] = born_[id];
       } else if (const auto parent = At(id).parent) {
-        children_[Last(*parent)].push_back(id);
+        children_[ledger.LastImage(*parent)].push_back(id);
       } else {
         roots_.push_back(id);
       }
@@ -72,11 +72,6 @@ class ProcessTree {
   Time FailedAt(ProcessId id) const { return std::min(At(id).work_end(), At(id).ending.time); }
 
  private:
-  ProcessId Last(ProcessId id) const {
-    while (At(id).successor) id = *At(id).successor;
-    return id;
-  }
-
   const std::vector<ProcessId>& ChildrenOf(ProcessId id) const {
     static const std::vector<ProcessId> kNone;
     const auto found = children_.find(id);

@@ -163,9 +163,9 @@ void AddPhase(const Blame& blame, Finding& finding) {
     return Tell(finding, PhaseAt(ledger, call->process, ThreadOf(ledger, *call), call->time),
                 "It happened");
   }
-  const bool of_ranks = finding.kind == "collective-mismatch";
+  const bool of_ranks = finding.Is(kinds::kMismatch);
   if (finding.processes.empty() ||
-      (!of_ranks && finding.kind != "host-oom" && finding.cause != "orphaned"))
+      (!of_ranks && !finding.Is(kinds::kHostOom) && !finding.Is(causes::kOrphaned)))
     return;
   const auto ended = std::ranges::find_if(finding.processes, [&](ProcessId id) {
     return blame.process(id).ending.time == finding.time;
@@ -177,7 +177,7 @@ void AddPhase(const Blame& blame, Finding& finding) {
       process.rank ? fmt::format("Rank {}", *process.rank) : fmt::format("Pid {}", process.pid);
   if (ended != finding.processes.end()) {
     Tell(finding, PhaseAt(ledger, id, 0, finding.time), who + " ended");
-  } else if (finding.cause == "missing-rank") {
+  } else if (finding.Is(causes::kMissingRank)) {
     Tell(finding, PhaseAt(ledger, id, 0, process.ending.time), who + " was last seen");
   } else {
     Tell(finding, PhaseAt(ledger, id, 0, finding.time),

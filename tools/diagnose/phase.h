@@ -4,6 +4,8 @@
 #include <string>
 #include <vector>
 
+#include "tools/ledger/resource.h"
+
 namespace gputrace {
 
 // Scopes are listed outermost first, and marks earliest first.
@@ -19,7 +21,7 @@ struct Phase {
 // "3 fds per epoch"
 struct GrowthPerMark {
   std::string per;
-  std::string resource;
+  ResourceId resource;
   bool in_bytes = false;
   double amount = 0;
 };

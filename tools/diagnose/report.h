@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "tools/diagnose/cause.h"
 #include "tools/diagnose/host/host_report.h"
 #include "tools/diagnose/phase.h"
 #include "tools/ledger/ledger.h"
@@ -19,7 +20,7 @@ namespace gputrace {
 enum class Severity { kNote, kWarning, kError };
 
 struct Holder {
-  std::string resource;
+  ResourceId resource;
   ProcessId process = 0;
   std::string owner;
   std::string what;  // Singular.
@@ -59,8 +60,10 @@ struct Evidence {
 };
 
 struct CardRow {
+  enum class Part { kNone, kLive, kIdle, kAllocated };
+
   std::string owner;
-  std::string part;  // "live", "idle" or "allocated" for the process's own; else empty.
+  Part part = Part::kNone;  // Of the process's own memory.
   uint64_t bytes = 0;
   bool inferred = false;
   std::string note;
@@ -93,7 +96,7 @@ struct Forecast {
     return seconds < kCentury ? std::optional(static_cast<Time>(seconds * kSecond)) : std::nullopt;
   }
 
-  std::string resource;
+  ResourceId resource;
   bool in_bytes = false;  // Otherwise the figures are counts.
   double per_second = 0;
   uint64_t level = 0;       // Of all that counts against the limit, whoever holds it.
@@ -106,9 +109,23 @@ struct Forecast {
 struct NcclTable;
 struct Parting;
 
+// What makes two findings of one kind the same trouble, as when each rank meets it. Each diagnosis
+// fills in the parts that matter to it.
+struct Identity {
+  bool operator==(const Identity&) const = default;
+
+  const Cause* cause = nullptr;  // Null if refusals for any cause are the same trouble.
+  std::string site;              // A SiteKey.
+  std::string host;
+  ResourceId resource;
+  uint64_t number = 0;  // Of a device, a card, a limit or a status.
+};
+
 struct Finding {
-  std::string kind;
-  std::string cause;
+  bool Is(const FindingKind& kind) const { return cause->kind == &kind; }
+  bool Is(const Cause& other) const { return cause == &other; }
+
+  const Cause* cause = nullptr;
   Severity severity = Severity::kNote;
   std::string summary;
   std::vector<Evidence> evidence;
@@ -127,7 +144,7 @@ struct Finding {
   std::vector<Finding> effects;  // Those that it accounts for, and that are not listed beside it.
 
   Time time = 0;
-  std::string story;  // Findings of one kind and cause with the same story fold into one.
+  std::optional<Identity> identity;     // By default, the site of its top holder.
   std::optional<size_t> suppressed_by;  // An index into the rules.
   std::optional<size_t> despite;        // A rule that matches, and may not hide it.
 };
@@ -148,7 +165,7 @@ struct Section {
 };
 
 struct ResourceRow {
-  std::string resource;
+  ResourceId resource;
   ProcessId process = 0;
   uint64_t acquired = 0;
   uint64_t released = 0;
@@ -204,8 +221,6 @@ struct JobEnd {
   std::optional<ProcessId> leader;  // The process that stands for the job, if any was traced.
   std::optional<ProcessId> first;   // A rank or a wrapped program that failed beneath it.
 };
-
-enum class Subject { kEverything, kLeaks, kFds, kShm, kOom, kNccl, kCalls };
 
 struct Report {
   Subject subject = Subject::kEverything;

@@ -5,7 +5,6 @@
 #include <algorithm>
 
 #include "spdlog/fmt/fmt.h"
-#include "tools/ledger/handle_names.h"
 #include "tools/symbolize/ownership.h"
 #include "tools/words/wording.h"
 
@@ -87,7 +86,7 @@ std::vector<Frame> AnswerableFrames(const Blame& blame, Act act) {
 
 Order OrderOf(const Holder& holder) {
   const bool counted =
-      holder.amount.bytes == 0 || holder.resource == format::kFd || IsThread(holder.resource);
+      holder.amount.bytes == 0 || holder.resource->size == Resource::Size::kForeign;
   return counted ? Order::kByCount : Order::kByBytes;
 }
 
@@ -140,7 +139,6 @@ void Judge(const Blame& blame, Finding& finding) {
     finding.despite = rule;
   } else {
     finding.suppressed_by = rule;
-    finding.story += fmt::format(" suppressed by {}", *rule);
   }
 }
 

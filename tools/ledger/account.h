@@ -20,6 +20,10 @@ namespace gputrace {
 inline constexpr What kSharedTensor = "PyTorch shared tensor";
 inline constexpr What kSegment = "shared-memory segment";
 inline constexpr What kPrivateMemory = "anonymous mapping";
+inline constexpr What kSharedMapping = "shared anonymous mapping";
+inline constexpr What kMappedFile = "mapped file";
+inline constexpr What kInotifyFd = "inotify fd";
+inline constexpr What kRunningThread = "running thread";
 
 struct Tally {
   Amount Gained() const {

@@ -2,6 +2,7 @@
 
 #include <array>
 
+#include "tools/ledger/account.h"
 #include "trace_format/limited.h"
 
 namespace gputrace {
@@ -59,12 +60,8 @@ constexpr auto kBackendTypes = std::to_array<What>({
 
 }  // namespace
 
-bool IsThread(std::string_view resource) {
-  return resource == format::kThread || resource == format::kJoinableThread;
-}
-
 What HandleName(std::string_view resource, uint64_t traits) {
-  if (resource == format::kThread) return "running thread";
+  if (resource == format::kThread) return kRunningThread;
   if (resource == format::kJoinableThread) return "unjoined thread";
   const bool typed = traits - 1 < kBackendTypes.size() && resource == "cudnn-backend-descriptor";
   return typed ? kBackendTypes[traits - 1] : What();

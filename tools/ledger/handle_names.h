@@ -13,9 +13,6 @@ inline bool IsLibraryHandle(std::string_view resource) {
   return resource.starts_with("cudnn") || resource.starts_with("cublas");
 }
 
-// Whether it is a running thread, or one that can still be joined.
-bool IsThread(std::string_view resource);
-
 // Empty if the resource's own name says it all.
 What HandleName(std::string_view resource, uint64_t traits);
 

@@ -238,6 +238,12 @@ struct Monitoring {
 struct NcclLedger;
 
 struct Ledger {
+  // An exec goes on under the same pid, so a process ends as its last image does.
+  ProcessId LastImage(ProcessId id) const {
+    while (processes[id].successor) id = *processes[id].successor;
+    return id;
+  }
+
   std::deque<Process> processes;
   StackTable stacks;
   std::deque<Failure> failures;

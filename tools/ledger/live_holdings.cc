@@ -7,14 +7,20 @@
 
 namespace gputrace {
 
-const Account* FindAccount(const Process& process, std::string_view resource) {
-  const auto found = process.accounts.find(resource);
+const Account* FindAccount(const Process& process, ResourceId resource) {
+  const auto found = process.accounts.find(resource->name);
   return found != process.accounts.end() ? &found->second : nullptr;
+}
+
+std::vector<std::pair<ResourceId, const Account&>> AccountsOf(const Process& process) {
+  std::vector<std::pair<ResourceId, const Account&>> accounts;
+  for (const auto& [name, account] : process.accounts) accounts.emplace_back(name, account);
+  return accounts;
 }
 
 std::vector<Holding> LiveHoldings(const Ledger& ledger, ProcessId id, std::string_view resource) {
   std::vector<Holding> holdings;
-  const Account* account = FindAccount(ledger.processes[id], resource);
+  const Account* account = FindAccount(ledger.processes[id], ResourceId(resource));
   if (account == nullptr) return holdings;
   for (const Tally& tally : account->tallies) {
     if (tally.live.count == 0) continue;

@@ -2,16 +2,20 @@
 #pragma once
 
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "tools/ledger/ledger.h"
+#include "tools/ledger/resource.h"
 
 namespace gputrace {
 
 inline constexpr What kChildProcess = "child process";
 
 // Null if the process never had the resource.
-const Account* FindAccount(const Process& process, std::string_view resource);
+const Account* FindAccount(const Process& process, ResourceId resource);
+// All that it ever had, by name.
+std::vector<std::pair<ResourceId, const Account&>> AccountsOf(const Process& process);
 
 std::vector<Holding> LiveHoldings(const Ledger& ledger, ProcessId id, std::string_view resource);
 

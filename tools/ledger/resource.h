@@ -1,17 +1,20 @@
 // What the analyzer knows of each kind of resource: one row each, in resource.cc.
+//
+// A trace calls a resource by name. The name is looked up once, and from there on code reads the
+// row, or compares with one of the constants below where it is about that very resource.
 #pragma once
 
+#include <compare>
 #include <string_view>
 
 #include "tools/ledger/amount.h"
 
 namespace gputrace {
 
-// Child processes, which no call of a hook acquires or releases.
-inline constexpr std::string_view kProcesses = "process";
-// Pages that no call acquired: those of a host or a cgroup, and those of one process.
-inline constexpr std::string_view kHostMemory = "host-memory";
-inline constexpr std::string_view kProcessMemory = "process-memory";
+// What a command reports on.
+enum class Subject { kEverything, kLeaks, kFds, kShm, kOom, kNccl, kCalls };
+
+class ResourceId;
 
 struct Resource {
   enum class Sort {
@@ -20,14 +23,58 @@ struct Resource {
     kThread,
   };
 
+  // Who hands it out. The kernel takes its own back at exit, and most programs leave that to it.
+  enum class Provider { kOther, kKernel, kCuda, kCudnn, kCublas, kNccl };
+
+  enum class Size {
+    kIncidental,  // Its number tells more.
+    kTelling,     // It tells more than its number.
+    kForeign,     // It is that of something else: an fd's segment, or a thread's untouched stack.
+  };
+
+  bool in_bytes() const { return size == Size::kTelling; }
+
   std::string_view name;
+  std::string_view noun;  // For one of them, if the name will not do.
   Sort sort = Sort::kOther;
-  bool in_bytes = false;  // Its size tells more than its number.
-  Amount least_growth;    // Less is no leak. It is not judged in a unit that has 0 here.
-  std::string_view cure;  // Of a leak.
+  Provider provider = Provider::kOther;
+  Size size = Size::kIncidental;
+  Amount least_growth;                 // Less is no leak. It is not judged in a unit that has 0.
+  const ResourceId* within = nullptr;  // A tensor lies in GPU memory.
+  Subject subject = Subject::kEverything;  // The command that goes into it in depth, if any does.
+  std::string_view cure;                   // Of a leak.
 };
 
-// An unknown name is a plain handle.
+// A name that has no row gets one: that of a plain handle, or of its library's handles.
 const Resource& ResourceNamed(std::string_view name);
+
+// A resource, as a reference to its row. Ids sort by name.
+class ResourceId {
+ public:
+  ResourceId() : ResourceId(std::string_view()) {}
+  explicit ResourceId(std::string_view name) : row_(&ResourceNamed(name)) {}
+  constexpr explicit ResourceId(const Resource& row) : row_(&row) {}
+
+  const Resource* operator->() const { return row_; }
+  bool operator==(const ResourceId&) const = default;
+  auto operator<=>(const ResourceId& other) const { return row_->name <=> other->name; }
+
+ private:
+  const Resource* row_;
+};
+
+inline bool IsThread(ResourceId resource) { return resource->sort == Resource::Sort::kThread; }
+inline bool IsHandle(ResourceId resource) { return resource->sort == Resource::Sort::kHandle; }
+
+// Those that some code is about. A new resource needs none.
+namespace resources {
+extern const ResourceId kFd, kShm, kMapping, kHeap, kLockedMemory, kThread, kJoinableThread;
+extern const ResourceId kTensor, kGpuMemory, kManagedMemory, kPinnedMemory, kGpuHandle;
+extern const ResourceId kContext, kStream, kEvent, kGpuModule, kNcclComm;
+// Child processes, which no call of a hook acquires or releases.
+extern const ResourceId kProcesses;
+// Pages that no call acquired: those of a host or a cgroup, and those of one process.
+extern const ResourceId kHostMemory, kProcessMemory;
+}  // namespace resources
 
 }  // namespace gputrace

@@ -45,7 +45,12 @@ struct Site {
   Withheld withheld = Withheld::kNo;
 };
 
+// An owner is any library's name. These are the ones that some code is about.
 inline constexpr std::string_view kUserOwner = "user";
+inline constexpr std::string_view kPyTorch = "pytorch";
+inline constexpr std::string_view kNcclOwner = "nccl";
+inline constexpr std::string_view kCudnnOwner = "cudnn";
+inline constexpr std::string_view kCublasOwner = "cublas";
 
 struct Origin {
   Site site;

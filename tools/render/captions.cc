@@ -28,8 +28,9 @@ std::string Where(const Frame& frame) {
 
 std::string Label(const CardRow& row) {
   std::string owner = OwnerName(row.owner);
-  if (row.part == "live") return owner + ", live tensors";
-  if (row.part == "idle") return owner + (row.owner == kPyTorch ? ", idle cache" : ", idle");
+  if (row.part == CardRow::Part::kLive) return owner + ", live tensors";
+  if (row.part == CardRow::Part::kIdle)
+    return owner + (row.owner == kPyTorch ? ", idle cache" : ", idle");
   return owner;
 }
 

@@ -39,7 +39,8 @@ void WriteGrowth(const std::vector<GrowthDifference>& growth, bool all, Page& pa
   Rows rows = {{"resource", "good", "bad", "site"}};
   for (const GrowthDifference& pair : std::span(growth).first(shown)) {
     const Holder& holder = pair.shown().holder;
-    rows.push_back({holder.resource, Told(pair.good), Told(pair.bad), SiteCell(holder.site)});
+    rows.push_back({std::string(holder.resource->name), Told(pair.good), Told(pair.bad),
+                    SiteCell(holder.site)});
   }
   page.Heading("Most held by one process, and its growth");
   page.Table(rows);
@@ -157,7 +158,7 @@ void RenderText(const Comparison& comparison, const TextStyle& style, std::ostre
 void RenderJson(const Comparison& comparison, std::ostream& out) {
   const auto text = [](const std::string& value) { return value.empty() ? Json() : Json(value); };
   const auto growth = [](const GrowthDifference& pair) {
-    return Json{{"resource", pair.shown().holder.resource},
+    return Json{{"resource", pair.shown().holder.resource->name},
                 {"unit", pair.shown().in_bytes ? "bytes" : "count"},
                 {"good", Of(pair.good)},
                 {"bad", Of(pair.bad)}};

@@ -7,7 +7,7 @@ namespace gputrace {
 void WriteHostRows(const HostTable& table, Page& page) {
   std::vector<BarRow> rows;
   for (const HostRow& row : table.rows)
-    rows.push_back({row.label, row.bytes, row.owner == "free", row.note});
+    rows.push_back({row.label, row.bytes, row.owner == HostRow::Owner::kFree, row.note});
   page.Bars(4, rows, table.limit, false);
 }
 

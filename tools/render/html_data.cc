@@ -11,7 +11,6 @@
 #include "tools/render/text_parts.h"
 #include "tools/render/verdict.h"
 #include "tools/words/wording.h"
-#include "trace_format/gpu.h"
 
 namespace gputrace {
 namespace {
@@ -95,8 +94,8 @@ class Writer {
 
   Json Of(const Finding& finding) {
     Json json = {{"severity", NameOf(finding.severity)},
-                 {"kind", finding.kind},
-                 {"cause", finding.cause},
+                 {"kind", finding.cause->kind->name},
+                 {"cause", finding.cause->name},
                  {"summary", Text(finding.summary)},
                  {"evidence", List(finding.evidence, kSentences)},
                  {"advice", thinning_.Texts(finding.advice, kSentences)},
@@ -119,19 +118,19 @@ class Writer {
     return {{"label", Text(Label(row))},
             {"bytes", row.bytes},
             {"note", Text(row.note)},
-            {"kind", row.owner == kFree        ? "free"
-                     : row.part == "idle"      ? "idle"
-                     : row.owner == kNotTraced ? "rest"
-                                               : "held"}};
+            {"kind", row.owner == kFree                 ? "free"
+                     : row.part == CardRow::Part::kIdle ? "idle"
+                     : row.owner == kNotTraced          ? "rest"
+                                                        : "held"}};
   }
 
   Json Of(const HostRow& row) {
     return {{"label", Text(row.label)},
             {"bytes", row.bytes},
             {"note", Text(row.note)},
-            {"kind", row.owner == "free"     ? "free"
-                     : row.owner == "others" ? "rest"
-                                             : "held"}};
+            {"kind", row.owner == HostRow::Owner::kFree     ? "free"
+                     : row.owner == HostRow::Owner::kOthers ? "rest"
+                                                            : "held"}};
   }
 
   Json Of(const CardTable& card) {
@@ -146,7 +145,8 @@ class Writer {
     Json json = Of(card);
     if (holders.empty() || holders[0].process != card.process) return json;
     const Holder& first = holders[0];
-    const std::string_view part = first.resource == format::kTensor ? "live" : "allocated";
+    const auto part =
+        first.resource == resources::kTensor ? CardRow::Part::kLive : CardRow::Part::kAllocated;
     for (size_t i = 0; i < json["rows"].size(); ++i) {
       const CardRow& row = card.rows[i];
       json["rows"][i]["blamed"] = row.owner == first.owner && row.part == part &&
@@ -189,7 +189,7 @@ class Writer {
   // Flame graphs take most of the room, and only the first of each resource is likely to be seen.
   Json Charts(const Timelines& timelines) {
     constexpr Quota kFewerStacks = {kStacks.what, kStacks.most / 4};
-    std::set<std::string> seen;
+    std::set<ResourceId> seen;
     std::vector<std::pair<const Timeline*, bool>> order;
     order.reserve(timelines.shown.size());
     for (const Timeline& timeline : timelines.shown)
@@ -209,7 +209,7 @@ class Writer {
     uint64_t total = 0;
     for (const Holder& holder : snapshot.holders)
       total += timeline.in_bytes ? holder.amount.bytes : holder.amount.count;
-    return {{"resource", Text(timeline.resource)},
+    return {{"resource", Text(timeline.resource->name)},
             {"scope", Text(timeline.scope)},
             {"inBytes", timeline.in_bytes},
             {"from", Seconds(timeline.from)},
@@ -287,17 +287,19 @@ class Writer {
 
   Json Of(const ItemRow& row) {
     const Item& item = row.item;
-    return {{"key", fmt::format(fmt::runtime(item.resource == format::kMapping ? "{:#x}" : "{}"),
-                                item.key)},
-            {"holder", Of(Holder{.process = row.process,
-                                 .what = std::string(item.what),
-                                 .amount = {1, item.size},
-                                 .inherited = item.inherited,
-                                 .before_attach = row.before_attach,
-                                 .untraced = item.untraced,
-                                 .example = item.name,
-                                 .site = row.site,
-                                 .stack = item.stack})}};
+    return {
+        {"key", fmt::format(
+                    fmt::runtime(ResourceId(item.resource) == resources::kMapping ? "{:#x}" : "{}"),
+                    item.key)},
+        {"holder", Of(Holder{.process = row.process,
+                             .what = std::string(item.what),
+                             .amount = {1, item.size},
+                             .inherited = item.inherited,
+                             .before_attach = row.before_attach,
+                             .untraced = item.untraced,
+                             .example = item.name,
+                             .site = row.site,
+                             .stack = item.stack})}};
   }
 
   // Those that matter least go first, and their children to the nearest ancestor that stays.

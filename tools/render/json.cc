@@ -32,7 +32,7 @@ Json Of(const Ending& ending) {
 }
 
 Json Of(const ResourceRow& row) {
-  return {{"resource", row.resource},
+  return {{"resource", row.resource->name},
           {"process", row.process},
           {"acquired", row.acquired},
           {"released", row.released},
@@ -60,9 +60,12 @@ Json Of(const ItemRow& row) {
 }
 
 Json Of(const CardTable& card) {
+  static constexpr std::array kParts = {"", "live", "idle", "allocated"};
   const auto row = [](const CardRow& at) {
-    return Json{
-        {"owner", at.owner}, {"part", at.part}, {"bytes", at.bytes}, {"inferred", at.inferred}};
+    return Json{{"owner", at.owner},
+                {"part", kParts[static_cast<size_t>(at.part)]},
+                {"bytes", at.bytes},
+                {"inferred", at.inferred}};
   };
   return {{"uuid", card.uuid},
           {"name", card.name},
@@ -86,8 +89,9 @@ Json Of(const HostParts& parts) {
 }
 
 Json Of(const HostTable& table) {
+  static constexpr std::array kOwners = {"processes", "shared", "others", "free"};
   const auto row = [](const HostRow& at) {
-    return Json{{"owner", at.owner},
+    return Json{{"owner", kOwners[static_cast<size_t>(at.owner)]},
                 {"processes", at.processes},
                 {"bytes", at.bytes},
                 {"parts", Of(at.parts)}};
@@ -185,7 +189,7 @@ class JsonReport {
       std::vector<std::pair<uint64_t, uint64_t>> sizes(holder.sizes.begin(), holder.sizes.end());
       std::ranges::stable_sort(sizes, std::greater(), [](const auto& size) { return size.second; });
       sizes.resize(std::min(sizes.size(), kSizesListed));
-      Json json = {{"resource", holder.resource},
+      Json json = {{"resource", holder.resource->name},
                    {"process", holder.process},
                    {"pid", report_.processes[holder.process].pid},
                    {"owner", holder.owner},
@@ -227,8 +231,8 @@ class JsonReport {
       return line.site ? (line.text.empty() ? "At" : line.text) + " " + Where(*line.site)
                        : line.text;
     };
-    return {{"kind", finding.kind},
-            {"cause", finding.cause},
+    return {{"kind", finding.cause->kind->name},
+            {"cause", finding.cause->name},
             {"severity", NameOf(finding.severity)},
             {"summary", finding.summary},
             {"evidence", Each(finding.evidence, sentence)},

@@ -21,7 +21,7 @@ Json Of(const Site& site) {
 
 Json Of(const Forecast& forecast) {
   const auto left = forecast.TimeLeft();
-  return {{"resource", forecast.resource},
+  return {{"resource", forecast.resource->name},
           {"unit", forecast.in_bytes ? "bytes" : "count"},
           {"per_second", forecast.per_second},
           {"measured_over", Seconds(forecast.measured_over)},
@@ -39,8 +39,8 @@ Json Of(const StretchNote& stretch) {
 
 Json Briefly(const Finding& finding) {
   const Site* site = BlamedSite(finding);
-  return {{"kind", finding.kind},
-          {"cause", finding.cause},
+  return {{"kind", finding.cause->kind->name},
+          {"cause", finding.cause->name},
           {"severity", NameOf(finding.severity)},
           {"summary", finding.summary},
           {"site", site != nullptr ? Of(*site) : Json()}};

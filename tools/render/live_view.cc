@@ -37,8 +37,8 @@ void WriteGauges(std::span<const Gauge> gauges, const Report& report, Page& page
   std::set<ProcessId> named;
   for (const auto& [process, held, forecast, scope, per_second] : gauges) {
     const auto left = forecast.TimeLeft();
-    rows.push_back({std::to_string(report.processes[process].pid), forecast.resource,
-                    Quantity(held, forecast.in_bytes),
+    rows.push_back({std::to_string(report.processes[process].pid),
+                    std::string(forecast.resource->name), Quantity(held, forecast.in_bytes),
                     forecast.limit != 0 ? Quantity(forecast.limit, forecast.in_bytes) : "",
                     InUse(forecast), per_second > 0 ? PerMinute(per_second, forecast.in_bytes) : "",
                     left ? Duration(*left) : "",
@@ -54,7 +54,8 @@ void WriteGrowing(std::span<const Trend> trends, const Report& report, Page& pag
   Rows rows = {{">pid", "resource", ">held", ">growth", "site"}};
   for (const Trend& trend : trends) {
     rows.push_back({std::to_string(report.processes[trend.holder.process].pid),
-                    trend.holder.resource, Quantity(trend.peak(), trend.in_bytes),
+                    std::string(trend.holder.resource->name),
+                    Quantity(trend.peak(), trend.in_bytes),
                     PerMinute(trend.per_second(), trend.in_bytes), SiteCell(trend.holder.site)});
   }
   page.Table(rows);
@@ -106,7 +107,7 @@ void RenderJson(const LiveView& view, const Report& report, std::ostream& out) {
   const auto trend = [&](const Trend& at) {
     return Json{{"process", at.holder.process},
                 {"pid", report.processes[at.holder.process].pid},
-                {"resource", at.holder.resource},
+                {"resource", at.holder.resource->name},
                 {"unit", at.in_bytes ? "bytes" : "count"},
                 {"held", at.peak()},
                 {"per_second", at.per_second()},

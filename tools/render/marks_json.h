@@ -15,7 +15,7 @@ inline Json PhaseAsJson(const Finding& finding) {
 inline Json GrowthPerMarkAsJson(const Finding& finding) {
   return Each(finding.growth_per, [](const GrowthPerMark& rate) {
     return Json{{"per", rate.per},
-                {"resource", rate.resource},
+                {"resource", rate.resource->name},
                 {"unit", rate.in_bytes ? "bytes" : "count"},
                 {"amount", rate.amount}};
   });

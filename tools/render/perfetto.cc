@@ -98,7 +98,7 @@ class PerfettoWriter {
   }
 
   // The total, and folded beneath it its limit and its parts, the largest first.
-  void AddTimeline(uint64_t parent, const std::string& name, const Timeline& timeline) {
+  void AddTimeline(uint64_t parent, std::string_view name, const Timeline& timeline) {
     const std::string axis = std::to_string(last_track_);
     const auto add = [&](uint64_t under, std::string_view label,
                          const std::vector<uint64_t>& values) {
@@ -168,12 +168,12 @@ void RenderPerfetto(const Chronicle& chronicle, const Report& report, std::ostre
   PerfettoWriter writer(out);
   if (!chronicle.findings.events.empty()) writer.AddRow(0, chronicle.findings);
   for (const Timeline& timeline : chronicle.shared)
-    writer.AddTimeline(0, fmt::format("{}: {}", timeline.resource, timeline.scope), timeline);
+    writer.AddTimeline(0, fmt::format("{}: {}", timeline.resource->name, timeline.scope), timeline);
   for (const auto& [id, process] : chronicle.processes) {
     const uint64_t track = writer.AddProcess(process.name, report.processes[id].pid);
     for (const Row& row : process.rows) writer.AddRow(track, row);
     for (const Timeline& timeline : process.timelines)
-      writer.AddTimeline(track, timeline.resource, timeline);
+      writer.AddTimeline(track, timeline.resource->name, timeline);
   }
 }
 

@@ -21,6 +21,12 @@ namespace {
 
 constexpr size_t kRowsListed = 8;
 
+bool IsOfCuda(ResourceId resource) {
+  using enum Resource::Provider;
+  return resource->provider == kCuda || resource->provider == kCudnn ||
+         resource->provider == kCublas;
+}
+
 class TextReport {
  public:
   TextReport(const Report& report, StackSource& stacks, const TextStyle& style, std::ostream& out)
@@ -73,7 +79,7 @@ class TextReport {
       page_.Paragraph(&advice == finding.advice.data() ? "  Fix: " : "       ", advice, Ink::kBold);
     }
     if (finding.failure) WriteStack("The failing call", finding.failure->stack);
-    if (finding.kind == "collective-mismatch") {
+    if (finding.Is(kinds::kMismatch)) {
       for (const Holder& side : finding.holders) WriteStack(side.what, side.stack);
     } else if (!finding.holders.empty() &&
                (!finding.failure || finding.failure->stack != finding.holders[0].stack)) {
@@ -104,15 +110,14 @@ class TextReport {
   void WriteResources() {
     std::vector<const ResourceRow*> shown;
     for (const ResourceRow& row : report_.resources) {
-      if (row.resource == format::kHeap) continue;  // Estimates have a section of their own.
+      if (row.resource == resources::kHeap) continue;  // Estimates have a section of their own.
       // Mappings are mostly the interpreter's own, and would crowd out the rest.
-      if (style_.all || report_.subject != Subject::kLeaks || row.resource != format::kMapping)
+      if (style_.all || report_.subject != Subject::kLeaks || row.resource != resources::kMapping)
         shown.push_back(&row);
     }
     const bool by_count = report_.subject == Subject::kFds || report_.subject == Subject::kLeaks;
     std::ranges::stable_sort(shown, std::greater(), [&](const ResourceRow* row) {
-      return std::pair(row->resource.starts_with("cu"),
-                       by_count ? row->peak.count : row->peak.bytes);
+      return std::pair(IsOfCuda(row->resource), by_count ? row->peak.count : row->peak.bytes);
     });
     if (shown.empty()) return;
     const size_t omitted = style_.all ? 0 : shown.size() - std::min(shown.size(), kRowsListed);
@@ -126,10 +131,12 @@ class TextReport {
           oom ? process.peak_memory.value_or(format::Sample()) : format::Sample();
       rows.push_back(
           {Pid(row->process),
-           report_.subject == Subject::kLeaks || !report_.cards.empty() ? row->resource : "",
+           report_.subject == Subject::kLeaks || !report_.cards.empty()
+               ? std::string(row->resource->name)
+               : "",
            CountOrBlank(row->inherited), Count(row->acquired), Count(row->released),
            Count(row->peak.count), BytesOrBlank(row->peak.bytes),
-           row->resource == format::kFd ? CountOrBlank(row->limit) : BytesOrBlank(row->limit),
+           row->resource == resources::kFd ? CountOrBlank(row->limit) : BytesOrBlank(row->limit),
            CountOrBlank(row->untraced), BytesOrBlank(memory.address_space),
            BytesOrBlank(memory.resident), Command(report_, process)});
     }
@@ -148,7 +155,7 @@ class TextReport {
     for (const Holder& holder : section.holders) {
       rows.push_back(
           {Pid(holder.process), Count(holder.amount.count), BytesOrBlank(holder.amount.bytes),
-           holder.resource == format::kFd && holder.what.ends_with("tensor") ? holder.what + " fd"
+           holder.resource == resources::kFd && holder.what == kSharedTensor ? holder.what + " fd"
                                                                              : holder.what,
            holder.native && !holder.native->interpreter ? NativeOwner(holder) : holder.owner,
            SiteCell(holder.site)});
@@ -172,7 +179,9 @@ class TextReport {
     for (const auto& [process, item, site, before_attach] : report_.items) {
       rows.push_back(
           {Pid(process),
-           fmt::format(fmt::runtime(item.resource == format::kMapping ? "{:#x}" : "{}"), item.key),
+           fmt::format(
+               fmt::runtime(ResourceId(item.resource) == resources::kMapping ? "{:#x}" : "{}"),
+               item.key),
            BytesOrBlank(item.size), std::string(item.what),
            before_attach    ? "before the attach"
            : item.inherited ? "inherited"

@@ -14,9 +14,8 @@ AddressSpace::AddressSpace(const Books& books)
 
 What AddressSpace::WhatIs(const Mapping& mapping) const {
   if (mapping.segment) return books_.segments.WhatIs(mapping.segment);
-  if ((mapping.traits & format::kMappingAnonymous) == 0) return "mapped file";
-  return (mapping.traits & format::kMappingShared) != 0 ? "shared anonymous mapping"
-                                                        : kPrivateMemory;
+  if ((mapping.traits & format::kMappingAnonymous) == 0) return kMappedFile;
+  return (mapping.traits & format::kMappingShared) != 0 ? kSharedMapping : kPrivateMemory;
 }
 
 void AddressSpace::Insert(uint64_t start, Mapping mapping) {

@@ -15,8 +15,8 @@ namespace {
 What WhatIs(uint64_t type) {
   // In the order of FdType.
   static constexpr std::array<What, 13> kNames = {
-      "other fd", "file",     "folder",     "pipe",  "socket", "eventfd", "epoll fd",
-      "timerfd",  "signalfd", "inotify fd", "pidfd", "memfd",  "terminal"};
+      "other fd", "file",     "folder",   "pipe",  "socket", "eventfd", "epoll fd",
+      "timerfd",  "signalfd", kInotifyFd, "pidfd", "memfd",  "terminal"};
   return kNames[type < kNames.size() ? type : 0];
 }
 

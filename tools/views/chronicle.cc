@@ -36,7 +36,7 @@ class Chronicler {
     Timelines timelines = TimelinesOf(blame_, report_, kTimelinesOfResource);
     for (const auto& [resource, count] : timelines.omitted) {
       chronicle_.left_out.push_back(
-          fmt::format("The counters of {} are left out for the {} that held least.", resource,
+          fmt::format("The counters of {} are left out for the {} that held least.", resource->name,
                       Count(count, "process")));
     }
     for (const Finding& finding : report_.findings) AddFinding(finding);
@@ -105,8 +105,8 @@ class Chronicler {
     event.details = {{"severity", finding.severity == Severity::kError     ? "error"
                                   : finding.severity == Severity::kWarning ? "warning"
                                                                            : "note"},
-                     {"kind", finding.kind},
-                     {"cause", finding.cause}};
+                     {"kind", std::string(finding.cause->kind->name)},
+                     {"cause", std::string(finding.cause->name)}};
     if (const Site* site = BlamedSite(finding)) event.details.emplace_back("site", Where(*site));
     std::vector<std::string> evidence;
     for (const Evidence& line : finding.evidence)

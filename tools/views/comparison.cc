@@ -13,7 +13,7 @@ namespace {
 constexpr double kLeastRatio = 2;
 
 // The two runs' files may lie in different folders, and an edit moves lines but keeps functions.
-using Function = std::tuple<std::string, std::string, std::string>;
+using Function = std::tuple<ResourceId, std::string, std::string>;
 using Lines = std::map<uint32_t, Trend>;
 
 // The runs may have different numbers of ranks and workers, so the worst process speaks for a site.
@@ -85,8 +85,8 @@ std::vector<GrowthDifference> CompareGrowth(const RunProfile& good, const RunPro
 std::vector<Finding> AlarmsOnlyIn(const Report& one, const Report& other) {
   const auto identity = [](const Finding& finding) {
     const Site site = BlamedSite(finding) != nullptr ? *BlamedSite(finding) : Site();
-    return std::tuple(finding.kind, finding.cause, finding.severity,
-                      std::string(BaseName(site.file)), site.function);
+    return std::tuple(finding.cause, finding.severity, std::string(BaseName(site.file)),
+                      site.function);
   };
   std::vector<Finding> only;
   std::ranges::copy_if(one.findings, std::back_inserter(only), [&](const Finding& finding) {

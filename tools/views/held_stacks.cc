@@ -11,10 +11,7 @@
 #include "tools/diagnose/host/host_table.h"
 #include "tools/ledger/less.h"
 #include "tools/ledger/live_holdings.h"
-#include "tools/ledger/resource.h"
 #include "tools/words/wording.h"
-#include "trace_format/gpu.h"
-#include "trace_format/limited.h"
 
 namespace gputrace {
 namespace {
@@ -43,10 +40,10 @@ struct Moment {
   }
 
   // A card's memory is told by the tensors in PyTorch's cache, and not by its segments.
-  void Add(const CardScene& card, std::string_view resource) {
+  void Add(const CardScene& card, ResourceId resource) {
     for (const CardUser& user : card.users) {
       Add(user.tensors);
-      if (resource == format::kTensor) continue;
+      if (resource == resources::kTensor) continue;
       Add(user.blocks);
       AddIdle(user.process, kIdleCache, user.idle);
       AddIdle(user.process, kIdlePool, user.pool_idle);
@@ -63,62 +60,61 @@ struct Moment {
   bool by_number = false;  // It is their number that ran out, whatever their size.
 };
 
-bool IsOnCard(std::string_view resource) {
-  return resource == format::kGpuMemory || resource == format::kTensor;
+bool IsOnCard(ResourceId resource) {
+  return resource == resources::kGpuMemory || resource == resources::kTensor;
 }
 
-std::set<std::string> ResourcesOf(const Ledger& ledger) {
-  std::set<std::string> resources;
+std::set<ResourceId> ResourcesOf(const Ledger& ledger) {
+  std::set<ResourceId> resources;
   for (const Process& process : ledger.processes) {
-    for (const auto& [resource, account] : process.accounts) {
+    for (const auto& [resource, account] : AccountsOf(process)) {
       if (account.peak.count != 0) resources.insert(resource);
     }
   }
-  if (!ledger.memory_scopes.empty()) resources.emplace(kHostMemory);
+  if (!ledger.memory_scopes.empty()) resources.emplace(resources::kHostMemory);
   return resources;
 }
 
-std::string DefaultResource(const Report& report, const std::set<std::string>& resources) {
+ResourceId DefaultResource(const Report& report, const std::set<ResourceId>& resources) {
   for (const Finding& finding : report.findings) {
-    if (finding.kind == kHostOom) return std::string(kHostMemory);
-    if (finding.card) return std::string(format::kGpuMemory);
+    if (finding.Is(kinds::kHostOom)) return resources::kHostMemory;
+    if (finding.card) return resources::kGpuMemory;
     if (!finding.holders.empty() && resources.contains(finding.holders[0].resource))
       return finding.holders[0].resource;
   }
-  for (const std::string_view resource : {format::kGpuMemory, format::kHeap}) {
-    if (resources.contains(std::string(resource))) return std::string(resource);
+  for (ResourceId resource : {resources::kGpuMemory, resources::kHeap}) {
+    if (resources.contains(resource)) return resource;
   }
-  return std::string(format::kFd);
+  return resources::kFd;
 }
 
 // Whether the failure's scene has the resource.
-bool AddScene(const Failure& failure, std::string_view resource, Moment& moment) {
+bool AddScene(const Failure& failure, ResourceId resource, Moment& moment) {
   const Scene& scene = *failure.scene;
-  const auto own = [&](Shortage shortage, std::string_view of) {
+  const auto own = [&](Shortage shortage, ResourceId of) {
     return failure.shortage == shortage && resource == of;
   };
   if (scene.card != nullptr) {
     if (IsOnCard(resource)) moment.Add(*scene.card, resource);
-  } else if (own(Shortage::kFds, format::kFd) || own(Shortage::kShmSpace, format::kShm) ||
-             own(Shortage::kMemory, format::kMapping) ||
-             own(Shortage::kGpuMemory, format::kPinnedMemory)) {
+  } else if (own(Shortage::kFds, resources::kFd) || own(Shortage::kShmSpace, resources::kShm) ||
+             own(Shortage::kMemory, resources::kMapping) ||
+             own(Shortage::kGpuMemory, resources::kPinnedMemory)) {
     moment.Add(scene.holdings);
-  } else if (own(Shortage::kMemory, format::kThread)) {
+  } else if (own(Shortage::kMemory, resources::kThread)) {
     moment.Add(scene.job_tasks);
-  } else if (own(Shortage::kMemory, format::kJoinableThread)) {
+  } else if (own(Shortage::kMemory, resources::kJoinableThread)) {
     moment.Add(scene.joinable_threads);
-  } else if (own(Shortage::kMemory, format::kLockedMemory)) {
+  } else if (own(Shortage::kMemory, resources::kLockedMemory)) {
     moment.Add(scene.locks);
   }
   return !moment.shares.empty();
 }
 
 // The failure of the worst finding that has one of the resource.
-std::optional<Moment> AtFailure(const Blame& blame, const Report& report,
-                                std::string_view resource) {
+std::optional<Moment> AtFailure(const Blame& blame, const Report& report, ResourceId resource) {
   Moment moment;
   for (const Finding& finding : report.findings) {
-    if (finding.kind == kHostOom && resource == kHostMemory) {
+    if (finding.Is(kinds::kHostOom) && resource == resources::kHostMemory) {
       for (const OomVerdict& kill : FindOomKills(blame.ledger())) {
         if (kill.moment == nullptr || !finding.processes.contains(kill.victims[0])) continue;
         moment.name = fmt::format("just before the kill, {} in", Duration(finding.time));
@@ -133,15 +129,14 @@ std::optional<Moment> AtFailure(const Blame& blame, const Report& report,
         continue;
       moment.name = fmt::format("when {} failed ({}, {} in)", CallName(failure.call),
                                 blame.Who(failure.process), Duration(failure.time));
-      moment.by_number = finding.cause == "inodes" || finding.cause == "mappings";
+      moment.by_number = finding.cause->by_number;
       return moment;
     }
   }
   return std::nullopt;
 }
 
-std::vector<Holding> OfAccount(const Blame& blame, ProcessId id, std::string_view resource,
-                               When when) {
+std::vector<Holding> OfAccount(const Blame& blame, ProcessId id, ResourceId resource, When when) {
   const Process& process = blame.process(id);
   const Account* account = FindAccount(process, resource);
   std::vector<Holding> holdings;
@@ -158,11 +153,11 @@ std::vector<Holding> OfAccount(const Blame& blame, ProcessId id, std::string_vie
   return holdings;
 }
 
-Moment AtPeakOrEnd(const Blame& blame, std::string_view resource, When when) {
+Moment AtPeakOrEnd(const Blame& blame, ResourceId resource, When when) {
   const Ledger& ledger = blame.ledger();
   const bool peak = when == When::kPeak;
   Moment moment = {peak ? "at each process's peak" : "at each process's end"};
-  if (resource == kHostMemory) {
+  if (resource == resources::kHostMemory) {
     moment.name = peak ? "at each host's peak" : "at the monitor's last sample";
     for (size_t place = 0; place < ledger.monitors.size(); ++place) {
       if (const MemoryScope* scope = TightestAtPeak(ledger, place))
@@ -170,7 +165,7 @@ Moment AtPeakOrEnd(const Blame& blame, std::string_view resource, When when) {
     }
     return moment;
   }
-  if (peak && resource == format::kGpuMemory) {
+  if (peak && resource == resources::kGpuMemory) {
     moment.name = "at each card's peak";
     for (const Card& card : ledger.cards) {
       if (card.peak != nullptr) moment.Add(*card.peak, resource);
@@ -181,8 +176,8 @@ Moment AtPeakOrEnd(const Blame& blame, std::string_view resource, When when) {
     // What an image held as it ran another program is that one's, or gone.
     if (!peak && blame.process(id).successor) continue;
     std::vector<Holding> holdings = OfAccount(blame, id, resource, when);
-    if (resource == format::kGpuMemory) {
-      const std::vector<Holding> tensors = OfAccount(blame, id, format::kTensor, when);
+    if (resource == resources::kGpuMemory) {
+      const std::vector<Holding> tensors = OfAccount(blame, id, resources::kTensor, when);
       const auto is_cache = [](const Holding& holding) { return holding.what == kCacheSegment; };
       uint64_t idle = 0;
       for (const Holding& holding : holdings) idle += is_cache(holding) ? holding.amount.bytes : 0;
@@ -200,32 +195,31 @@ Moment AtPeakOrEnd(const Blame& blame, std::string_view resource, When when) {
 
 absl::StatusOr<HeldStacks> StacksHolding(const Blame& blame, const Report& report,
                                          const HeldQuery& query) {
-  const std::set<std::string> resources = ResourcesOf(blame.ledger());
-  const std::string resource =
-      query.resource.empty() ? DefaultResource(report, resources) : query.resource;
+  const std::set<ResourceId> resources = ResourcesOf(blame.ledger());
+  ResourceId resource = query.resource.value_or(DefaultResource(report, resources));
   if (!resources.contains(resource)) {
+    const auto name = [](std::string* out, ResourceId held) { *out += held->name; };
     return absl::NotFoundError(
-        fmt::format("the job held no `{}`; it held {}.", resource,
-                    resources.empty() ? "nothing" : absl::StrJoin(resources, ", ")));
+        fmt::format("the job held no `{}`; it held {}.", resource->name,
+                    resources.empty() ? "nothing" : absl::StrJoin(resources, ", ", name)));
   }
   std::optional<Moment> moment;
   if (query.when.value_or(When::kFailure) == When::kFailure)
     moment = AtFailure(blame, report, resource);
   if (!moment && query.when == When::kFailure) {
     return absl::NotFoundError(fmt::format(
-        "no finding has a failure for lack of {}; try --at peak, or --at end.", resource));
+        "no finding has a failure for lack of {}; try --at peak, or --at end.", resource->name));
   }
   if (!moment) moment = AtPeakOrEnd(blame, resource, query.when.value_or(When::kPeak));
 
-  const bool sized =
-      (ResourceNamed(resource).in_bytes || resource == kHostMemory) && !moment->by_number;
+  const bool sized = resource->in_bytes() && !moment->by_number;
   const Order by = query.by.value_or(sized ? Order::kByBytes : Order::kByCount);
   const bool held_any = std::ranges::any_of(
       moment->shares, [](const Share& share) { return share.amount.count != 0; });
   std::erase_if(moment->shares, [&](const Share& share) { return Weight(share.amount, by) == 0; });
   if (moment->shares.empty() && held_any) {
     return absl::InvalidArgumentError(
-        fmt::format("what was held of {} has no size; try --by count.", resource));
+        fmt::format("what was held of {} has no size; try --by count.", resource->name));
   }
   const bool several = std::ranges::any_of(moment->shares, [&](const Share& share) {
     return share.process != moment->shares[0].process;
@@ -233,15 +227,15 @@ absl::StatusOr<HeldStacks> StacksHolding(const Blame& blame, const Report& repor
   HeldStacks held;
   uint64_t total = 0;
   for (Share& share : moment->shares) {
-    if (share.what.empty() || share.what.ends_with(' ')) share.what += resource;
+    if (share.what.empty() || share.what.ends_with(' ')) share.what += resource->name;
     held.stacks.push_back({several ? blame.Who(share.process) : "", share.stack,
                            std::move(share.what), Weight(share.amount, by)});
     total += held.stacks.back().weight;
   }
-  held.title =
-      fmt::format("{} by {}, {}: {} in all{}", resource, by == Order::kByBytes ? "bytes" : "count",
-                  moment->name, Quantity(total, by == Order::kByBytes),
-                  resource == format::kHeap ? ", as estimated from samples" : "");
+  held.title = fmt::format("{} by {}, {}: {} in all{}", resource->name,
+                           by == Order::kByBytes ? "bytes" : "count", moment->name,
+                           Quantity(total, by == Order::kByBytes),
+                           resource == resources::kHeap ? ", as estimated from samples" : "");
   return held;
 }
 

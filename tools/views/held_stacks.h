@@ -14,7 +14,7 @@ enum class When { kFailure, kPeak, kEnd };
 
 // What is not given is chosen to show the first finding.
 struct HeldQuery {
-  std::string resource;
+  std::optional<ResourceId> resource;
   std::optional<When> when;
   std::optional<Order> by;
 };

@@ -5,7 +5,7 @@
 #include "tools/diagnose/headroom.h"
 #include "tools/diagnose/host/host_limit.h"
 #include "tools/diagnose/host/host_memory.h"
-#include "tools/ledger/resource.h"
+#include "tools/ledger/live_holdings.h"
 
 namespace gputrace {
 namespace {
@@ -26,7 +26,7 @@ auto Calm(const Forecast& forecast) {
 }
 
 // Against the most urgent of the resource's limits.
-Gauge GaugeOf(const Blame& blame, ProcessId id, const std::string& resource, const Account& account,
+Gauge GaugeOf(const Blame& blame, ProcessId id, ResourceId resource, const Account& account,
               const std::vector<Trend>& trends) {
   const auto gauge = [&](const Ceiling& ceiling) {
     const uint64_t held = ceiling.in_bytes ? account.live.bytes : account.live.count;
@@ -43,7 +43,7 @@ Gauge GaugeOf(const Blame& blame, ProcessId id, const std::string& resource, con
   };
   std::vector<Gauge> gauges;
   std::ranges::transform(CeilingsOf(blame, id, resource), std::back_inserter(gauges), gauge);
-  if (gauges.empty()) return gauge({.in_bytes = ResourceNamed(resource).in_bytes});
+  if (gauges.empty()) return gauge({.in_bytes = resource->in_bytes()});
   return std::ranges::min(gauges, {}, [](const Gauge& at) { return Calm(at.forecast); });
 }
 
@@ -51,7 +51,7 @@ Gauge GaugeOf(const Blame& blame, ProcessId id, const std::string& resource, con
 Gauge HostGauge(const Blame& blame, ProcessId id) {
   const Series& own = blame.process(id).memory.anonymous;
   const Time now = blame.ledger().end;
-  Gauge gauge = {id, own.At(now), {std::string(kHostMemory), true, RateOf(own), own.At(now)}};
+  Gauge gauge = {id, own.At(now), {resources::kHostMemory, true, RateOf(own), own.At(now)}};
   if (const MemoryScope* scope = NearestLimit(blame.ledger(), id, now)) {
     gauge.forecast.level = scope->used.At(now);
     gauge.forecast.limit = scope->limit;
@@ -81,9 +81,9 @@ LiveView ViewOf(const Blame& blame) {
     view.running = true;
     std::vector<Trend> trends = TrendsOf(blame, id);
     std::erase_if(trends, [](const Trend& trend) { return trend.per_second() == 0; });
-    for (const auto& [resource, account] : process.accounts) {
+    for (const auto& [resource, account] : AccountsOf(process)) {
       const Gauge gauge = GaugeOf(blame, id, resource, account, trends);
-      const bool notable = resource == format::kFd || gauge.forecast.per_second > 0 ||
+      const bool notable = resource == resources::kFd || gauge.forecast.per_second > 0 ||
                            ShareOfLimit(gauge.forecast) >= kLeastShareOfLimit;
       if (gauge.held != 0 && notable) view.gauges.push_back(gauge);
     }

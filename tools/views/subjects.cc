@@ -12,77 +12,71 @@
 #include "tools/diagnose/nccl/nccl.h"
 #include "tools/diagnose/nccl/nccl_report.h"
 #include "tools/diagnose/suppressions.h"
+#include "tools/ledger/live_holdings.h"
 #include "tools/words/wording.h"
-#include "trace_format/gpu.h"
-#include "trace_format/limited.h"
 
 namespace gputrace {
 namespace {
 
 constexpr size_t kHoldersListed = 10;
 
-constexpr std::array kMemories = {format::kTensor, format::kGpuMemory, format::kPinnedMemory,
-                                  kManagedMemory, format::kMapping};
-
 enum class ListedAt { kPeak, kEnd };
 
-bool IsAbout(const Finding& finding, Subject subject) {
-  const auto leaks = [&](std::string_view resource) {
-    return (finding.kind == "leak" || finding.kind == kHostGrowth) &&
-           std::ranges::count(finding.holders, resource, &Holder::resource) > 0;
-  };
-  switch (subject) {
-    case Subject::kLeaks:
-      return finding.kind == "leak" || finding.cause == "leak" ||
-             (finding.kind.starts_with("host-") && finding.forecast);
-    case Subject::kFds:
-      return finding.kind == "fd-exhaustion" || leaks(format::kFd);
-    case Subject::kShm:
-      return finding.kind.starts_with("shm-") || leaks(format::kShm);
-    case Subject::kOom:
-      return finding.kind == "limit" || finding.kind == "gpu-oom" ||
-             finding.kind == "stray-context" || finding.kind.starts_with("host-") ||
-             std::ranges::any_of(kMemories, leaks);
-    case Subject::kNccl:
-      return IsAboutNccl(finding);
-    case Subject::kCalls:
-      return false;
-    case Subject::kEverything:
-      break;
+// NCCL is also whatever it held, was refused on a card, or failed because of.
+bool InvolvesNccl(const Blame& blame, const Finding& finding) {
+  const Holder* top = finding.holders.empty() ? nullptr : finding.holders.data();
+  return (top != nullptr &&
+          (top->resource->subject == Subject::kNccl || top->owner == kNcclOwner)) ||
+         (finding.Is(kinds::kGpuOom) &&
+          blame.OriginOf(finding.failure->stack).owner == kNcclOwner) ||
+         finding.parting != nullptr ||
+         std::ranges::count(finding.effects, &causes::kNcclError, &Finding::cause) > 0;
+}
+
+bool IsAbout(const Blame& blame, const Finding& finding, Subject subject) {
+  if (subject == Subject::kEverything || finding.cause->subject == subject ||
+      finding.cause->kind->subject == subject) {
+    return true;
   }
-  return true;
+  if (subject == Subject::kLeaks) return finding.forecast.has_value();
+  if (subject == Subject::kNccl) return InvolvesNccl(blame, finding);
+  return (finding.Is(kinds::kLeak) || finding.Is(kinds::kHostGrowth)) &&
+         std::ranges::any_of(finding.holders, [&](const Holder& holder) {
+           return holder.resource->subject == subject;
+         });
 }
 
-std::string_view ResourceOf(Subject subject) {
-  if (subject == Subject::kFds) return format::kFd;
-  if (subject == Subject::kShm) return format::kShm;
-  return subject == Subject::kOom ? format::kMapping : std::string_view();
+// The one whose holders and items the subject lists.
+std::optional<ResourceId> ResourceOf(Subject subject) {
+  if (subject == Subject::kFds) return resources::kFd;
+  if (subject == Subject::kShm) return resources::kShm;
+  return subject == Subject::kOom ? std::optional(resources::kMapping) : std::nullopt;
 }
 
-std::vector<Holding> Held(const Ledger& ledger, std::string_view resource, ListedAt moment) {
+std::vector<Holding> Held(const Ledger& ledger, ResourceId resource, ListedAt moment) {
   std::vector<Holding> holdings;
   for (ProcessId id = 0; id < ledger.processes.size(); ++id) {
-    const auto& accounts = ledger.processes[id].accounts;
-    const auto found = accounts.find(resource);
-    if (found == accounts.end()) continue;
-    for (const Tally& tally : found->second.tallies) {
+    const Account* account = FindAccount(ledger.processes[id], resource);
+    if (account == nullptr) continue;
+    for (const Tally& tally : account->tallies) {
       // What a fork copies would otherwise be listed again for every worker.
       if (tally.inherited) continue;
       holdings.push_back(
           {.process = id,
            .stack = tally.stack,
            .what = tally.what,
-           .amount = moment == ListedAt::kPeak ? found->second.AtPeak(tally) : tally.Gained(),
+           .amount = moment == ListedAt::kPeak ? account->AtPeak(tally) : tally.Gained(),
            .example = tally.example});
     }
   }
   return holdings;
 }
 
-Section List(const Blame& blame, std::string key, std::string title, std::string_view resource,
+Section List(const Blame& blame, std::string key, std::string title, ResourceId resource,
              ListedAt moment) {
-  const Order order =
-      resource == format::kShm || resource == format::kMapping ? Order::kByBytes : Order::kByCount;
+  const Order order = resource == resources::kShm || resource == resources::kMapping
+                          ? Order::kByBytes
+                          : Order::kByCount;
   return {std::move(key),
           std::move(title),
           {},
@@ -108,18 +102,14 @@ std::vector<std::string> DescribeStores(const Ledger& ledger) {
 }
 
 std::vector<Section> NeverReleased(const Blame& blame, bool all) {
-  std::set<std::string> resources;
+  std::set<ResourceId> held;
   for (const Process& process : blame.ledger().processes) {
-    for (const auto& [resource, account] : process.accounts) resources.insert(resource);
+    for (const auto& [resource, account] : AccountsOf(process)) held.insert(resource);
   }
-  resources.erase(std::string(format::kHeap));
+  held.erase(resources::kHeap);
   Section section = {"never_released", "Never released"};
-  for (const std::string& resource : resources) {
-    // The kernel takes these back at exit, and most programs leave that to it.
-    if (!all &&
-        (resource == format::kFd || resource == format::kShm || resource == format::kMapping ||
-         resource.ends_with(format::kThread) || resource == format::kLockedMemory))
-      continue;
+  for (ResourceId resource : held) {
+    if (!all && resource->provider == Resource::Provider::kKernel) continue;
     std::ranges::move(List(blame, "", "", resource, ListedAt::kEnd).holders,
                       std::back_inserter(section.holders));
   }
@@ -132,8 +122,8 @@ std::vector<Section> NeverReleased(const Blame& blame, bool all) {
 
 std::vector<Section> SectionsOf(const Blame& blame, Subject subject, bool all) {
   if (subject == Subject::kLeaks) return NeverReleased(blame, all);
-  const std::string_view resource = ResourceOf(subject);
-  if (resource.empty()) return {};
+  if (!ResourceOf(subject)) return {};
+  const ResourceId resource = *ResourceOf(subject);
   std::vector<Section> sections = {
       List(blame, "at_peak", "Held at each process's peak", resource, ListedAt::kPeak)};
   if (subject == Subject::kOom) sections[0].notes = UnexplainedMemoryFailures(blame, true);
@@ -155,21 +145,20 @@ void AddProcess(const Blame& blame, ProcessId id, Report& report) {
   report.processes.push_back({process.pid, process.host, process.rank, process.parent,
                               process.command, PythonVersion(process.python_version), process.start,
                               process.ending, process.peak_memory});
-  const std::string_view only = ResourceOf(report.subject);
-  for (const auto& [resource, account] : process.accounts) {
-    const bool fds = resource == format::kFd;
-    if ((!only.empty() && resource != only &&
-         !(report.subject == Subject::kOom && std::ranges::count(kMemories, resource) > 0)) ||
+  const auto only = ResourceOf(report.subject);
+  for (const auto& [resource, account] : AccountsOf(process)) {
+    const bool fds = resource == resources::kFd;
+    if ((only && resource->subject != report.subject) ||
         (account.acquired + account.inherited == 0 && !fds))
       continue;
     report.resources.push_back({resource, id, account.acquired, account.released, account.inherited,
                                 fds ? process.untraced_fds : 0, account.live, account.peak,
-                                fds                            ? process.limits.fds
-                                : resource == format::kMapping ? process.limits.address_space
-                                                               : 0});
+                                fds                               ? process.limits.fds
+                                : resource == resources::kMapping ? process.limits.address_space
+                                                                  : 0});
   }
   for (const Item& item : process.items_at_end) {
-    if (item.resource == only) {
+    if (ResourceId(item.resource) == only) {
       report.items.push_back({id, item, blame.SiteOf({id, item.stack}),
                               blame.BeforeAttach(id, item.inherited, item.stack)});
     }
@@ -191,7 +180,7 @@ Report BuildReport(const Ledger& ledger, StackSource& stacks, Subject subject, b
     report.findings = Diagnose(blame);
     std::erase_if(report.findings, [&](const Finding& finding) {
       if (!finding.failure && finding.time < ledger.stretch.from) return true;
-      if (IsAbout(finding, subject)) return false;
+      if (IsAbout(blame, finding, subject)) return false;
       if (finding.suppressed_by) return true;
       if (finding.severity == Severity::kError) ++report.errors_elsewhere;
       if (finding.severity == Severity::kWarning) ++report.warnings_elsewhere;

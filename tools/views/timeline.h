@@ -7,7 +7,6 @@
 #include <vector>
 
 #include "tools/diagnose/report.h"
-#include "tools/ledger/resource.h"
 
 namespace gputrace {
 
@@ -52,7 +51,7 @@ struct Snapshot {
 struct Timeline {
   Time StartOf(size_t index) const { return origin + static_cast<Time>(index) * step; }
 
-  std::string resource;
+  ResourceId resource;
   std::string scope;  // "rank 0, pid 4211", "GPU 1 on n1"
   std::set<ProcessId> processes;
   bool in_bytes = false;  // Otherwise the figures are counts.

@@ -9,7 +9,6 @@
 #include "tools/ledger/less.h"
 #include "tools/ledger/live_holdings.h"
 #include "tools/words/wording.h"
-#include "trace_format/gpu.h"
 
 namespace gputrace {
 namespace {
@@ -42,8 +41,8 @@ class SiteLayers {
   void Add(ProcessId id) {
     cache_.assign(timeline_.steps, 0);
     AddAccount(id, timeline_.resource);
-    if (timeline_.resource != format::kGpuMemory) return;
-    const Values tensors = AddAccount(id, format::kTensor);
+    if (timeline_.resource != resources::kGpuMemory) return;
+    const Values tensors = AddAccount(id, resources::kTensor);
     std::ranges::transform(cache_, tensors, cache_.begin(), Less);
     AddTo(idle_.values, cache_);
   }
@@ -65,7 +64,7 @@ class SiteLayers {
 
  private:
   // Returns its totals.
-  Values AddAccount(ProcessId id, std::string_view resource) {
+  Values AddAccount(ProcessId id, ResourceId resource) {
     const Account* account = FindAccount(blame_.process(id), resource);
     if (account == nullptr || account->history.chart().start < 0) return Values(timeline_.steps);
     const History::Chart& course = account->history.chart();
@@ -100,13 +99,13 @@ class SiteLayers {
   }
 
   // The largest of a site's stacks speaks for the rest.
-  void AddSite(std::string_view resource, Holding holding, const Values& values) {
+  void AddSite(ResourceId resource, Holding holding, const Values& values) {
     const uint64_t peak = std::ranges::max(values);
     if (peak == 0) return;
     holding.amount = timeline_.in_bytes ? Amount{0, peak} : Amount{peak, 0};
     Holder holder = blame_.Holders(resource, {holding}, Order::kByBytes)[0];
     // One line can lead to the workspaces of several libraries.
-    const bool owned = resource == format::kGpuMemory && !holder.owner.empty();
+    const bool owned = resource == resources::kGpuMemory && !holder.owner.empty();
     const std::string label = Plural(holder.what) + (owned ? " of " + OwnerName(holder.owner) : "");
     Layer& layer = sites_[{SiteKey(holder.site), label}];
     AddTo(layer.values, values);
@@ -131,9 +130,10 @@ void LayerBySite(const Blame& blame, const std::set<std::string>& blamed, Timeli
   Time first = INT64_MAX;
   bool lacking = false;
   for (const ProcessId id : timeline.processes) {
-    for (const auto& [resource, account] : ledger.processes[id].accounts) {
+    for (const auto& [resource, account] : AccountsOf(ledger.processes[id])) {
       const History::Chart& course = account.history.chart();
-      const bool nested = resource == format::kTensor && timeline.resource == format::kGpuMemory;
+      const bool nested =
+          resource == resources::kTensor && timeline.resource == resources::kGpuMemory;
       if ((resource != timeline.resource && !nested) || course.start < 0) continue;
       first = std::min(first, course.start);
       lacking |= course.partial && course.start > ledger.stretch.from;

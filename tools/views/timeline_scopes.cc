@@ -7,9 +7,8 @@
 #include "tools/diagnose/host/host_limit.h"
 #include "tools/diagnose/host/host_memory.h"
 #include "tools/ledger/less.h"
-#include "tools/ledger/resource.h"
+#include "tools/ledger/live_holdings.h"
 #include "tools/views/timeline.h"
-#include "trace_format/gpu.h"
 
 namespace gputrace {
 namespace {
@@ -44,17 +43,17 @@ struct Peak {
 };
 
 // Tensors are GPU memory, even in a cache that was made before an attach.
-std::map<std::string, Peak> PeaksOf(const Process& process) {
-  std::map<std::string, Peak> peaks;
-  for (const auto& [resource, account] : process.accounts) {
+std::map<ResourceId, Peak> PeaksOf(const Process& process) {
+  std::map<ResourceId, Peak> peaks;
+  for (const auto& [resource, account] : AccountsOf(process)) {
     if (!HasCourse(process, account)) continue;
-    const bool in_bytes = ResourceNamed(resource).in_bytes;
+    const bool in_bytes = resource->in_bytes();
     const auto weight = [&](Amount amount) { return in_bytes ? amount.bytes : amount.count; };
     uint64_t own = weight(account.peak);
     for (const auto& tally : account.tallies) {
       if (tally.inherited) own = Less(own, weight(account.AtPeak(tally)));
     }
-    Peak& peak = peaks[resource == format::kTensor ? std::string(format::kGpuMemory) : resource];
+    Peak& peak = peaks[resource == resources::kTensor ? resources::kGpuMemory : resource];
     peak = {std::max(peak.all, weight(account.peak)), std::max(peak.own, own)};
   }
   return peaks;
@@ -65,8 +64,8 @@ void AddAccounts(const Ledger& ledger, std::vector<TimelineScope>& scopes) {
   for (ProcessId id = 0; id < ledger.processes.size(); ++id) {
     const Process& process = ledger.processes[id];
     for (const auto& [resource, peak] : PeaksOf(process)) {
-      const auto card = resource == format::kGpuMemory ? OnlyCard(process) : std::nullopt;
-      const ShmStore* store = resource == format::kShm ? StoreOf(ledger, process) : nullptr;
+      const auto card = resource == resources::kGpuMemory ? OnlyCard(process) : std::nullopt;
+      const ShmStore* store = resource == resources::kShm ? StoreOf(ledger, process) : nullptr;
       size_t index = scopes.size();
       if (card || store != nullptr) index = shared.try_emplace({card, store}, index).first->second;
       if (index == scopes.size())
@@ -79,7 +78,7 @@ void AddAccounts(const Ledger& ledger, std::vector<TimelineScope>& scopes) {
 }
 
 void AddHostMemory(const Ledger& ledger, std::vector<TimelineScope>& scopes) {
-  std::vector<TimelineScope> places(ledger.monitors.size(), {std::string(kHostMemory)});
+  std::vector<TimelineScope> places(ledger.monitors.size(), {resources::kHostMemory});
   for (size_t place = 0; place < places.size(); ++place)
     places[place].memory = TightestAtPeak(ledger, place);
   for (const OomVerdict& kill : FindOomKills(ledger)) {
@@ -91,7 +90,7 @@ void AddHostMemory(const Ledger& ledger, std::vector<TimelineScope>& scopes) {
     if (anonymous.empty() || process.ending.time < ledger.stretch.from) continue;
     // One sample is no course.
     const uint64_t own = Less(anonymous.High(0, ledger.end), process.memory.inherited);
-    if (anonymous.points().size() > 1) scopes.push_back({std::string(kProcessMemory), {id}, own});
+    if (anonymous.points().size() > 1) scopes.push_back({resources::kProcessMemory, {id}, own});
     TimelineScope& place = places[process.memory.place];
     if (place.memory == nullptr || !place.memory->Holds(process.memory)) continue;
     place.processes.insert(id);
@@ -101,29 +100,26 @@ void AddHostMemory(const Ledger& ledger, std::vector<TimelineScope>& scopes) {
                        [](const TimelineScope& place) { return place.peak != 0; });
 }
 
-std::set<std::string_view> ResourcesOf(const Finding& finding) {
-  std::set<std::string_view> resources;
-  if (finding.parting != nullptr) return resources;
-  if (!finding.holders.empty()) {
-    const std::string& held = finding.holders[0].resource;
-    if (held != kHostMemory) resources.insert(held == format::kTensor ? format::kGpuMemory : held);
+std::set<ResourceId> ChartsOf(const Finding& finding) {
+  std::set<ResourceId> charts;
+  if (finding.parting != nullptr) return charts;
+  if (!finding.holders.empty() && finding.holders[0].resource != resources::kHostMemory) {
+    const ResourceId held = finding.holders[0].resource;
+    charts.insert(held == resources::kTensor ? resources::kGpuMemory : held);
   }
-  if (finding.kind == "fd-exhaustion") resources.insert(format::kFd);
-  if (finding.kind.starts_with("shm-")) resources.insert(format::kShm);
-  if (finding.kind == "gpu-oom")
-    resources.insert(finding.cause == "host-side" ? format::kPinnedMemory : format::kGpuMemory);
-  if (finding.kind == kHostOom || finding.cause == "copy-on-write") resources.insert(kHostMemory);
-  if (finding.kind.starts_with("host-")) resources.insert(kProcessMemory);
-  return resources;
+  for (const ResourceId* chart : {finding.cause->kind->chart, finding.cause->chart}) {
+    if (chart != nullptr) charts.insert(*chart);
+  }
+  return charts;
 }
 
 void Connect(const Finding& finding, size_t index, std::vector<TimelineScope>& scopes) {
-  const std::set<std::string_view> resources = ResourcesOf(finding);
+  const std::set<ResourceId> charts = ChartsOf(finding);
   std::set<ProcessId> named;
   if (finding.failure) named.insert(finding.failure->process);
   if (!finding.holders.empty()) named.insert(finding.holders[0].process);
   for (TimelineScope& scope : scopes) {
-    if (!resources.contains(scope.resource)) continue;
+    if (!charts.contains(scope.resource)) continue;
     const auto names =
         std::ranges::any_of(named, [&](auto id) { return scope.processes.contains(id); });
     const auto involved = [&](ProcessId id) { return finding.processes.contains(id); };

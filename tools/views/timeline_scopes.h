@@ -10,7 +10,7 @@
 namespace gputrace {
 
 struct TimelineScope {
-  std::string resource;
+  ResourceId resource;
   std::set<ProcessId> processes;
   uint64_t peak = 0;  // Comparable among the scopes of one resource.
 

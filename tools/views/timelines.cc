@@ -10,11 +10,9 @@
 #include "tools/diagnose/host/host_table.h"
 #include "tools/ledger/less.h"
 #include "tools/ledger/live_holdings.h"
-#include "tools/ledger/resource.h"
 #include "tools/views/timeline_layers.h"
 #include "tools/views/timeline_scopes.h"
 #include "tools/words/wording.h"
-#include "trace_format/gpu.h"
 
 namespace gputrace {
 namespace {
@@ -25,12 +23,11 @@ constexpr double kCountMatters = 0.1;
 constexpr uint64_t kSystemVMatters = 100;
 
 bool Belongs(const TimelineScope& scope, Subject subject) {
-  const std::string& resource = scope.resource;
+  ResourceId resource = scope.resource;
   if (!scope.findings.empty()) return true;
-  if (subject == Subject::kFds) return resource == format::kFd;
-  if (subject == Subject::kShm) return resource == format::kShm;
-  if (subject == Subject::kNccl) return resource.starts_with("nccl-");
-  return subject != Subject::kOom || (ResourceNamed(resource).in_bytes && resource != format::kShm);
+  if (subject == Subject::kOom) return resource->in_bytes() && resource != resources::kShm;
+  return subject == Subject::kEverything || subject == Subject::kLeaks ||
+         subject == resource->subject;
 }
 
 // A limit, what others took of it, and the most that the scope did.
@@ -57,7 +54,7 @@ class Drawing {
         timeline_{.resource = scope.resource,
                   .scope = blame.Who(first_),
                   .processes = scope.processes,
-                  .in_bytes = ResourceNamed(scope.resource).in_bytes,
+                  .in_bytes = scope.resource->in_bytes(),
                   .findings = scope.findings} {
     for (const Failure* lead : leads) Mark(*lead);
     for (const size_t index : scope.findings) Mark(report.findings[index]);
@@ -66,7 +63,7 @@ class Drawing {
   Timeline Draw() && {
     if (scope_.memory != nullptr) {
       DrawHost(*scope_.memory);
-    } else if (scope_.resource == kProcessMemory) {
+    } else if (scope_.resource == resources::kProcessMemory) {
       LayerByPart(blame_, timeline_);
       Arrange(timeline_, "unexplained, and small parts");
     } else {
@@ -87,10 +84,10 @@ class Drawing {
   bool Concerns(const Failure& failure) const {
     const auto& card = failure.scene->card;
     if (scope_.card && card != nullptr) return card->card == *scope_.card;
-    const std::string_view resource = failure.shortage == Shortage::kFds        ? format::kFd
-                                      : failure.shortage == Shortage::kShmSpace ? format::kShm
-                                      : card != nullptr ? format::kGpuMemory
-                                                        : format::kPinnedMemory;
+    ResourceId resource = failure.shortage == Shortage::kFds        ? resources::kFd
+                          : failure.shortage == Shortage::kShmSpace ? resources::kShm
+                          : card != nullptr                         ? resources::kGpuMemory
+                                                                    : resources::kPinnedMemory;
     return resource == scope_.resource && scope_.processes.contains(failure.process);
   }
 
@@ -111,7 +108,7 @@ class Drawing {
   }
 
   void Mark(const Finding& finding) {
-    if (finding.kind == kHostOom) timeline_.refusals.push_back({finding.time, "killed"});
+    if (finding.Is(kinds::kHostOom)) timeline_.refusals.push_back({finding.time, "killed"});
     const auto& failed = finding.failure;
     if (!failed || std::ranges::count(timeline_.refusals, failed->time, &RefusalMark::time) > 0)
       return;
@@ -157,7 +154,7 @@ class Drawing {
     // Each process is at its own high within a step, and a segment changes hands.
     if (nearest != nullptr && scope_.processes.size() > 1) Cap(timeline_, nearest->peak);
     Arrange(timeline_, "everything else");
-    if (scope_.resource == format::kHeap)
+    if (scope_.resource == resources::kHeap)
       timeline_.notes.emplace_back("The heap is sampled, so these are estimates.");
     TakeSnapshot();
   }
@@ -172,12 +169,12 @@ class Drawing {
   std::vector<Room> OwnRooms() {
     const Process& process = blame_.process(first_);
     timeline_.outside_name = "not traced";
-    if (scope_.resource == format::kGpuMemory) {
+    if (scope_.resource == resources::kGpuMemory) {
       timeline_.notes.emplace_back("This is the sum over all of the process's GPUs.");
       return {};
     }
     const Account& account = *FindAccount(process, scope_.resource);
-    if (scope_.resource == format::kFd && failure_ != nullptr) {
+    if (scope_.resource == resources::kFd && failure_ != nullptr) {
       return {{"the fd limit", false, failure_->scene->limits.fds, process.untraced_fds,
                account.peak.count}};
     }
@@ -231,21 +228,21 @@ class Drawing {
         {"the card's memory", true, card.capacity, outside, std::min(scope_.peak, card.capacity)}};
   }
 
-  void Hold(std::string_view resource, const Holding& holding) {
+  void Hold(ResourceId resource, const Holding& holding) {
     if (Weight(holding.amount, order()) == 0) return;
     timeline_.snapshot.holders.push_back(blame_.Holders(resource, {holding}, order())[0]);
   }
 
   void TakeSnapshot() {
-    const bool gpu = scope_.resource == format::kGpuMemory;
+    const bool gpu = scope_.resource == resources::kGpuMemory;
     if (failure_ != nullptr) timeline_.snapshot.failure = failure_->time;
     const CardScene* card = failure_ != nullptr ? failure_->scene->card.get()
                             : scope_.card       ? blame_.ledger().cards[*scope_.card].peak.get()
                                                 : nullptr;
     if (card != nullptr) {
       for (const CardUser& user : card->users) {
-        for (const Holding& tensor : user.tensors) Hold(format::kTensor, tensor);
-        for (const Holding& block : user.blocks) Hold(format::kGpuMemory, block);
+        for (const Holding& tensor : user.tensors) Hold(resources::kTensor, tensor);
+        for (const Holding& block : user.blocks) Hold(resources::kGpuMemory, block);
       }
     } else if (failure_ != nullptr) {
       for (const Holding& holding : failure_->scene->holdings) Hold(scope_.resource, holding);
@@ -253,12 +250,12 @@ class Drawing {
       timeline_.snapshot.own_peaks = scope_.processes.size() > 1;
       for (const ProcessId id : scope_.processes) {
         HoldPeak(id, scope_.resource);
-        if (gpu) HoldPeak(id, format::kTensor);
+        if (gpu) HoldPeak(id, resources::kTensor);
       }
     }
   }
 
-  void HoldPeak(ProcessId id, std::string_view resource) {
+  void HoldPeak(ProcessId id, ResourceId resource) {
     const Account* account = FindAccount(blame_.process(id), resource);
     if (account == nullptr) return;
     for (const Tally& tally : account->tallies) {
@@ -287,7 +284,7 @@ Timelines TimelinesOf(const Blame& blame, const Report& report, size_t most) {
   for (const Shortage shortage : {Shortage::kFds, Shortage::kShmSpace, Shortage::kGpuMemory})
     std::ranges::copy(blame.Leads(shortage), std::back_inserter(leads));
   Timelines timelines;
-  std::map<std::string, size_t> counts;
+  std::map<ResourceId, size_t> counts;
   for (const TimelineScope& scope : TimelineScopes(blame.ledger(), report.findings)) {
     if (!Belongs(scope, report.subject)) continue;
     if (counts[scope.resource]++ >= most) {

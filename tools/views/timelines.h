@@ -13,7 +13,7 @@ namespace gputrace {
 struct Timelines {
   // Those that findings are about come first, and then the largest.
   std::vector<Timeline> shown;
-  std::map<std::string, uint64_t> omitted;  // By resource.
+  std::map<ResourceId, uint64_t> omitted;  // By resource.
 };
 
 // Up to `most` of each resource that belongs to the report's subject.

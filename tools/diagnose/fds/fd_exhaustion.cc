@@ -89,7 +89,7 @@ Finding SystemWide(const Blame& blame, const Failure& failure, uint64_t open,
                    std::vector<Holder> holders) {
   const bool files = failure.error == ENFILE;
   Finding finding =
-      blame.Begin("fd-exhaustion", "system", failure,
+      blame.Begin(causes::kFdsOfSystem, failure,
                   files ? "The machine is out of open files" : "Out of inotify instances");
   const auto& usage = failure.scene->usage;
   finding.evidence.push_back(
@@ -102,18 +102,17 @@ Finding SystemWide(const Blame& blame, const Failure& failure, uint64_t open,
         {fmt::format("The machine had {} of {} files open just afterwards.",
                      Count(usage->system_files), Count(usage->max_system_files))});
   }
-  std::erase_if(holders,
-                [&](const Holder& holder) { return !files && holder.what != "inotify fd"; });
+  std::erase_if(holders, [&](const Holder& holder) { return !files && holder.what != kInotifyFd; });
   if (!files && !holders.empty()) {
     finding.evidence.push_back(
-        {fmt::format("It holds {} itself, from", Count(holders[0].amount.count, "inotify fd")),
+        {fmt::format("It holds {} itself, from", Count(holders[0].amount.count, kInotifyFd)),
          holders[0].site});
   }
   finding.advice = {files
                         ? "Find what else holds files on this machine, or have fs.file-max raised."
                         : "Close the watchers that you no longer need, or have "
                           "fs.inotify.max_user_instances raised."};
-  finding.story = blame.process(failure.process).host;
+  finding.identity = {.host = blame.process(failure.process).host};
   blame.Accuse(finding, std::move(holders));
   return finding;
 }
@@ -131,13 +130,13 @@ Finding Explain(const Blame& blame, const Failure& failure) {
                         .amount = {scene.usage->fds - open}});
     open = scene.usage->fds;
   }
-  std::vector<Holder> holders = blame.Holders(format::kFd, holdings, Order::kByCount);
+  std::vector<Holder> holders = blame.Holders(resources::kFd, holdings, Order::kByCount);
   if (IsSystemWide(failure, open)) return SystemWide(blame, failure, open, std::move(holders));
 
   Pace pace = holders.empty() ? Pace{} : PaceOf(holders[0]);
   // What outlasted the whole attach is no burst.
   pace.gradual |= !holders.empty() && holders[0].before_attach;
-  Finding finding = blame.Begin("fd-exhaustion", pace.gradual ? "leak" : "burst", failure,
+  Finding finding = blame.Begin(pace.gradual ? causes::kFdLeak : causes::kFdBurst, failure,
                                 "Out of file descriptors");
   if (holders.empty()) return finding;
   // Fds from before the limit was lowered can lie above it.

@@ -66,8 +66,12 @@ const Status* CudaStatus(int error) {
   return kStatuses.contains(error) ? &kStatuses.at(error) : nullptr;
 }
 
-bool OfCudnn(const Failure& failure) { return failure.resource.starts_with("cudnn"); }
-bool OfCublas(const Failure& failure) { return failure.resource.starts_with("cublas"); }
+bool OfCudnn(const Failure& failure) {
+  return ResourceId(failure.resource)->provider == Resource::Provider::kCudnn;
+}
+bool OfCublas(const Failure& failure) {
+  return ResourceId(failure.resource)->provider == Resource::Provider::kCublas;
+}
 
 // Creating a handle is often the first use of a card, and says either of these when that is full.
 const Status* CublasStatus(int error) {
@@ -85,8 +89,10 @@ const Status* StatusOf(const Failure& failure) {
   return OfCublas(failure) ? CublasStatus(failure.error) : CudaStatus(failure.error);
 }
 
-std::string FamilyOf(const Failure& failure) {
-  return OfCudnn(failure) ? "cudnn" : OfCublas(failure) ? "cublas" : "cuda";
+const Cause& FamilyOf(const Failure& failure) {
+  return OfCudnn(failure)    ? causes::kCudnnError
+         : OfCublas(failure) ? causes::kCublasError
+                             : causes::kCudaError;
 }
 
 bool Mattered(const Blame& blame, const Failure& failure) {
@@ -99,7 +105,7 @@ bool Mattered(const Blame& blame, const Failure& failure) {
 }
 
 Finding ExplainApiError(const Blame& blame, const Failure& failure) {
-  Finding finding = BeginGpuFinding(blame, failure, "api-error", FamilyOf(failure));
+  Finding finding = BeginGpuFinding(blame, failure, FamilyOf(failure));
   // Nearly every job asks whether there is a GPU, and one that finds none can fail for any reason.
   finding.severity = failure.call == "cuInit" ? Severity::kNote : Severity::kError;
   finding.evidence = {{"", finding.failure->site}};
@@ -120,16 +126,15 @@ Finding ExplainApiError(const Blame& blame, const Failure& failure) {
       finding.evidence.push_back(
           {fmt::format("The card has had {}.", Count(card.ecc_errors, "uncorrected ECC error"))});
   }
-  finding.story = finding.failure->error;
+  finding.identity = {.cause = finding.cause, .number = static_cast<uint64_t>(failure.error)};
   blame.Involve(finding, failure.process);
   return finding;
 }
 
 }  // namespace
 
-Finding BeginGpuFinding(const Blame& blame, const Failure& failure, std::string kind,
-                        std::string cause) {
-  Finding finding = blame.Begin(std::move(kind), std::move(cause), failure, "");
+Finding BeginGpuFinding(const Blame& blame, const Failure& failure, const Cause& cause) {
+  Finding finding = blame.Begin(cause, failure, "");
   FailedCall& failed = *finding.failure;
   const Status* status = StatusOf(failure);
   failed.error = status != nullptr ? status->name

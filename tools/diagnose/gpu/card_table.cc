@@ -5,7 +5,6 @@
 
 #include "spdlog/fmt/fmt.h"
 #include "tools/words/wording.h"
-#include "trace_format/gpu.h"
 
 namespace gputrace {
 namespace {
@@ -36,13 +35,13 @@ std::string TopLine(const std::vector<Holder>& holders) {
 }
 
 void AddOwnRows(const Blame& blame, const CardUser& user, CardTable& table) {
-  std::vector<Holder> live = blame.Holders(format::kTensor, user.tensors, Order::kByBytes);
+  std::vector<Holder> live = blame.Holders(resources::kTensor, user.tensors, Order::kByBytes);
   uint64_t live_bytes = user.live;
   std::map<std::string, std::vector<Holding>> by_owner;
   for (const Holding& block : user.blocks)
     by_owner[blame.OriginOf(block.stack).owner].push_back(block);
   for (const auto& [owner, blocks] : by_owner) {
-    std::vector<Holder> holders = blame.Holders(format::kGpuMemory, blocks, Order::kByBytes);
+    std::vector<Holder> holders = blame.Holders(resources::kGpuMemory, blocks, Order::kByBytes);
     const uint64_t bytes = TotalOf(holders).bytes;
     // With no cache of its own, what PyTorch allocates is its tensors.
     if (owner == kPyTorch && user.tensors.empty() && user.idle == 0) {
@@ -50,14 +49,15 @@ void AddOwnRows(const Blame& blame, const CardUser& user, CardTable& table) {
       live = std::move(holders);
       continue;
     }
-    table.rows.push_back(
-        {owner.empty() ? "unknown" : owner, "allocated", bytes, false, TopLine(holders)});
+    table.rows.push_back({owner.empty() ? "unknown" : owner, CardRow::Part::kAllocated, bytes,
+                          false, TopLine(holders)});
     table.holders.insert(table.holders.end(), holders.begin(), holders.end());
   }
-  table.rows.push_back({std::string(kPyTorch), "live", live_bytes, false, TopLine(live)});
-  table.rows.push_back({std::string(kPyTorch), "idle", user.idle, false,
+  table.rows.push_back(
+      {std::string(kPyTorch), CardRow::Part::kLive, live_bytes, false, TopLine(live)});
+  table.rows.push_back({std::string(kPyTorch), CardRow::Part::kIdle, user.idle, false,
                         "largest free block " + Bytes(user.largest_free)});
-  table.rows.push_back({std::string(kDriverPool), "idle", user.pool_idle});
+  table.rows.push_back({std::string(kDriverPool), CardRow::Part::kIdle, user.pool_idle});
   table.holders.insert(table.holders.end(), live.begin(), live.end());
   std::ranges::stable_sort(table.holders, std::greater(),
                            [](const Holder& holder) { return holder.amount.bytes; });
@@ -151,14 +151,20 @@ CardTable TableOf(const Blame& blame, const CardScene& scene, ProcessId process)
   table.rows.push_back(ranks);
   table.rows.push_back(Neighbours(card, scene, process, rest));
   const bool only_own = contexts <= 1 || (read && scene.reading->pids_are_ours);
-  table.rows.push_back({std::string(kNotTraced), "", rest, false,
+  table.rows.push_back({std::string(kNotTraced),
+                        {},
+                        rest,
+                        false,
                         blame.process(process).began_mid_life ? "with all from before the attach"
                         : contexts == 0                       ? ""
                         : only_own ? "context, modules and streams"
                                    : Count(contexts, "context") + " of this job, with modules"});
   std::erase_if(table.rows, [](const CardRow& row) { return row.bytes == 0; });
   std::ranges::stable_sort(table.rows, std::greater(), &CardRow::bytes);
-  table.rows.push_back({std::string(kFree), "", left, !table.measured,
+  table.rows.push_back({std::string(kFree),
+                        {},
+                        left,
+                        !table.measured,
                         table.measured ? "" : "or not traced: nothing measured the card"});
   return table;
 }
@@ -190,7 +196,7 @@ std::vector<CardTable> CardTables(const Blame& blame) {
   return tables;
 }
 
-uint64_t BytesIn(const CardTable& table, std::string_view owner, std::string_view part) {
+uint64_t BytesIn(const CardTable& table, std::string_view owner, CardRow::Part part) {
   const auto row = std::ranges::find_if(
       table.rows, [&](const CardRow& at) { return at.owner == owner && at.part == part; });
   return row != table.rows.end() ? row->bytes : 0;

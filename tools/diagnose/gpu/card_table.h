@@ -9,7 +9,6 @@
 
 namespace gputrace {
 
-inline constexpr std::string_view kPyTorch = "pytorch";
 inline constexpr std::string_view kDriverPool = "driver-pool";
 inline constexpr std::string_view kOtherRanks = "other-ranks";
 inline constexpr std::string_view kOtherProcesses = "other-processes";
@@ -22,7 +21,7 @@ CardTable TableOf(const Blame& blame, const CardScene& scene, ProcessId process)
 std::vector<CardTable> CardTables(const Blame& blame);
 
 // 0 if the table has no such row.
-uint64_t BytesIn(const CardTable& table, std::string_view owner, std::string_view part = {});
+uint64_t BytesIn(const CardTable& table, std::string_view owner, CardRow::Part part = {});
 
 const CardUse* UseOf(const Process& process, CardId card);
 

@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <array>
 
-#include "trace_format/gpu.h"
-
 namespace gputrace {
 namespace {
 
@@ -61,14 +59,15 @@ GpuEvidence::GpuEvidence(const Blame& blame, const Failure& failure)
       asker(blame.OriginOf(failure.stack).owner),
       survived(blame.Survived(failure)),
       cache_emptied(failure.driver_refused && !failure.cache_kept),
-      expandable(RefusalBeneath(blame.ledger(), failure).resource == format::kGpuHandle),
+      expandable(ResourceId(RefusalBeneath(blame.ledger(), failure).resource) ==
+                 resources::kGpuHandle),
       driver_missed(
           blame.process(failure.process).attach.value_or(format::Attach()).driver_missed != 0),
       free_bytes(BytesIn(table, kFree)),
       untraced(BytesIn(table, kNotTraced)),
       shortfall(failure.size - (table.measured ? std::min(failure.size, free_bytes) : 0)),
       live_owner(kPyTorch),
-      live(BytesIn(table, kPyTorch, "live")) {
+      live(BytesIn(table, kPyTorch, CardRow::Part::kLive)) {
   for (const CardUser& other : scene.users) {
     const CardUse* use = UseOf(blame.process(other.process), scene.card);
     const Holding context = {.process = other.process,
@@ -84,17 +83,17 @@ GpuEvidence::GpuEvidence(const Blame& blame, const Failure& failure)
   }
   if (live + user.idle == 0 && !for_tensor()) {
     live_owner = asker;
-    live = BytesIn(table, asker, "allocated");
+    live = BytesIn(table, asker, CardRow::Part::kAllocated);
   }
   const auto row = std::ranges::find_if(table.rows, [&](const CardRow& at) {
-    return at.part == "allocated" && at.owner != live_owner;
+    return at.part == CardRow::Part::kAllocated && at.owner != live_owner;
   });
   if (row != table.rows.end()) library = *row;
   // PyTorch has just released all that it can. Whatever else looks free is in a private pool.
   if (cache_emptied) table.releasable = 0;
 }
 
-bool GpuEvidence::for_tensor() const { return failure.resource == format::kTensor; }
+bool GpuEvidence::for_tensor() const { return ResourceId(failure.resource) == resources::kTensor; }
 
 GpuCause CauseOf(const GpuEvidence& e) {
   const uint64_t request = e.failure.size;

@@ -7,7 +7,6 @@
 #include "tools/diagnose/diagnoses.h"
 #include "tools/diagnose/gpu/gpu_cause.h"
 #include "tools/words/wording.h"
-#include "trace_format/gpu.h"
 
 namespace gputrace {
 namespace {
@@ -17,12 +16,12 @@ constexpr uint64_t kEmptyShare = 10;
 
 std::string Wanted(const Failure& failure) {
   if (failure.size != 0) return "get " + Bytes(failure.size);
-  if (failure.resource == format::kContext || failure.call == "cudaSetDevice")
-    return "make a context";
-  if (failure.resource == format::kGpuModule) return "load its kernels";
-  if (failure.resource == format::kEvent) return "make an event";
-  return failure.resource.starts_with("cuda-") ? "make a " + failure.resource.substr(5)
-                                               : "run " + failure.call;
+  const ResourceId resource(failure.resource);
+  if (resource == resources::kContext || failure.call == "cudaSetDevice") return "make a context";
+  if (resource == resources::kGpuModule) return "load its kernels";
+  if (resource == resources::kEvent) return "make an event";
+  if (resource->provider != Resource::Provider::kCuda) return "run " + failure.call;
+  return fmt::format("make a {}", resource->name.substr(resource->name.find('-') + 1));
 }
 
 // "15 tensors (2 MiB each)"
@@ -63,7 +62,7 @@ class Case {
       : blame_(blame),
         e_(blame, failure),
         card_(blame.ledger().cards[e_.scene.card]),
-        finding_(BeginGpuFinding(blame, failure, "gpu-oom", "")) {}
+        finding_(BeginGpuFinding(blame, failure, causes::kGpuUnexplained)) {}
 
   Finding Explain() {
     const GpuCause cause = CauseOf(e_);
@@ -81,7 +80,8 @@ class Case {
     finding_.card = e_.table;
     finding_.card->at_failure = true;
     finding_.card->holders.clear();
-    finding_.story = finding_.cause + finding_.story;
+    if (!finding_.identity) finding_.identity.emplace();
+    finding_.identity->cause = finding_.cause;
     return finding_;
   }
 
@@ -126,7 +126,8 @@ class Case {
                              .stack = e_.failure.stack,
                              .what = "request",
                              .amount = {1, e_.failure.size}};
-    blame_.Accuse(finding_, blame_.Holders(e_.failure.resource, {request}, Order::kByBytes));
+    blame_.Accuse(finding_,
+                  blame_.Holders(ResourceId(e_.failure.resource), {request}, Order::kByBytes));
   }
 
   std::vector<Holder> HoldersOf(std::string_view owner) const {
@@ -136,7 +137,7 @@ class Case {
   }
 
   void LiveMemory() {
-    finding_.cause = "live-memory";
+    finding_.cause = &causes::kLiveMemory;
     const bool pytorch = e_.live_owner == kPyTorch;
     Accuse(HoldersOf(e_.live_owner), [&](const Holder& top) {
       return fmt::format("{} is still in use, in {} from", Bytes(top.amount.bytes),
@@ -160,9 +161,9 @@ class Case {
   }
 
   void IdleCache() {
-    finding_.cause = "idle-cache";
+    finding_.cause = &causes::kIdleCache;
     const CardUser& user = e_.user;
-    Accuse(blame_.Holders(format::kGpuMemory, user.idle_segments, Order::kByBytes),
+    Accuse(blame_.Holders(resources::kGpuMemory, user.idle_segments, Order::kByBytes),
            [](const Holder& top) {
              return fmt::format("{} of the idle cache was first needed at",
                                 Bytes(top.amount.bytes));
@@ -188,13 +189,13 @@ class Case {
       finding_.advice = {"Delete each torch.cuda.MemPool or CUDA graph when you are done with it."};
     } else {
       // A MemPool's segments look like any others here, so each advice has a cure that fits both.
-      const bool stream = e_.failure.resource == format::kStream;
+      const bool stream = ResourceId(e_.failure.resource) == resources::kStream;
       Say(fmt::format("{} memory outside PyTorch's cache and cannot use what lies idle in it.",
                       stream                 ? "A stream takes"
                       : e_.asker == kPyTorch ? "This call takes"
                                              : Sentence(OwnerName(e_.asker)) + " allocates"));
       finding_.advice = {
-          e_.asker == "nccl"
+          e_.asker == kNcclOwner
               ? "Run one collective before training, or call torch.cuda.empty_cache() first."
           : stream
               ? "Make a stream or run one collective before training, or call "
@@ -205,7 +206,7 @@ class Case {
   }
 
   void FlushedCache() {
-    finding_.cause = "idle-cache";
+    finding_.cause = &causes::kIdleCache;
     Say("PyTorch then gave its idle cache back and asked again. That costs time, but raises no "
         "error.");
     if (e_.expandable) return;
@@ -216,12 +217,12 @@ class Case {
   }
 
   void Fragmentation() {
-    finding_.cause = "fragmentation";
+    finding_.cause = &causes::kFragmentation;
     Say(
         fmt::format("{} is idle, but in pieces of at most {}. A segment cannot be released while "
                     "one tensor lives in it.",
                     Bytes(e_.pinned_idle()), Bytes(e_.user.largest_free)));
-    Accuse(blame_.Holders(format::kTensor, e_.user.pinning, Order::kByBytes),
+    Accuse(blame_.Holders(resources::kTensor, e_.user.pinning, Order::kByBytes),
            [](const Holder& top) {
              return fmt::format("{} of that is held in place by {} from", Bytes(top.amount.bytes),
                                 Pieces(top, "tensor"));
@@ -236,7 +237,7 @@ class Case {
   }
 
   void Oversized() {
-    finding_.cause = "oversized-request";
+    finding_.cause = &causes::kOversized;
     Say(e_.failure.size > e_.table.capacity
             ? "This one request is larger than the card: freeing memory would not help."
             : "This one request is for most of the card.");
@@ -246,7 +247,7 @@ class Case {
   }
 
   void MemoryFraction() {
-    finding_.cause = "memory-fraction";
+    finding_.cause = &causes::kMemoryFraction;
     Say(
         fmt::format("PyTorch refused this itself, at {} reserved, and never asked the driver: it "
                     "has been given a limit.",
@@ -259,16 +260,16 @@ class Case {
 
   Time FirstAllocationBy(std::string_view owner) const {
     Time first = e_.failure.time;
-    const auto memory = process().accounts.find(format::kGpuMemory);
-    if (memory == process().accounts.end()) return first;
-    for (const Tally& tally : memory->second.tallies) {
+    const Account* memory = FindAccount(process(), resources::kGpuMemory);
+    if (memory == nullptr) return first;
+    for (const Tally& tally : memory->tallies) {
       if (blame_.OriginOf(tally.stack).owner == owner) first = std::min(first, tally.since);
     }
     return first;
   }
 
   void OtherLibrary() {
-    finding_.cause = "other-library";
+    finding_.cause = &causes::kOtherLibrary;
     const std::string& owner = e_.library.owner;
     Accuse(HoldersOf(owner), [&](const Holder& top) {
       return fmt::format(
@@ -278,13 +279,13 @@ class Case {
     finding_.advice = {
         owner == "cupy"
             ? "Call cupy.get_default_memory_pool().free_all_blocks(), or limit that pool."
-        : owner == "xla"  ? AdviseXlaPool(process(), e_.failure.time, FirstAllocationBy(owner))
-        : owner == "nccl" ? "Make fewer process groups: each has buffers of its own."
-                          : "Free what it no longer needs, or limit its pool."};
+        : owner == "xla"      ? AdviseXlaPool(process(), e_.failure.time, FirstAllocationBy(owner))
+        : owner == kNcclOwner ? "Make fewer process groups: each has buffers of its own."
+                              : "Free what it no longer needs, or limit its pool."};
   }
 
   void OtherProcess() {
-    finding_.cause = "other-process";
+    finding_.cause = &causes::kOtherProcess;
     const uint64_t others = BytesIn(e_.table, kOtherProcesses);
     const bool most = others * 2 > e_.table.capacity - e_.free_bytes;
     Say(fmt::format(
@@ -294,14 +295,14 @@ class Case {
         fmt::format("Look at `nvidia-smi` on {}: end what is left from an earlier run, or ask for "
                     "a card of your own.",
                     card_.host)};
-    finding_.story = card_.host;
+    finding_.identity = {.host = card_.host};
   }
 
   void StrayRanks() {
-    finding_.cause = "stray-ranks";
+    finding_.cause = &causes::kStrayRanks;
     const bool strays = !e_.strays.empty();
     const std::vector<Holding>& company = strays ? e_.strays : e_.company;
-    Accuse(blame_.Holders(format::kContext, company, Order::kByBytes), [&](const Holder& top) {
+    Accuse(blame_.Holders(resources::kContext, company, Order::kByBytes), [&](const Holder& top) {
       const bool one = company.size() == 1;
       return fmt::format("{} of this job {} this card{}. The first touch by {} was at",
                          Count(company.size(), strays ? "process" : "other process"),
@@ -319,12 +320,12 @@ class Case {
             ? "Call torch.cuda.set_device(local_rank) before anything touches CUDA, and load "
               "checkpoints with map_location=\"cpu\"."
             : "Start fewer processes for each card, or make more cards visible to them."};
-    finding_.story = card_.host + card_.uuid;
+    finding_.identity = {.number = e_.scene.card};
   }
 
   void Unexplained() {
-    finding_.cause = "unexplained";
-    finding_.story = card_.host;
+    finding_.cause = &causes::kGpuUnexplained;
+    finding_.identity = {.host = card_.host};
     if (!e_.table.measured) {
       Say("What was traced does not fill the card, and nothing measured the rest.");
       finding_.advice = {
@@ -359,7 +360,7 @@ class Case {
 };
 
 Finding HostSide(const Blame& blame, const Failure& failure) {
-  Finding finding = BeginGpuFinding(blame, failure, "gpu-oom", "host-side");
+  Finding finding = BeginGpuFinding(blame, failure, causes::kHostSide);
   finding.summary = fmt::format(
       "Out of pinned host memory: {} could not get {} ({}, {} in){}", finding.failure->call,
       Bytes(failure.size), blame.Who(failure.process), Duration(failure.time), Sequel(finding));
@@ -373,7 +374,7 @@ Finding HostSide(const Blame& blame, const Failure& failure) {
                         .stack = failure.stack,
                         .what = "request",
                         .amount = {1, failure.size}});
-  std::vector<Holder> holders = blame.Holders(format::kPinnedMemory, holdings, Order::kByBytes);
+  std::vector<Holder> holders = blame.Holders(resources::kPinnedMemory, holdings, Order::kByBytes);
   if (failure.size <= held && !holders.empty()) {
     finding.evidence.push_back({fmt::format("The process had {} pinned already, {} of it from",
                                             Bytes(held), Bytes(holders[0].amount.bytes)),
@@ -387,7 +388,7 @@ Finding HostSide(const Blame& blame, const Failure& failure) {
 
 // The runtime can fail before there is a device to name.
 Finding Unplaced(const Blame& blame, const Failure& failure) {
-  Finding finding = BeginGpuFinding(blame, failure, "gpu-oom", "unexplained");
+  Finding finding = BeginGpuFinding(blame, failure, causes::kGpuUnexplained);
   finding.evidence = {{"", finding.failure->site},
                       {"It had no context yet, so no card is known to be full. That points at the "
                        "driver or the node."}};
@@ -402,8 +403,8 @@ Finding Unplaced(const Blame& blame, const Failure& failure) {
 std::vector<Finding> DiagnoseGpuOom(const Blame& blame) {
   std::vector<Finding> findings;
   for (const Failure* failure : blame.Leads(Shortage::kGpuMemory)) {
-    const bool host =
-        failure->resource == format::kPinnedMemory || failure->resource == format::kGpuHandle;
+    const bool host = ResourceId(failure->resource) == resources::kPinnedMemory ||
+                      ResourceId(failure->resource) == resources::kGpuHandle;
     findings.push_back(failure->scene->card != nullptr ? Case(blame, *failure).Explain()
                        : host                          ? HostSide(blame, *failure)
                                                        : Unplaced(blame, *failure));

@@ -14,8 +14,8 @@ using Kind = Misuse::Kind;
 // malloc aborts at once on most double frees, and a damaged heap is usually met soon after.
 constexpr Time kMisuseAftermath = 10 * kSecond;
 
-std::string FamilyOf(const Misuse& misuse) {
-  return misuse.resource.starts_with("cudnn") ? "cudnn" : "cublas";
+bool OfCudnn(const Misuse& misuse) {
+  return ResourceId(misuse.resource)->provider == Resource::Provider::kCudnn;
 }
 
 bool Crashed(const Process& process, const Misuse& misuse) {
@@ -29,21 +29,21 @@ bool IsCertain(const Blame& blame, const Process& process, const Misuse& misuse)
   // The creation may be among what was lost.
   if (!process.whole()) return false;
   // The library's own calls reach the hooks only in part.
-  if (blame.OriginOf(misuse.stack).owner == FamilyOf(misuse)) return false;
+  if (blame.OriginOf(misuse.stack).owner == (OfCudnn(misuse) ? kCudnnOwner : kCublasOwner))
+    return false;
   return misuse.kind != Kind::kUnknown || (!process.forked && !process.began_mid_life);
 }
 
-bool CreatedAny(const Process& process, const std::string& family) {
-  return std::ranges::any_of(process.accounts, [&](const auto& entry) {
-    return entry.first.starts_with(family) && entry.second.acquired != 0;
+bool CreatedAny(const Process& process, Resource::Provider library) {
+  return std::ranges::any_of(AccountsOf(process), [&](const auto& entry) {
+    return entry.first->provider == library && entry.second.acquired != 0;
   });
 }
 
 Finding Explain(const Blame& blame, ProcessId id, const Misuse& misuse) {
   const Process& process = blame.process(id);
   const Site site = blame.SiteOf({id, misuse.stack});
-  Finding finding = {.kind = "api-error",
-                     .cause = FamilyOf(misuse),
+  Finding finding = {.cause = OfCudnn(misuse) ? &causes::kCudnnError : &causes::kCublasError,
                      .severity = Severity::kWarning,
                      .evidence = {{"", site}},
                      .failure = FailedCall{.call = misuse.call,
@@ -80,7 +80,7 @@ Finding Explain(const Blame& blame, ProcessId id, const Misuse& misuse) {
     finding.advice = {
         "Check that its creation succeeded, that the variable is initialised, and that nothing "
         "else destroys it."};
-    if (!CreatedAny(process, finding.cause)) {
+    if (!CreatedAny(process, ResourceId(misuse.resource)->provider)) {
       finding.severity = Severity::kNote;
       finding.evidence.push_back(
           {"No creation at all was seen, so the process may make its handles out of sight."});
@@ -97,7 +97,7 @@ Finding Explain(const Blame& blame, ProcessId id, const Misuse& misuse) {
   } else if (finding.severity != Severity::kNote) {
     finding.evidence.push_back({"That can damage the heap, and crash the job anywhere later."});
   }
-  finding.story = misuse.call + SiteKey(site);
+  finding.identity = {.site = SiteKey(site), .resource = ResourceId(misuse.resource)};
   blame.Involve(finding, id);
   return finding;
 }

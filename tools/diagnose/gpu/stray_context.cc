@@ -5,7 +5,6 @@
 #include "tools/diagnose/diagnoses.h"
 #include "tools/diagnose/gpu/card_table.h"
 #include "tools/words/wording.h"
-#include "trace_format/gpu.h"
 
 namespace gputrace {
 namespace {
@@ -75,10 +74,9 @@ std::vector<Finding> DiagnoseStrayContexts(const Blame& blame) {
       bytes += use.peak_bytes;
     }
     if (strays.empty()) continue;
-    std::vector<Holder> holders = blame.Holders(format::kContext, strays, Order::kByBytes);
+    std::vector<Holder> holders = blame.Holders(resources::kContext, strays, Order::kByBytes);
     const uint64_t ordinal = UseOf(blame.process(holders[0].process), card)->ordinal;
-    Finding finding = {.kind = "stray-context",
-                       .cause = "wrong-device",
+    Finding finding = {.cause = &causes::kWrongDevice,
                        .severity = Severity::kWarning,
                        .summary = fmt::format("{} on GPU {}, which is another rank's card",
                                               Count(strays.size(), "stray context"), ordinal)};

@@ -5,7 +5,6 @@
 
 #include "tools/ledger/less.h"
 #include "tools/ledger/live_holdings.h"
-#include "tools/ledger/resource.h"
 
 namespace gputrace {
 namespace {
@@ -46,7 +45,7 @@ bool IsBrief(const Blame& blame, const Suspect& suspect) {
   const Time span = suspect.growth.span();
   if (suspect.lost) return false;
   if (suspect.all_gained != 0) return span < kOneExpression;
-  const bool handles = ResourceNamed(suspect.resource).sort == Resource::Sort::kHandle;
+  const bool handles = IsHandle(suspect.resource);
   if (suspect.held.count >= kLargestPool) {
     return span < kOneExpression && !handles && !blame.OriginOf(suspect.stack).direct;
   }
@@ -85,7 +84,7 @@ bool WasWoundDown(const Blame& blame, const Suspect& suspect) {
   if (!suspect.growth.given_back) return false;
   const Origin& origin = blame.OriginOf(suspect.stack);
   const bool on_thread = blame.ledger().stacks.stacks[suspect.stack].thread_start != 0;
-  switch (ResourceNamed(suspect.resource).sort) {
+  switch (suspect.resource->sort) {
     case Resource::Sort::kHandle:
       return true;
     case Resource::Sort::kThread:
@@ -100,7 +99,7 @@ bool WasWoundDown(const Blame& blame, const Suspect& suspect) {
   // A library's call that kept replacing its blocks by larger ones, and then let go of them.
   if (IsReplaced(suspect) && origin.deep_in_package) return true;
   // The connections of clients, which went with their threads or their peers.
-  return suspect.resource == format::kFd && (on_thread || HasFrame(blame, suspect, Serves));
+  return suspect.resource == resources::kFd && (on_thread || HasFrame(blame, suspect, Serves));
 }
 
 bool WasJoined(const Blame& blame, const Suspect& suspect) {
@@ -169,7 +168,7 @@ Excuse ExcuseFor(const Blame& blame, const Suspect& suspect) {
 
 std::optional<Severity> SeverityOf(const Blame& blame, const Suspect& suspect, Excuse excuse) {
   if (excuse == Excuse::kNone) return Severity::kWarning;
-  const bool large = ResourceNamed(suspect.resource).in_bytes && suspect.held.bytes >= kWarmUpBytes;
+  const bool large = suspect.resource->in_bytes() && suspect.held.bytes >= kWarmUpBytes;
   const bool done = excuse == Excuse::kHelper && blame.EndedWell(suspect.process);
   return large && !done && !Describe(excuse).empty() ? std::optional(Severity::kNote)
                                                      : std::nullopt;

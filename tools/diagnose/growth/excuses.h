@@ -12,7 +12,7 @@ namespace gputrace {
 // What one line of one process was found to be gaining.
 struct Suspect {
   ProcessId process = 0;
-  std::string_view resource;
+  ResourceId resource;
   StackId stack = 0;  // The one that gained most, or 0 if none is known.
   Growth growth;
   Amount held;

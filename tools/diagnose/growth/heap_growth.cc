@@ -11,7 +11,7 @@
 #include "tools/diagnose/host/host_memory.h"
 #include "tools/diagnose/host/host_split.h"
 #include "tools/diagnose/suppressions.h"
-#include "tools/ledger/resource.h"
+#include "tools/ledger/live_holdings.h"
 #include "tools/symbolize/ownership.h"
 #include "tools/words/wording.h"
 
@@ -26,12 +26,10 @@ constexpr uint64_t kManyBlocks = 16;
 // With more heap than this for each leaked fd, tensor or handle, the heap is a story of its own.
 constexpr uint64_t kMostBookkeeping = 256 << 10;
 
-bool IsHeapGrowth(const Finding& finding) {
-  return finding.kind == kHostGrowth && finding.cause == "heap";
-}
+bool IsHeapGrowth(const Finding& finding) { return finding.Is(causes::kHeap); }
 
 bool IsPyTorch(const Holder& holder) {
-  return holder.native && OwnerOf(holder.native->library) == "pytorch";
+  return holder.native && OwnerOf(holder.native->library) == kPyTorch;
 }
 
 bool Untouched(const Process& process, const HeapLeak& leak) {
@@ -82,13 +80,15 @@ void AddOtherHolders(Finding& finding, const std::vector<Holder>& holders, uint6
 // Whoever sees memory grow inside such a library first suspects its handles.
 void AddHandleBalance(Finding& finding, const Process& process, const std::string& library,
                       const Growth& growth) {
-  if (library != "cudnn" && library != "cublas") return;
+  const bool cudnn = library == kCudnnOwner;
+  if (!cudnn && library != kCublasOwner) return;
   uint64_t created = 0;
   uint64_t destroyed = 0;
-  for (const auto& [resource, account] : process.accounts) {
-    if (!resource.starts_with(library)) continue;
+  for (const auto& [resource, account] : AccountsOf(process)) {
+    if (resource->provider != (cudnn ? Resource::Provider::kCudnn : Resource::Provider::kCublas))
+      continue;
     const auto piles_up = [&](const Tally& tally) {
-      return tally.peak.count >= ResourceNamed(resource).least_growth.count &&
+      return tally.peak.count >= resource->least_growth.count &&
              tally.course.Highest().count > tally.course.At(growth.from + growth.span() / 3).count;
     };
     if (std::ranges::any_of(account.tallies, piles_up)) return;
@@ -96,10 +96,9 @@ void AddHandleBalance(Finding& finding, const Process& process, const std::strin
     destroyed += account.released;
   }
   if (created == 0) return;
-  finding.evidence.push_back(
-      {fmt::format("{} balance: {} created and {} destroyed. They are not the leak.",
-                   library == "cudnn" ? "cuDNN's descriptors" : "cuBLAS's handles", Count(created),
-                   Count(destroyed))});
+  finding.evidence.push_back({fmt::format(
+      "{} balance: {} created and {} destroyed. They are not the leak.",
+      cudnn ? "cuDNN's descriptors" : "cuBLAS's handles", Count(created), Count(destroyed))});
 }
 
 std::vector<std::string> Cure(const Holder& top, bool never_freed) {
@@ -139,8 +138,7 @@ Finding Explain(const Blame& blame, const HeapLeak& leak) {
   }
   std::vector<Holder> holders = HeapHolders(blame, leak.shares);
   const Holder& top = holders[0];
-  Finding finding = {.kind = kHostGrowth,
-                     .cause = "heap",
+  Finding finding = {.cause = &causes::kHeap,
                      .severity = leak.severity,
                      .summary = fmt::format(
                          fmt::runtime(excused ? "For a while the heap grew, to about {}{} ({})"
@@ -170,7 +168,7 @@ Finding Explain(const Blame& blame, const HeapLeak& leak) {
   } else {
     if (IsHarmless(leak.gain, growth) && !leak.lost) finding.severity = Severity::kNote;
     AddHostSplit(blame, finding, leak.process, growth.from, growth.top);
-    Foresee(finding, HostForecast(blame.ledger(), leak.process, format::kHeap, leak.gain,
+    Foresee(finding, HostForecast(blame.ledger(), leak.process, resources::kHeap, leak.gain,
                                   growth.from, growth.to));
   }
   finding.advice = Cure(top, leak.never_freed);
@@ -181,18 +179,18 @@ Finding Explain(const Blame& blame, const HeapLeak& leak) {
 // Tensors, mappings and handles each take some heap, so their growth is the heap's too.
 bool TellsOf(const Finding& cause, const Finding& growth) {
   const Holder& heap = growth.holders[0];
-  if ((cause.kind != "leak" && !cause.failure) || cause.severity < growth.severity ||
+  if ((!cause.Is(kinds::kLeak) && !cause.failure) || cause.severity < growth.severity ||
       !cause.processes.contains(heap.process)) {
     return false;
   }
-  if (cause.cause == "address-space") return true;
+  if (cause.Is(causes::kAddressSpace)) return true;
   return std::ranges::any_of(cause.holders, [&](const Holder& holder) {
     if (holder.process != heap.process) return false;
     // The tensors of one graph come from many lines, and so do its nodes.
     const bool same_line = SiteKey(holder.site) == SiteKey(heap.site);
-    const bool related = same_line || (holder.owner == "pytorch" && heap.owner == "pytorch");
+    const bool related = same_line || (holder.owner == kPyTorch && heap.owner == kPyTorch);
     // An open file may have any amount of buffers behind it.
-    if (same_line && cause.failure && holder.resource == format::kFd) return true;
+    if (same_line && cause.failure && holder.resource == resources::kFd) return true;
     return related && heap.amount.bytes / kMostBookkeeping <= holder.amount.count;
   });
 }

@@ -77,7 +77,7 @@ class HeapSearch {
     const Growth& growth = line.growth;
     const HeapSource& main = *sources_[line.strands[0]];
     HeapLeak leak = {.process = id_, .growth = growth, .gain = growth.gain};
-    Suspect suspect = {id_, format::kHeap, main.stack, growth, {}, 0, all_gained};
+    Suspect suspect = {id_, resources::kHeap, main.stack, growth, {}, 0, all_gained};
     for (const size_t i : line.strands) {
       const uint64_t bytes = FloorAt(strands_[i].floors, growth.top);
       leak.shares.push_back({id_, sources_[i], bytes});

@@ -11,7 +11,6 @@
 #include "tools/diagnose/host/host_split.h"
 #include "tools/ledger/less.h"
 #include "tools/words/wording.h"
-#include "trace_format/gpu.h"
 
 namespace gputrace {
 namespace {
@@ -77,12 +76,12 @@ class GrowthDiagnosis {
   }
 
   // Nothing if it is not worth a word.
-  Finding* Begin(const char* cause, std::string_view what, const Growth& rise,
+  Finding* Begin(const Cause& cause, std::string_view what, const Growth& rise,
                  const std::vector<Holding>& gains = {}) {
     const auto most = std::ranges::max_element(
         gains, {}, [](const Holding& holding) { return holding.amount.bytes; });
     const Suspect suspect = {id_,
-                             format::kMapping,
+                             resources::kMapping,
                              most != gains.end() ? most->stack : 0,
                              rise,
                              {TotalOf(gains).count, rise.gain},
@@ -93,8 +92,7 @@ class GrowthDiagnosis {
     const bool excused = excuse_ != Excuse::kNone;
     if (!severity || (excused && gains.empty())) return nullptr;
     return &findings_.emplace_back(Finding{
-        .kind = kHostGrowth,
-        .cause = cause,
+        .cause = &cause,
         .severity = *severity,
         .summary =
             fmt::format("{}: {} {} in {} ({})",
@@ -104,7 +102,7 @@ class GrowthDiagnosis {
   }
 
   // `lead` ends where the top holder's line follows.
-  void Accuse(Finding& finding, std::string_view resource, const std::vector<Holding>& holdings,
+  void Accuse(Finding& finding, ResourceId resource, const std::vector<Holding>& holdings,
               std::string_view lead) const {
     std::vector<Holder> holders = blame_.Holders(resource, holdings, Order::kByBytes);
     finding.evidence.push_back(
@@ -115,7 +113,7 @@ class GrowthDiagnosis {
     blame_.Accuse(finding, std::move(holders));
   }
 
-  void Conclude(Finding& finding, std::string_view resource, const Growth& rise) const {
+  void Conclude(Finding& finding, ResourceId resource, const Growth& rise) const {
     blame_.Involve(finding, id_);
     if (excuse_ != Excuse::kNone)
       return finding.evidence.push_back({std::string(Describe(excuse_))});
@@ -140,12 +138,12 @@ class GrowthDiagnosis {
   void Python(const Growth& rise) {
     const auto gains = Gains(Sort::kPython, rise);
     if (!gains) return;
-    Finding* begun = Begin("mapped", "of small Python objects", rise, *gains);
+    Finding* begun = Begin(causes::kMapped, "of small Python objects", rise, *gains);
     if (begun == nullptr) return;
     Finding& finding = *begun;
-    Accuse(finding, format::kMapping, *gains,
+    Accuse(finding, resources::kMapping, *gains,
            "became necessary while this line was making objects");
-    Conclude(finding, format::kMapping, rise);
+    Conclude(finding, resources::kMapping, rise);
     finding.advice = {
         "Find the list, dict or cache that keeps objects from that line or near it, and bound it: "
         "deque(maxlen=N), a running sum, or a NumPy array. tracemalloc tells which objects they "
@@ -155,11 +153,11 @@ class GrowthDiagnosis {
   void Mapped(const Growth& rise) {
     const auto gains = Gains(Sort::kMapped, rise);
     if (!gains) return;
-    Finding* begun = Begin("mapped", "of anonymous mappings", rise, *gains);
+    Finding* begun = Begin(causes::kMapped, "of anonymous mappings", rise, *gains);
     if (begun == nullptr) return;
     Finding& finding = *begun;
-    Accuse(finding, format::kMapping, *gains, "piled up from");
-    Conclude(finding, format::kMapping, rise);
+    Accuse(finding, resources::kMapping, *gains, "piled up from");
+    Conclude(finding, resources::kMapping, rise);
     const Holder& top = finding.holders[0];
     finding.advice = {
         top.owner == kUserOwner || blame_.OriginOf(top.stack).direct
@@ -172,15 +170,15 @@ class GrowthDiagnosis {
   void Pinned(const Growth& rise) {
     const auto gains = Gains(Sort::kPinned, rise);
     if (!gains) return;
-    Finding* begun = Begin("pinned", "of pinned memory", rise, *gains);
+    Finding* begun = Begin(causes::kPinned, "of pinned memory", rise, *gains);
     if (begun == nullptr) return;
     Finding& finding = *begun;
-    Accuse(finding, format::kPinnedMemory, *gains, "piled up from");
+    Accuse(finding, resources::kPinnedMemory, *gains, "piled up from");
     finding.evidence.push_back(
         {"Pinned memory is the host's, not the GPU's, and cannot be swapped."});
-    Conclude(finding, format::kPinnedMemory, rise);
+    Conclude(finding, resources::kPinnedMemory, rise);
     finding.advice = {
-        finding.holders[0].owner == "pytorch"
+        finding.holders[0].owner == kPyTorch
             ? "Do not keep pinned tensors: copy into one pinned buffer that you reuse. PyTorch "
               "also caches a freed block of each size, so pad batches to a few sizes, or set "
               "pin_memory=False."
@@ -191,8 +189,8 @@ class GrowthDiagnosis {
     for (const Sort sort : {Sort::kSegment, Sort::kSharedMapping, Sort::kFile}) {
       const auto gains = Gains(sort, rise);
       if (!gains) continue;
-      const std::string_view resource = sort == Sort::kSegment ? format::kShm : format::kMapping;
-      Finding* begun = Begin("shared", "of shared memory", rise, *gains);
+      ResourceId resource = sort == Sort::kSegment ? resources::kShm : resources::kMapping;
+      Finding* begun = Begin(causes::kShared, "of shared memory", rise, *gains);
       if (begun == nullptr) return;
       Finding& finding = *begun;
       Accuse(finding, resource, *gains, "piled up from");
@@ -210,25 +208,25 @@ class GrowthDiagnosis {
   }
 
   void Retained(const Growth& rise) {
-    Finding* begun = Begin("malloc-retained", "freed but kept by malloc", rise);
+    Finding* begun = Begin(causes::kMallocRetained, "freed but kept by malloc", rise);
     if (begun == nullptr) return;
     Finding& finding = *begun;
     ExplainRetention(blame_, history_, rise.gain, rise.to, finding);
-    Conclude(finding, format::kHeap, rise);
+    Conclude(finding, resources::kHeap, rise);
   }
 
   void Unexplained(const Growth& rise) {
     // Managed memory moves to the host, and some GPUs have no memory but the host's.
-    for (const std::string_view resource : {format::kGpuMemory, kManagedMemory}) {
-      const auto account = process_.accounts.find(resource);
-      if (account != process_.accounts.end() && account->second.peak.bytes >= rise.gain / 2 &&
-          std::ranges::any_of(account->second.tallies, [&](const Tally& tally) {
+    for (ResourceId resource : {resources::kGpuMemory, resources::kManagedMemory}) {
+      const Account* account = FindAccount(process_, resource);
+      if (account != nullptr && account->peak.bytes >= rise.gain / 2 &&
+          std::ranges::any_of(account->tallies, [&](const Tally& tally) {
             return tally.course.Highest().bytes > tally.course.At(rise.from).bytes;
           })) {
         return;
       }
     }
-    Finding* begun = Begin("unexplained", "that the trace cannot explain", rise);
+    Finding* begun = Begin(causes::kHostUnexplained, "that the trace cannot explain", rise);
     if (begun == nullptr) return;
     Finding& finding = *begun;
     const Heap& heap = process_.heap;
@@ -245,8 +243,8 @@ class GrowthDiagnosis {
                             ? "Run it again without GPUTRACE_HEAP=off."
                             : "Trace it from its start, with gputrace first in LD_PRELOAD."};
     }
-    finding.story = kHostMemory;
-    Conclude(finding, kHostMemory, rise);
+    finding.identity = {.resource = resources::kHostMemory};
+    Conclude(finding, resources::kHostMemory, rise);
   }
 
   const Blame& blame_;
@@ -267,7 +265,7 @@ bool IsWorthALook(const Process& process) {
   uint64_t most =
       Less(memory.anonymous.High(0, end), memory.inherited) + memory.shared.High(0, end);
   for (const MemorySource& source : memory.sources) {
-    if (source.resource != format::kMapping) most += source.bytes.High(0, end);
+    if (ResourceId(source.resource) != resources::kMapping) most += source.bytes.High(0, end);
   }
   return most >= kLeastMemory;
 }

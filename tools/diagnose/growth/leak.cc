@@ -7,7 +7,6 @@
 #include "tools/diagnose/suppressions.h"
 #include "tools/ledger/less.h"
 #include "tools/ledger/live_holdings.h"
-#include "tools/ledger/resource.h"
 
 namespace gputrace {
 namespace {
@@ -26,8 +25,7 @@ Amount HeldAtTop(const Tally& tally, const Growth& growth, Order unit) {
 }
 
 Time EndOf(const Blame& blame, ProcessId id) {
-  while (blame.process(id).successor) id = *blame.process(id).successor;
-  const Ending& ending = blame.process(id).ending;
+  const Ending& ending = blame.process(blame.ledger().LastImage(id)).ending;
   return ending.over() ? ending.time : INT64_MAX;
 }
 
@@ -35,9 +33,9 @@ class LeakSearch {
  public:
   LeakSearch(const Blame& blame, ProcessId id) : blame_(blame), id_(id) {}
 
-  void InAccount(const std::string& resource, const Account& account) {
+  void InAccount(ResourceId resource, const Account& account) {
     for (const Order unit : {Order::kByCount, Order::kByBytes}) {
-      const uint64_t least = Weight(ResourceNamed(resource).least_growth, unit);
+      const uint64_t least = Weight(resource->least_growth, unit);
       if (least == 0 || Weight(account.peak, unit) < least) continue;
       // What a suppression covers is kept apart from what else the same line leaks.
       std::map<std::optional<size_t>, std::vector<const Tally*>> by_rule;
@@ -49,7 +47,7 @@ class LeakSearch {
   }
 
   void InChildren(const std::vector<ProcessId>& children) {
-    const uint64_t least = ResourceNamed(kProcesses).least_growth.count;
+    const uint64_t least = resources::kProcesses->least_growth.count;
     if (children.size() < least) return;
     std::vector<Strand> strands;
     for (const ProcessId child : children) {
@@ -59,7 +57,7 @@ class LeakSearch {
           {LineOf(process.started_by), {{start, 1}, {std::max(start, EndOf(blame_, child)), 0}}});
     }
     for (const auto& [growth, gained] : FindGrowingLines(strands, work(), least)) {
-      Leak leak = {.resource = std::string(kProcesses), .gain = {growth.gain}};
+      Leak leak = {.resource = resources::kProcesses, .gain = {growth.gain}};
       for (const size_t i : gained) {
         leak.holdings.push_back({.process = id_,
                                  .stack = blame_.process(children[i]).started_by,
@@ -86,7 +84,7 @@ class LeakSearch {
     return tally.what != kPrivateMemory || (origin.direct && !origin.by_allocator);
   }
 
-  void Among(const std::string& resource, const std::vector<const Tally*>& tallies, Order unit,
+  void Among(ResourceId resource, const std::vector<const Tally*>& tallies, Order unit,
              uint64_t least) {
     std::vector<Strand> strands;
     for (const Tally* tally : tallies)
@@ -145,8 +143,8 @@ std::vector<Leak> FindLeaks(const Blame& blame, ProcessId id,
   if (process.has_holes()) return {};
   LeakSearch search(blame, id);
   search.InChildren(children);
-  for (const auto& [resource, account] : process.accounts) {
-    if (resource != format::kHeap) search.InAccount(resource, account);
+  for (const auto& [resource, account] : AccountsOf(process)) {
+    if (resource != resources::kHeap) search.InAccount(resource, account);
   }
   return search.Take();
 }

@@ -9,7 +9,7 @@
 namespace gputrace {
 
 struct Leak {
-  std::string resource;
+  ResourceId resource;
   ProcessId process = 0;
   std::vector<Holding> holdings;      // The one that gained most first.
   std::vector<const Tally*> tallies;  // One for each holding, unless they are processes.

@@ -4,13 +4,9 @@
 
 #include "tools/diagnose/forecast.h"
 #include "tools/diagnose/host/host_limit.h"
-#include "tools/ledger/handle_names.h"
 #include "tools/ledger/less.h"
 #include "tools/ledger/live_holdings.h"
-#include "tools/ledger/resource.h"
 #include "tools/words/wording.h"
-#include "trace_format/gpu.h"
-#include "trace_format/limited.h"
 
 namespace gputrace {
 namespace {
@@ -42,16 +38,15 @@ Amount HeldAtEnd(const Account& account, const std::vector<const Tally*>& leakin
   return {most(&Amount::count), most(&Amount::bytes)};
 }
 
-// The size of an fd is that of a segment, and of a thread that of a stack that it may never touch.
 bool MatterByBytes(const Leak& leak) {
-  return leak.gain.bytes != 0 && leak.resource != format::kFd && !IsThread(leak.resource);
+  return leak.gain.bytes != 0 && leak.resource->size != Resource::Size::kForeign;
 }
 
 }  // namespace
 
 LeakForecasts::LeakForecasts(const Blame& blame, const std::vector<std::vector<Leak>>& stories)
     : blame_(blame) {
-  std::map<std::pair<ProcessId, std::string>, std::vector<const Tally*>> leaking;
+  std::map<std::pair<ProcessId, ResourceId>, std::vector<const Tally*>> leaking;
   for (const auto& story : stories) {
     for (const Leak& leak : story)
       std::ranges::copy(leak.tallies, std::back_inserter(leaking[{leak.process, leak.resource}]));
@@ -66,7 +61,7 @@ LeakForecasts::LeakForecasts(const Blame& blame, const std::vector<std::vector<L
           std::ranges::max(leak.tallies, {}, [](const Tally* tally) { return tally->peak.count; });
       ceilings = CeilingsOf(blame, leak.process, leak.resource, held, *largest);
       // A running thread may be a joinable one too, and has only one stack.
-      if (leak.resource == format::kJoinableThread && story[0].resource == format::kThread &&
+      if (leak.resource == resources::kJoinableThread && story[0].resource == resources::kThread &&
           leak.gain.count < 2 * story[0].gain.count) {
         ceilings.clear();
       }
@@ -92,7 +87,7 @@ void LeakForecasts::AddTo(Finding& finding, const std::vector<Leak>& story) cons
                     .in_bytes = in_bytes,
                     .per_second = Rate(*teller, in_bytes),
                     .level = in_bytes ? teller->amount.bytes : teller->amount.count};
-  if (teller->resource == format::kPinnedMemory) {
+  if (teller->resource == resources::kPinnedMemory) {
     first = HostForecast(blame_.ledger(), teller->process, teller->resource, teller->gain.bytes,
                          teller->from, teller->to);
   }
@@ -108,8 +103,8 @@ void LeakForecasts::AddTo(Finding& finding, const std::vector<Leak>& story) cons
   first.measured_over = teller->to - teller->from;
   const bool helped = first.per_second > kNoticeableHelp * Rate(*teller, first.in_bytes);
   std::string subject = helped ? "With the job's other growth, it" : "It";
-  if (story[0].resource == kProcesses && teller != story.data())
-    subject = "What they take in " + Plural(teller->resource);
+  if (story[0].resource == resources::kProcesses && teller != story.data())
+    subject = "What they take in " + Plural(teller->resource->name);
   Foresee(finding, std::move(first), subject);
 }
 

@@ -7,17 +7,10 @@
 #include "tools/diagnose/growth/leak_forecast.h"
 #include "tools/diagnose/limits/thread_cure.h"
 #include "tools/diagnose/suppressions.h"
-#include "tools/ledger/handle_names.h"
-#include "tools/ledger/resource.h"
 #include "tools/words/wording.h"
-#include "trace_format/limited.h"
 
 namespace gputrace {
 namespace {
-
-bool IsHandle(std::string_view resource) {
-  return ResourceNamed(resource).sort == Resource::Sort::kHandle;
-}
 
 // A tensor that is replaced by a larger one in each step, as by torch.cat.
 bool IsExtended(const Leak& leak) { return leak.gain.count == 0 && leak.gain.bytes != 0; }
@@ -26,12 +19,12 @@ std::string Cure(const Blame& blame, const Leak& leak, const Holder& top) {
   if (IsThread(top.resource)) return ThreadCure(blame, top);
   if (top.what == kSharedTensor)
     return "Keep tensor.clone() or tensor.tolist(), not the shared tensor itself.";
-  if (top.resource == format::kTensor && IsExtended(leak)) {
+  if (top.resource == resources::kTensor && IsExtended(leak)) {
     return "Each step replaces it with a larger one. Move each piece to the CPU and join them "
            "once, "
            "or keep only the last few.";
   }
-  return std::string(ResourceNamed(top.resource).cure);
+  return std::string(top.resource->cure);
 }
 
 Finding Headline(const Blame& blame, const Leak& leak, const Holder& top) {
@@ -39,8 +32,7 @@ Finding Headline(const Blame& blame, const Leak& leak, const Holder& top) {
   const std::string what = Count(leak.amount.count, top.what) +
                            (sized ? fmt::format(" ({})", Bytes(leak.amount.bytes)) : "");
   const std::string who = blame.Who(leak.process);
-  return {.kind = "leak",
-          .cause = "growing",
+  return {.cause = &causes::kGrowing,
           .severity = leak.severity,
           .summary = leak.excuse == Excuse::kNone
                          ? fmt::format("Leak: {} and still growing ({})", what, who)
@@ -52,7 +44,7 @@ Finding Headline(const Blame& blame, const Leak& leak, const Holder& top) {
 void AddWorkersEffects(const Blame& blame, const std::vector<Leak>& leaks, Finding& finding) {
   std::set<std::string> things;  // A semaphore is a segment and a mapping.
   for (const Leak& leak : std::span(leaks).subspan(1)) {
-    if (leak.resource == format::kJoinableThread) continue;
+    if (leak.resource == resources::kJoinableThread) continue;
     std::vector<Holder> holders = blame.Holders(leak.resource, leak.holdings, leak.unit);
     for (const Holder& holder : holders) things.insert(Count(holder.amount.count, holder.what));
     Finding& effect = finding.effects.emplace_back(Headline(blame, leak, holders[0]));
@@ -82,14 +74,15 @@ Finding Explain(const Blame& blame, const std::vector<Leak>& leaks,
        top.site});
   if (!top.example.empty() && top.what != kSharedTensor)
     finding.evidence.push_back({fmt::format("One of them is {}.", top.example)});
-  if (leak.resource == kProcesses) AddWorkersEffects(blame, leaks, finding);
+  if (leak.resource == resources::kProcesses) AddWorkersEffects(blame, leaks, finding);
   if (leak.excuse == Excuse::kNone) {
     forecasts.AddTo(finding, leaks);
   } else {
     finding.evidence.push_back({std::string(Describe(leak.excuse))});
   }
   finding.advice = {Cure(blame, leak, top)};
-  if (IsHandle(leak.resource)) finding.story = leak.resource + SiteKey(top.site);
+  if (IsHandle(leak.resource))
+    finding.identity = {.site = SiteKey(top.site), .resource = leak.resource};
   blame.Accuse(finding, std::move(holders));
   return finding;
 }
@@ -98,19 +91,19 @@ Finding Explain(const Blame& blame, const std::vector<Leak>& leaks,
 // and threads. Each sort of handle is its own.
 void AddStories(const Blame& blame, std::vector<Leak> leaks,
                 std::vector<std::vector<Leak>>& found) {
-  std::map<std::pair<std::string, std::optional<size_t>>, std::vector<Leak>> stories;
+  std::map<std::tuple<std::string, ResourceId, std::optional<size_t>>, std::vector<Leak>> stories;
   for (Leak& leak : leaks) {
     const Act act = {leak.process, leak.holdings[0].stack};
     const std::string site = SiteKey(blame.SiteOf(act));
-    stories[{site + (IsHandle(leak.resource) ? leak.resource : ""), RuleFor(blame, act)}].push_back(
-        std::move(leak));
+    stories[{site, IsHandle(leak.resource) ? leak.resource : ResourceId(), RuleFor(blame, act)}]
+        .push_back(std::move(leak));
   }
   const size_t known = found.size();
   for (auto& [key, story] : stories) {
     std::ranges::stable_sort(story, {}, [](const Leak& leak) {
       return std::pair(
           leak.severity == Severity::kNote,
-          leak.resource == format::kMapping || leak.resource == format::kJoinableThread);
+          leak.resource == resources::kMapping || leak.resource == resources::kJoinableThread);
     });
     found.push_back(std::move(story));
   }
@@ -130,10 +123,9 @@ std::vector<Finding> DiagnoseLeaks(const Blame& blame) {
   for (ProcessId id = 0; id < processes.size(); ++id) {
     const Process& child = processes[id];
     if (!child.parent || by_exec[id] || child.started_by == 0) continue;
-    const Process* program = &child;
-    while (program->successor) program = &processes[*program->successor];
+    const Process& program = processes[blame.ledger().LastImage(id)];
     // A launcher starts each rank once.
-    if (program->rank == processes[*child.parent].rank) children[*child.parent].push_back(id);
+    if (program.rank == processes[*child.parent].rank) children[*child.parent].push_back(id);
   }
   std::vector<std::vector<Leak>> stories;
   for (ProcessId id = 0; id < processes.size(); ++id)

@@ -8,7 +8,6 @@
 #include "tools/diagnose/growth/work.h"
 #include "tools/diagnose/marks.h"
 #include "tools/ledger/live_holdings.h"
-#include "tools/ledger/resource.h"
 #include "tools/words/wording.h"
 
 namespace gputrace {
@@ -23,7 +22,7 @@ constexpr size_t kMostUnits = 2;
 
 struct MarkedClimb {
   ProcessId process = 0;
-  std::string resource;
+  ResourceId resource;
   bool in_bytes = false;
   Time from = INT64_MAX;
   Time to = 0;
@@ -35,7 +34,7 @@ std::optional<MarkedClimb> ClimbOf(const Blame& blame, const Holder& holder) {
   const Account* account = FindAccount(blame.process(holder.process), holder.resource);
   if (account == nullptr) return std::nullopt;
   MarkedClimb climb = {holder.process, holder.resource,
-                       ResourceNamed(holder.resource).in_bytes && holder.amount.bytes != 0};
+                       holder.resource->in_bytes() && holder.amount.bytes != 0};
   std::vector<Floors> parts;
   for (const Tally& tally : account->tallies) {
     if (!tally.inherited && tally.what == holder.what &&
@@ -138,9 +137,9 @@ std::string Describe(const GrowthPerMark& rate) {
     return fmt::format("{} per {}", Bytes(std::llround(TwoDigits(amount / scale) * scale)),
                        rate.per);
   }
-  const std::string what = rate.in_bytes                   ? "byte"
-                           : rate.resource == format::kShm ? "segment"
-                                                           : rate.resource;
+  const std::string_view what = rate.in_bytes                 ? "byte"
+                                : rate.resource->noun.empty() ? rate.resource->name
+                                                              : rate.resource->noun;
   if (amount < 0.45) {
     return fmt::format("1 {} every {}", what, Count(std::llround(TwoDigits(1 / amount)), rate.per));
   }
@@ -150,17 +149,12 @@ std::string Describe(const GrowthPerMark& rate) {
   return fmt::format("{:.2g} {} per {}", shown, Plural(what), rate.per);
 }
 
-// A limit that was met may have been a leak's. A burst crosses no marks.
-bool MayHaveGrown(const Finding& finding) {
-  return finding.kind == "leak" || finding.kind == "limit" || finding.kind == "shm-exhaustion" ||
-         finding.cause == "leak" || finding.cause == "live-memory";
-}
-
 }  // namespace
 
 void AddGrowthPerMark(const Blame& blame, Finding& finding) {
   std::optional<MarkedClimb> climb;
-  if (!finding.holders.empty() && MayHaveGrown(finding)) {
+  // A limit that was met may have been a leak's. A burst crosses no marks.
+  if (!finding.holders.empty() && finding.cause->piles_up) {
     climb = ClimbOf(blame, finding.holders[0]);
   } else if (finding.forecast && finding.forecast->measured_until != 0) {
     climb = ClimbOf(*finding.forecast, finding.holders.empty() ? *finding.processes.begin()

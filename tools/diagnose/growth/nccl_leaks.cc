@@ -50,18 +50,16 @@ Finding Explain(const Blame& blame, ProcessId id, const Members& members) {
     return member->ended == 0 || member->ended > newest.began;
   });
   // The account also knows those that are no longer kept one by one.
-  const auto& accounts = blame.process(id).accounts;
-  if (const auto account = accounts.find(format::kNcclComm); account != accounts.end()) {
-    for (const Tally& tally : account->second.tallies) {
+  if (const Account* account = FindAccount(blame.process(id), resources::kNcclComm)) {
+    for (const Tally& tally : account->tallies) {
       if (SiteKey(blame.SiteOf({id, tally.stack})) == site)
         count = std::max(count, tally.peak.count);
     }
   }
   std::vector<Holder> holders = blame.Holders(
-      format::kNcclComm, {{.process = id, .stack = stack, .amount = {count}}}, Order::kByCount);
+      resources::kNcclComm, {{.process = id, .stack = stack, .amount = {count}}}, Order::kByCount);
   Finding finding = {
-      .kind = "leak",
-      .cause = "growing",
+      .cause = &causes::kGrowing,
       .severity = Severity::kWarning,
       .summary = fmt::format("Leak: {} and still growing ({})", Count(count, "NCCL communicator"),
                              blame.Who(id)),
@@ -70,7 +68,7 @@ Finding Explain(const Blame& blame, ProcessId id, const Members& members) {
       .advice = {"Make the process group once, before the loop, or destroy each one with "
                  "dist.destroy_process_group(group)."},
       .time = std::max(static_cast<Time>(members.front()->began), blame.ledger().stretch.from),
-      .story = std::string(format::kNcclComm) + site};
+      .identity = Identity{.site = site, .resource = resources::kNcclComm}};
   if (const NcclCost& cost = newest.cost; cost.gpu_bytes != 0) {
     finding.evidence.push_back(
         {fmt::format("The last took {} of GPU memory, {} of /dev/shm and {} on this rank.",

@@ -5,7 +5,7 @@
 
 #include "tools/diagnose/growth/work.h"
 #include "tools/ledger/less.h"
-#include "tools/ledger/resource.h"
+#include "tools/ledger/live_holdings.h"
 
 namespace gputrace {
 namespace {
@@ -20,14 +20,14 @@ struct SiteHistory {
 };
 
 // By resource and site.
-std::map<std::pair<std::string, std::string>, SiteHistory> Histories(const Blame& blame,
-                                                                     ProcessId id) {
+std::map<std::pair<ResourceId, std::string>, SiteHistory> Histories(const Blame& blame,
+                                                                    ProcessId id) {
   const Process& process = blame.process(id);
-  std::map<std::pair<std::string, std::string>, SiteHistory> sites;
-  const auto site_of = [&](std::string_view resource, StackId stack) -> SiteHistory& {
-    return sites[{std::string(resource), SiteKey(blame.SiteOf({id, stack}))}];
+  std::map<std::pair<ResourceId, std::string>, SiteHistory> sites;
+  const auto site_of = [&](ResourceId resource, StackId stack) -> SiteHistory& {
+    return sites[{resource, SiteKey(blame.SiteOf({id, stack}))}];
   };
-  for (const auto& [resource, account] : process.accounts) {
+  for (const auto& [resource, account] : AccountsOf(process)) {
     for (const Tally& tally : account.tallies) {
       if (tally.inherited || tally.what == kCacheSegment) continue;
       SiteHistory& site = site_of(resource, tally.stack);
@@ -40,7 +40,7 @@ std::map<std::pair<std::string, std::string>, SiteHistory> Histories(const Blame
   }
   for (const HeapSource& source : process.heap.sources) {
     if (!blame.OriginOf(source.stack).importing)
-      site_of(format::kHeap, source.stack).bytes.push_back(source.held.floors());
+      site_of(resources::kHeap, source.stack).bytes.push_back(source.held.floors());
   }
   return sites;
 }
@@ -57,18 +57,18 @@ std::vector<Trend> TrendsOf(const Blame& blame, ProcessId id) {
   const Work work = WorkOf(blame, id);
   std::vector<Trend> trends;
   for (const auto& [key, site] : Histories(blame, id)) {
-    const Resource& resource = ResourceNamed(key.first);
+    const ResourceId resource = key.first;
     const std::vector<Holder> holders = blame.Holders(
-        key.first, site.holdings, resource.in_bytes ? Order::kByBytes : Order::kByCount);
+        resource, site.holdings, resource->in_bytes() ? Order::kByBytes : Order::kByCount);
     if (holders.empty()) continue;
-    Trend& trend = trends.emplace_back(Trend{holders[0], resource.in_bytes});
+    Trend& trend = trends.emplace_back(Trend{holders[0], resource->in_bytes()});
     const Floors counts = SumOf(site.counts);
     const Floors bytes = SumOf(site.bytes);
-    const Amount least = resource.least_growth;
+    const Amount least = resource->least_growth;
     Growth growth;
     if (least.count != 0) growth = JudgeGrowth(counts, work, least.count / kEarlyShare + 1);
     if (least.bytes != 0 && !growth.lasting()) {
-      const uint64_t noise = resource.name == format::kHeap ? process.heap.LeastSureGain() : 0;
+      const uint64_t noise = resource == resources::kHeap ? process.heap.LeastSureGain() : 0;
       growth = JudgeGrowth(bytes, work, std::max(least.bytes / kEarlyShare, noise));
     }
     if (!growth.lasting() || (growth.given_back && !process.ending.over())) continue;
@@ -82,7 +82,7 @@ double RateOf(const Series& series) {
   if (series.empty()) return 0;
   const Floors floors = SampledFloors(series);
   const Growth growth = JudgeGrowth(floors, {floors.front().time, floors.back().time},
-                                    ResourceNamed(format::kHeap).least_growth.bytes / kEarlyShare);
+                                    resources::kHeap->least_growth.bytes / kEarlyShare);
   return growth.lasting() && !growth.given_back ? PerSecond(floors, growth) : 0;
 }
 

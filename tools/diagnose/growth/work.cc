@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "tools/ledger/resource.h"
-
 namespace gputrace {
 namespace {
 
@@ -56,7 +54,7 @@ Floors SampledFloors(const Series& series) {
 }
 
 uint64_t LeastHeapGrowth(const Heap& heap) {
-  return std::max(ResourceNamed(format::kHeap).least_growth.bytes, heap.LeastSureGain());
+  return std::max(resources::kHeap->least_growth.bytes, heap.LeastSureGain());
 }
 
 bool IsBeneathNotice(const Blame& blame, const Tally& tally) {

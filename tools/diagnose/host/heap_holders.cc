@@ -36,7 +36,7 @@ std::vector<Holder> HeapHolders(const Blame& blame, const std::vector<HeapShare>
     // The heaviest stack speaks for the rest.
     if (bytes > heaviest) {
       heaviest = bytes;
-      holder.resource = format::kHeap;
+      holder.resource = resources::kHeap;
       holder.process = process;
       holder.owner = source->stack != 0 ? blame.OriginOf(source->stack).owner : "unknown";
       holder.what = kHeapBlock;

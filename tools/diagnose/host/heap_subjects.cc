@@ -6,7 +6,6 @@
 #include "spdlog/fmt/fmt.h"
 #include "tools/diagnose/growth/heap_leak.h"
 #include "tools/diagnose/host/heap_holders.h"
-#include "tools/ledger/resource.h"
 #include "tools/words/wording.h"
 
 namespace gputrace {
@@ -49,7 +48,7 @@ Section List(const Blame& blame, std::string key, std::string title, const auto&
   std::erase_if(section.holders, [&](const Holder& holder) {
     return holder.amount.bytes < kLeastSamplesListed * blame.process(holder.process).heap.interval;
   });
-  if (imported >= ResourceNamed(format::kHeap).least_growth.bytes)
+  if (imported >= resources::kHeap->least_growth.bytes)
     section.title += fmt::format("; imports took another {}", Bytes(imported));
   return section;
 }

@@ -60,8 +60,8 @@ void AddForecast(const Blame& blame, const Crowd& peak, const Series& totals, Fi
   const Growth rise =
       JudgeGrowth(floors, {floors.front().time, floors.back().time}, 2 * kOrdinaryCopies);
   if (!rise.lasting()) return;
-  Forecast forecast = HostForecast(blame.ledger(), peak.copied.begin()->first, kHostMemory,
-                                   rise.gain, rise.from, rise.to);
+  Forecast forecast = HostForecast(blame.ledger(), peak.copied.begin()->first,
+                                   resources::kHostMemory, rise.gain, rise.from, rise.to);
   if (Less(most, peak.total) < Less(forecast.limit, forecast.level)) forecast.limit = 0;
   Foresee(finding, std::move(forecast));
   finding.evidence.push_back({fmt::format(
@@ -83,8 +83,7 @@ void Explain(const Blame& blame, ProcessId parent, const std::vector<ProcessId>&
 
   const bool one = peak.copied.size() == 1;
   Finding finding = {
-      .kind = kHostGrowth,
-      .cause = "copy-on-write",
+      .cause = &causes::kCopyOnWrite,
       .summary = fmt::format("{} copied {} of {} parent's memory ({})",
                              Count(peak.copied.size(), "forked worker"), Bytes(peak.total),
                              one ? "its" : "their", blame.Who(parent)),
@@ -97,7 +96,7 @@ void Explain(const Blame& blame, ProcessId parent, const std::vector<ProcessId>&
                         .amount = {1, copied}});
     blame.Involve(finding, id);
   }
-  std::vector<Holder> holders = blame.Holders(kHostMemory, holdings, Order::kByBytes);
+  std::vector<Holder> holders = blame.Holders(resources::kHostMemory, holdings, Order::kByBytes);
   finding.evidence.push_back(
       {fmt::format("{} came to own {} of the {} that it shared at first. {} started at",
                    one ? "It" : "Each", Bytes(each),
@@ -106,7 +105,7 @@ void Explain(const Blame& blame, ProcessId parent, const std::vector<ProcessId>&
        holders[0].site});
 
   const std::vector<Holder> objects =
-      blame.Holders(kHostMemory, history.SmallObjects(forked, built), Order::kByBytes);
+      blame.Holders(resources::kHostMemory, history.SmallObjects(forked, built), Order::kByBytes);
   const uint64_t object_bytes = TotalOf(objects).bytes;
   const bool of_objects = blame.process(parent).python_version != 0 && !objects.empty() &&
                           object_bytes >= (each - ordinary) / 2;

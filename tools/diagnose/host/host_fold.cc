@@ -4,9 +4,7 @@
 
 #include "spdlog/fmt/fmt.h"
 #include "tools/diagnose/host/host_memory.h"
-#include "tools/ledger/handle_names.h"
 #include "tools/words/wording.h"
-#include "trace_format/limited.h"
 
 namespace gputrace {
 namespace {
@@ -40,7 +38,7 @@ Time TimeLeft(const Finding& finding) {
 // and handles that leak are what to fix, whatever memory hangs on them.
 bool LeakLeads(const Finding& leak, const Finding& growth) {
   return std::ranges::count(leak.holders, growth.holders[0].resource, &Holder::resource) == 0 ||
-         std::ranges::count(leak.holders, format::kFd, &Holder::resource) > 0 ||
+         std::ranges::count(leak.holders, resources::kFd, &Holder::resource) > 0 ||
          TimeLeft(leak) < TimeLeft(growth) / 2;
 }
 
@@ -50,21 +48,19 @@ bool GapsLead(const Finding& retained, const Finding& heap) {
 }
 
 // The sort of host memory that a resource takes. Segments, locks and stacks all lie in mappings.
-std::string_view MemoryOf(std::string_view resource) {
-  const bool mapped =
-      resource == format::kShm || resource == format::kLockedMemory || IsThread(resource);
-  return mapped ? format::kMapping : resource;
+ResourceId MemoryOf(ResourceId resource) {
+  return resource->within != nullptr ? *resource->within : resource;
 }
 
 // Whether the memory that grew is the very thing that `cause` blames. Growth that has no holder can
 // only be the stacks of threads, which glibc maps unseen.
 bool BlamesGrowth(const Finding& cause, const Finding& growth) {
   if (growth.holders.empty()) {
-    return growth.cause == "unexplained" && Overlap(cause, growth) && !cause.holders.empty() &&
-           IsThread(cause.holders[0].resource);
+    return growth.Is(causes::kHostUnexplained) && Overlap(cause, growth) &&
+           !cause.holders.empty() && IsThread(cause.holders[0].resource);
   }
   const Holder& grown = growth.holders[0];
-  return cause.failure && cause.kind != "shm-lifetime" &&
+  return cause.failure && !cause.Is(kinds::kShmLifetime) &&
          std::ranges::any_of(cause.holders, [&](const Holder& holder) {
            return SiteKey(holder.site) == SiteKey(grown.site) &&
                   MemoryOf(holder.resource) == MemoryOf(grown.resource);
@@ -80,19 +76,19 @@ bool TakesInGrowth(Finding& cause, const Finding& growth) {
     return true;
   }
   // The objects that workers copy were built at some time.
-  if (cause.cause == "copy-on-write" && growth.severity == Severity::kNote &&
+  if (cause.Is(causes::kCopyOnWrite) && growth.severity == Severity::kNote &&
       !growth.holders.empty()) {
     return std::ranges::any_of(cause.evidence, [&](const Evidence& line) {
       return line.site && SiteKey(*line.site) == SiteKey(growth.holders[0].site);
     });
   }
-  if (cause.failure || growth.cause == "copy-on-write" || cause.cause == "copy-on-write")
+  if (cause.failure || growth.Is(causes::kCopyOnWrite) || cause.Is(causes::kCopyOnWrite))
     return false;
   bool follows = false;
-  if (cause.kind == "leak") {
-    follows = growth.cause != "heap" && SameLine(cause, growth) && LeakLeads(cause, growth);
-  } else if (cause.kind == kHostGrowth && Overlap(cause, growth)) {
-    if (cause.cause == "malloc-retained" && growth.cause == "heap" && GapsLead(cause, growth)) {
+  if (cause.Is(kinds::kLeak)) {
+    follows = !growth.Is(causes::kHeap) && SameLine(cause, growth) && LeakLeads(cause, growth);
+  } else if (cause.Is(kinds::kHostGrowth) && Overlap(cause, growth)) {
+    if (cause.Is(causes::kMallocRetained) && growth.Is(causes::kHeap) && GapsLead(cause, growth)) {
       cause.evidence.push_back(
           {fmt::format("What lives on, and so holds the gaps in place, is {} from",
                        Bytes(Size(growth))),
@@ -100,39 +96,40 @@ bool TakesInGrowth(Finding& cause, const Finding& growth) {
       return true;
     }
     follows =
-        growth.cause == "unexplained" ||
-        (growth.cause == "malloc-retained" && cause.cause == "heap" && !GapsLead(growth, cause)) ||
-        (SameLine(cause, growth) && cause.cause != "malloc-retained" &&
-         growth.cause != "malloc-retained" &&
-         (cause.cause == "heap" || (growth.cause != "heap" && Size(cause) >= Size(growth))));
+        growth.Is(causes::kHostUnexplained) ||
+        (growth.Is(causes::kMallocRetained) && cause.Is(causes::kHeap) &&
+         !GapsLead(growth, cause)) ||
+        (SameLine(cause, growth) && !cause.Is(causes::kMallocRetained) &&
+         !growth.Is(causes::kMallocRetained) &&
+         (cause.Is(causes::kHeap) || (!growth.Is(causes::kHeap) && Size(cause) >= Size(growth))));
   }
   if (follows) cause.evidence.push_back({growth.summary + "."});
   return follows;
 }
 
 bool TakesInLeak(const Finding& growth, const Finding& leak) {
-  return growth.severity >= leak.severity && growth.cause != "heap" && SameLine(growth, leak) &&
+  return growth.severity >= leak.severity && !growth.Is(causes::kHeap) && SameLine(growth, leak) &&
          !LeakLeads(leak, growth);
 }
 
 bool KillTakesIn(Finding& kill, const Finding& other) {
-  if (other.cause == "sender-exited" || other.cause == "rank-died") {
-    if (other.cause == "sender-exited" &&
+  if (other.Is(causes::kSenderExited) || other.Is(causes::kRankDied)) {
+    if (other.Is(causes::kSenderExited) &&
         (!Overlap(kill, other) || other.time > kill.time + kKillAftermath))
       return false;
-    if (other.cause == "rank-died" && !Overlap(kill, other)) return false;
+    if (other.Is(causes::kRankDied) && !Overlap(kill, other)) return false;
     kill.evidence.push_back({"It led to this: " + other.summary + "."});
     return true;
   }
   const bool of_host =
-      other.kind == kHostGrowth ||
-      (other.kind == "leak" && !other.holders.empty() && Names(kill, other.holders[0].site) &&
+      other.Is(kinds::kHostGrowth) ||
+      (other.Is(kinds::kLeak) && !other.holders.empty() && Names(kill, other.holders[0].site) &&
        std::ranges::count(kill.holders, other.holders[0].resource, &Holder::resource) > 0);
   if (!of_host || !kill.host) return false;
   uint64_t job = 0;
   bool there = false;
   for (const HostRow& row : kill.host->rows) {
-    job += row.owner == "processes" || row.owner == "shared" ? row.bytes : 0;
+    job += row.owner <= HostRow::Owner::kShared ? row.bytes : 0;
     there |= std::ranges::any_of(row.processes,
                                  [&](ProcessId id) { return other.processes.contains(id); });
   }
@@ -179,15 +176,15 @@ void Absorb(std::vector<Finding>& findings, const auto& takes_in) {
 
 void FoldHostMemory(std::vector<Finding>& findings) {
   Absorb(findings, [](Finding& cause, const Finding& effect) {
-    if (effect.kind == kHostGrowth) return TakesInGrowth(cause, effect);
-    return effect.kind == "leak" && cause.kind == kHostGrowth && TakesInLeak(cause, effect);
+    if (effect.Is(kinds::kHostGrowth)) return TakesInGrowth(cause, effect);
+    return effect.Is(kinds::kLeak) && cause.Is(kinds::kHostGrowth) && TakesInLeak(cause, effect);
   });
   Absorb(findings, [](Finding& cause, const Finding& effect) {
-    return cause.kind == kHostOom && cause.severity >= effect.severity &&
+    return cause.Is(kinds::kHostOom) && cause.severity >= effect.severity &&
            KillTakesIn(cause, effect);
   });
   // Whatever failed after a kill is likelier its effect than its cause.
-  const auto kill = std::ranges::find(findings, std::string(kHostOom), &Finding::kind);
+  const auto kill = std::ranges::find(findings, &causes::kKilled, &Finding::cause);
   if (kill == findings.end()) return;
   const auto later = std::find_if(findings.begin(), kill, [&](const Finding& finding) {
     return finding.severity == kill->severity && (!finding.failure || finding.time > kill->time);

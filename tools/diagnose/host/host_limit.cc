@@ -34,12 +34,10 @@ std::string LimitName(const MemoryScope& scope) {
   return scope.machine() ? "the machine's memory limit" : "the cgroup's memory limit";
 }
 
-Forecast HostForecast(const Ledger& ledger, ProcessId id, std::string_view resource, uint64_t bytes,
+Forecast HostForecast(const Ledger& ledger, ProcessId id, ResourceId resource, uint64_t bytes,
                       Time from, Time to) {
-  Forecast forecast = {.resource = std::string(resource),
-                       .in_bytes = true,
-                       .measured_over = to - from,
-                       .measured_until = to};
+  Forecast forecast = {
+      .resource = resource, .in_bytes = true, .measured_over = to - from, .measured_until = to};
   if (const MemoryScope* scope = NearestLimit(ledger, id, to)) {
     forecast.level = scope->used.At(to);
     forecast.limit = scope->limit;

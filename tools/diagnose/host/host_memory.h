@@ -6,12 +6,9 @@
 #include <vector>
 
 #include "tools/diagnose/blame.h"
-#include "tools/ledger/resource.h"
 
 namespace gputrace {
 
-inline constexpr const char* kHostGrowth = "host-growth";
-inline constexpr const char* kHostOom = "host-oom";
 inline constexpr What kCopiedMemory = "copy of inherited memory";
 
 // Every cause but `heap` and `copy-on-write`.

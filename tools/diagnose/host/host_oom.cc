@@ -90,8 +90,9 @@ void AddLines(const std::vector<Holder>& holders, uint64_t used, Finding& findin
 void AddLastRequest(const Blame& blame, const OomVerdict& verdict, std::vector<Holder>& holders,
                     Finding& finding) {
   const MemoryHistory history(blame, verdict.victims[0]);
-  const std::vector<Holder> late = blame.Holders(
-      format::kHeap, history.HeapGains(verdict.moment->time - kSecond, INT64_MAX), Order::kByBytes);
+  const std::vector<Holder> late =
+      blame.Holders(resources::kHeap, history.HeapGains(verdict.moment->time - kSecond, INT64_MAX),
+                    Order::kByBytes);
   if (late.empty() || late[0].amount.bytes < verdict.moment->limit / kTellingShare) return;
   const Holder& request = late[0];
   const auto seen = std::ranges::find_if(holders, [&](const Holder& holder) {
@@ -136,8 +137,7 @@ Finding Explain(const Blame& blame, const OomVerdict& verdict) {
                                  ? ""
                                  : " and " + Count(verdict.victims.size() - 1, "other process");
   Finding finding = {
-      .kind = kHostOom,
-      .cause = "killed",
+      .cause = &causes::kKilled,
       .severity = Severity::kError,
       .summary = fmt::format(
           fmt::runtime(

@@ -14,7 +14,9 @@ namespace gputrace {
 using HostParts = std::vector<std::pair<std::string, uint64_t>>;
 
 struct HostRow {
-  std::string owner;  // "processes", "shared", "others" or "free".
+  enum class Owner { kProcesses, kShared, kOthers, kFree };
+
+  Owner owner = Owner::kProcesses;
   std::string label;
   uint64_t bytes = 0;
   std::vector<ProcessId> processes;

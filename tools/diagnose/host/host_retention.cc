@@ -30,7 +30,7 @@ void AccuseOfFreeing(const Blame& blame, const MemoryHistory& history, uint64_t 
     for (uint64_t* figure : {&holding.amount.count, &holding.amount.bytes})
       *figure = static_cast<uint64_t>(scale * static_cast<double>(*figure));
   }
-  std::vector<Holder> holders = blame.Holders(format::kHeap, holdings, Order::kByBytes);
+  std::vector<Holder> holders = blame.Holders(resources::kHeap, holdings, Order::kByBytes);
   if (holders.empty()) return;
   finding.evidence.push_back(
       {fmt::format("{} of all that was freed had come from",
@@ -91,8 +91,7 @@ std::optional<Finding> DiagnoseIdleArenas(const Blame& blame, const MemoryHistor
   }
   if (idle < std::max(kLeastRetained, last.total() / 2)) return std::nullopt;
   Finding finding = {
-      .kind = kHostGrowth,
-      .cause = "malloc-retained",
+      .cause = &causes::kMallocRetained,
       .severity = Severity::kWarning,
       .summary = fmt::format("Host memory is not given back: malloc keeps {} that was freed ({})",
                              Bytes(idle), blame.Who(history.id())),

@@ -6,7 +6,6 @@
 #include "tools/ledger/less.h"
 #include "tools/symbolize/ownership.h"
 #include "tools/words/wording.h"
-#include "trace_format/gpu.h"
 
 namespace gputrace {
 namespace {
@@ -46,10 +45,10 @@ Holding HeapHolding(ProcessId id, const HeapSource& source, uint64_t bytes) {
 }
 
 Sort SortOf(const Blame& blame, const MemorySource& source) {
-  if (source.resource == format::kPinnedMemory) return Sort::kPinned;
-  if (source.resource == format::kShm) return Sort::kSegment;
-  if (source.what == "shared anonymous mapping") return Sort::kSharedMapping;
-  if (source.what == "mapped file") return Sort::kFile;
+  if (ResourceId(source.resource) == resources::kPinnedMemory) return Sort::kPinned;
+  if (ResourceId(source.resource) == resources::kShm) return Sort::kSegment;
+  if (source.what == kSharedMapping) return Sort::kSharedMapping;
+  if (source.what == kMappedFile) return Sort::kFile;
   if (source.what != kPrivateMemory) return Sort::kOther;
   const Origin& origin = blame.OriginOf(source.stack);
   if (!origin.by_allocator) return Sort::kMapped;

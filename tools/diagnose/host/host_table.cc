@@ -10,7 +10,6 @@
 #include "tools/diagnose/host/host_split.h"
 #include "tools/ledger/less.h"
 #include "tools/words/wording.h"
-#include "trace_format/gpu.h"
 
 namespace gputrace {
 namespace {
@@ -47,7 +46,7 @@ std::vector<Group> GroupsOf(const Blame& blame, const MemoryMoment& moment) {
 
 HostRow RowOf(const Blame& blame, const Group& group, Time time) {
   const Process& first = blame.process(group.processes[0]);
-  HostRow row = {"processes",
+  HostRow row = {HostRow::Owner::kProcesses,
                  group.processes.size() == 1
                      ? blame.Who(group.processes[0])
                      : fmt::format("{} of pid {}", Count(group.processes.size(), "worker"),
@@ -65,7 +64,7 @@ HostRow RowOf(const Blame& blame, const Group& group, Time time) {
 }
 
 // What is allocated need not be touched, so holdings shrink to the part that they are of.
-void AddHolders(const Blame& blame, std::string_view resource, std::vector<Holding> holdings,
+void AddHolders(const Blame& blame, ResourceId resource, std::vector<Holding> holdings,
                 uint64_t part, std::vector<Holder>& holders) {
   double sum = 0;
   for (const Holding& holding : holdings) sum += static_cast<double>(holding.amount.bytes);
@@ -87,7 +86,7 @@ HostTable TableOf(const Blame& blame, const MemoryScope& scope, const MemoryMome
                      .time = moment.time,
                      .limit = moment.limit,
                      .used = moment.used};
-  HostRow rest = {"processes"};
+  HostRow rest;
   const std::vector<Group> groups = GroupsOf(blame, moment);
   for (const Group& group : groups) {
     if (table.rows.size() < kProcessRows || groups.size() == kProcessRows + 1) {
@@ -101,12 +100,13 @@ HostTable TableOf(const Blame& blame, const MemoryScope& scope, const MemoryMome
   const uint64_t taken = std::max(moment.used, moment.job());
   const uint64_t free = Less(moment.limit, taken);
   for (const HostRow& row :
-       {rest, HostRow{.owner = "shared", .label = "shared memory", .bytes = moment.shared},
-        HostRow{.owner = "others",
+       {rest,
+        HostRow{.owner = HostRow::Owner::kShared, .label = "shared memory", .bytes = moment.shared},
+        HostRow{.owner = HostRow::Owner::kOthers,
                 .label = "not traced",
                 .bytes = taken - moment.job(),
                 .note = "the kernel and other programs"},
-        HostRow{.owner = "free",
+        HostRow{.owner = HostRow::Owner::kFree,
                 .label = "free",
                 .bytes = free,
                 .note = moment.cache > free / 2 ? "or files that can be dropped" : ""}}) {
@@ -124,13 +124,13 @@ std::vector<Holder> HostHolders(const Blame& blame, const MemoryMoment& moment) 
     const MemoryHistory history(blame, id);
     const HostSplit split = history.At(time);
     const auto held = [&](Sort sort) { return history.Gains(sort, -1, time); };
-    AddHolders(blame, format::kHeap, history.HeapGains(-1, time), split.heap, holders);
-    AddHolders(blame, format::kMapping, held(Sort::kPython), split.python, holders);
-    AddHolders(blame, format::kMapping, held(Sort::kMapped), split.mapped, holders);
-    AddHolders(blame, format::kPinnedMemory, held(Sort::kPinned), split.pinned, holders);
-    AddHolders(blame, format::kShm, held(Sort::kSegment), split.shared, holders);
-    AddHolders(blame, format::kMapping, held(Sort::kSharedMapping), split.shared, holders);
-    AddHolders(blame, kHostMemory,
+    AddHolders(blame, resources::kHeap, history.HeapGains(-1, time), split.heap, holders);
+    AddHolders(blame, resources::kMapping, held(Sort::kPython), split.python, holders);
+    AddHolders(blame, resources::kMapping, held(Sort::kMapped), split.mapped, holders);
+    AddHolders(blame, resources::kPinnedMemory, held(Sort::kPinned), split.pinned, holders);
+    AddHolders(blame, resources::kShm, held(Sort::kSegment), split.shared, holders);
+    AddHolders(blame, resources::kMapping, held(Sort::kSharedMapping), split.shared, holders);
+    AddHolders(blame, resources::kHostMemory,
                {{.process = id,
                  .stack = process.started_by,
                  .what = kCopiedMemory,

@@ -53,7 +53,7 @@ std::vector<Holder> HoldersWithRest(const Blame& blame, const Failure& failure, 
   }
   holdings.push_back(
       {.process = failure.process, .what = "untraced mapping", .untraced = true, .amount = total});
-  return blame.Holders(format::kMapping, holdings,
+  return blame.Holders(resources::kMapping, holdings,
                        limit == Limit::kMappings ? Order::kByCount : Order::kByBytes);
 }
 
@@ -61,7 +61,7 @@ constexpr const char* kUntraced = "libraries and malloc's memory, which glibc ma
 
 Finding Mappings(const Blame& blame, const Failure& failure) {
   const format::Usage& usage = *failure.scene->usage;
-  Finding finding = blame.Begin("limit", "mappings", failure, "Out of memory mappings");
+  Finding finding = blame.Begin(causes::kMappings, failure, "Out of memory mappings");
   std::vector<Holder> holders = HoldersWithRest(blame, failure, Limit::kMappings);
   if (holders.empty()) return finding;
   const Holder& top = holders[0];
@@ -73,7 +73,7 @@ Finding Mappings(const Blame& blame, const Failure& failure) {
              "{} not traced: {}, or pieces split off by mprotect. The last was asked for at", share,
              kUntraced),
          finding.failure->site});
-    finding.story = SiteKey(finding.failure->site);
+    finding.identity = {.site = SiteKey(finding.failure->site)};
   } else {
     finding.evidence.push_back({fmt::format("{} {}, all from", share, Plural(top.what)), top.site});
   }
@@ -103,7 +103,7 @@ Finding AddressSpace(const Blame& blame, const Failure& failure, bool data) {
   const uint64_t limit = data ? scene.limits.data : scene.limits.address_space;
   const uint64_t used = data ? scene.usage->data : scene.usage->address_space;
   const char* setting = data ? "ulimit -d" : "ulimit -v";
-  Finding finding = blame.Begin("limit", "address-space", failure, "Out of address space");
+  Finding finding = blame.Begin(causes::kAddressSpace, failure, "Out of address space");
   std::vector<Holder> holders =
       HoldersWithRest(blame, failure, data ? Limit::kData : Limit::kAddressSpace);
   // Nothing that it held is to blame for a request that could never have fitted.
@@ -112,7 +112,7 @@ Finding AddressSpace(const Blame& blame, const Failure& failure, bool data) {
                                         setting, Bytes(limit), Bytes(used), Bytes(failure.size));
   if (holders.empty() || holders[0].untraced || failure.size > holders[0].amount.bytes) {
     finding.evidence.push_back({state + " at", finding.failure->site});
-    finding.story = SiteKey(finding.failure->site);
+    finding.identity = {.site = SiteKey(finding.failure->site)};
   } else {
     finding.evidence.push_back({state + "."});
   }

@@ -5,8 +5,6 @@
 #include "spdlog/fmt/fmt.h"
 #include "tools/ledger/less.h"
 #include "tools/words/wording.h"
-#include "trace_format/gpu.h"
-#include "trace_format/limited.h"
 
 namespace gputrace {
 namespace {
@@ -39,13 +37,13 @@ void AddHolders(const Blame& blame, const Failure& failure, std::vector<Holding>
                       .what = everything ? "mlockall call" : "untraced lock",
                       .untraced = !everything,
                       .amount = {traced < locked ? 1U : 0U, Less(locked, traced)}});
-  std::vector<Holder> holders = blame.Holders(format::kLockedMemory, holdings, Order::kByBytes);
+  std::vector<Holder> holders = blame.Holders(resources::kLockedMemory, holdings, Order::kByBytes);
   if (holders.empty()) return;
   const Holder& top = holders[0];
   const std::string bytes = Bytes(top.amount.bytes);
   if (top.untraced) {
     finding.evidence.push_back({bytes + " was locked by calls that are not traced."});
-    finding.story = SiteKey(finding.failure->site);
+    finding.identity = {.site = SiteKey(finding.failure->site)};
   } else if (everything && top.stack == everything->stack) {
     finding.evidence.push_back(
         {fmt::format("{} is locked because mlockall locks all that the process maps, since", bytes),
@@ -96,7 +94,7 @@ std::optional<Finding> ExplainLockedMemory(const Blame& blame, const Failure& fa
   if (!certain && limit != 0 && asked <= limit && locked + asked + margin <= limit)
     return std::nullopt;
 
-  Finding finding = blame.Begin("limit", "locked-memory", failure, "Out of lockable memory");
+  Finding finding = blame.Begin(causes::kLockedMemory, failure, "Out of lockable memory");
   const Process& process = blame.process(failure.process);
   if (*request != Request::kLockedByDefault && finding.severity == Severity::kError &&
       (!process.ending.failed() || process.work_end() > failure.last_time + kLockAftermath)) {
@@ -123,7 +121,7 @@ std::optional<Finding> ExplainLockedMemory(const Blame& blame, const Failure& fa
   if (of_segment && !alone && locked + asked <= limit)
     finding.evidence.push_back({"This user's other locked segments take up the rest."});
   finding.evidence.push_back(
-      {process.accounts.contains(format::kPinnedMemory)
+      {FindAccount(process, resources::kPinnedMemory) != nullptr
            ? "RAM is not the cause, nor is CUDA's pinned memory, which "
              "this limit does not count."
            : "RAM is not the cause: this limit holds however much is free."});
@@ -131,7 +129,7 @@ std::optional<Finding> ExplainLockedMemory(const Blame& blame, const Failure& fa
                        : *request == Request::kLockedByDefault ? "Leave out MCL_FUTURE"
                                                                : "Unlock what you are done with";
   finding.advice = {fmt::format("{}, or {}.", lessen, Raise(scene.limits, locked + asked))};
-  if (finding.story.empty()) finding.story = SiteKey(finding.failure->site);
+  if (!finding.identity) finding.identity = {.site = SiteKey(finding.failure->site)};
   blame.Involve(finding, failure.process);
   return finding;
 }

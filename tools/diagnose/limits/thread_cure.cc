@@ -6,7 +6,6 @@
 #include "tools/diagnose/advice.h"
 #include "tools/ledger/live_holdings.h"
 #include "tools/symbolize/ownership.h"
-#include "trace_format/limited.h"
 
 namespace gputrace {
 namespace {
@@ -84,7 +83,7 @@ std::string PoolCure(const Pool& pool, const Process& process) {
 std::string ThreadCure(const Blame& blame, const Holder& top) {
   if (top.what == kChildProcess)
     return "Start fewer processes at once, as with a lower num_workers.";
-  if (top.what == kEndedThread || top.resource == format::kJoinableThread)
+  if (top.what == kEndedThread || top.resource == resources::kJoinableThread)
     return "Join or detach each thread: until then it keeps its stack, even after it has ended.";
   if (const Pool* pool = PoolOf(blame.ledger().stacks, top.stack))
     return PoolCure(*pool, blame.process(top.process));

@@ -10,7 +10,6 @@
 #include "tools/diagnose/limits/thread_cure.h"
 #include "tools/ledger/less.h"
 #include "tools/words/wording.h"
-#include "trace_format/limited.h"
 
 namespace gputrace {
 namespace {
@@ -119,7 +118,7 @@ std::vector<Holding> TasksOfJob(const Failure& failure) {
   if (!failure.scene->tasks) return tasks;
   uint64_t untraced = Less(failure.scene->tasks->counts.threads, 1);
   for (const Holding& held : tasks) {
-    if (held.process == failure.process && held.what.ends_with("thread"))
+    if (held.process == failure.process && held.what == kRunningThread)
       untraced = Less(untraced, held.amount.count);
   }
   tasks.push_back(
@@ -133,7 +132,7 @@ std::vector<Holding> ThreadsWithStacks(const Failure& failure) {
   std::vector<Holding> threads;
   std::ranges::copy_if(failure.scene->job_tasks, std::back_inserter(threads),
                        [&](const Holding& held) {
-                         return held.process == failure.process && held.what.ends_with("thread");
+                         return held.process == failure.process && held.what == kRunningThread;
                        });
   for (Holding ended : failure.scene->joinable_threads) {
     const auto running = std::ranges::find(threads, ended.stack, &Holding::stack);
@@ -149,13 +148,13 @@ std::vector<Holding> ThreadsWithStacks(const Failure& failure) {
 
 Finding ExplainStacks(const Blame& blame, const Failure& failure, const std::string& limit,
                       bool of_mappings) {
-  Finding finding = blame.Begin("limit", "threads", failure, kHeadline);
+  Finding finding = blame.Begin(causes::kThreads, failure, kHeadline);
   const std::vector<Holding> threads = ThreadsWithStacks(failure);
   const uint64_t bytes = TotalOf(threads).bytes;
   finding.evidence.push_back(
       {fmt::format("There is no room for another stack: {}, and the process's stacks take {}.",
                    limit, of_mappings ? "two each" : Bytes(bytes))});
-  std::vector<Holder> holders = ByLine(blame.Holders(format::kThread, threads, Order::kByCount),
+  std::vector<Holder> holders = ByLine(blame.Holders(resources::kThread, threads, Order::kByCount),
                                        TotalOf(threads).count, finding);
   finding.evidence.push_back({"RAM is not the cause, and nor is `ulimit -u`."});
   finding.advice = {ThreadCure(blame, holders[0])};
@@ -185,7 +184,7 @@ std::optional<Finding> ExplainTaskLimit(const Blame& blame, const Failure& failu
                         UsersLimit(scene.limits, scene.tasks->counts.system_tasks).reached();
   if (inferred) limit = UsersLimit(scene.limits, scene.limits.tasks - 1);
 
-  Finding finding = blame.Begin("limit", "threads", failure, kHeadline);
+  Finding finding = blame.Begin(causes::kThreads, failure, kHeadline);
   const bool outside = limit && job * 2 < limit->level;
   if (limit) {
     finding.evidence.push_back(
@@ -205,11 +204,11 @@ std::optional<Finding> ExplainTaskLimit(const Blame& blame, const Failure& failu
          finding.failure->site});
     finding.advice = {
         fmt::format("End what is left of other jobs (`ps -eLf` lists it), or {}.", limit->raise)};
-    finding.story = limit->name;
+    finding.identity = {.number = limit->limit};
     return finding;
   }
   std::vector<Holder> holders =
-      ByLine(blame.Holders(format::kThread, tasks, Order::kByCount), job, finding);
+      ByLine(blame.Holders(resources::kThread, tasks, Order::kByCount), job, finding);
   finding.evidence.push_back({"RAM is not the cause: a thread counts as much as a process does."});
   if (!holders.empty()) finding.advice = {ThreadCure(blame, holders[0])};
   finding.advice.push_back(limit ? fmt::format("Or {}.", limit->raise)

@@ -12,8 +12,6 @@ std::vector<Finding> DiagnoseNcclLeaks(const Blame& blame);
 // A shortage that made NCCL fail, or killed a rank, is the one finding, and tells what followed.
 void FoldNcclFindings(const Blame& blame, std::vector<Finding>& findings);
 
-bool IsAboutNccl(const Finding& finding);
-
 void AddNcclGaps(const Blame& blame, std::vector<std::string>& gaps);
 
 }  // namespace gputrace

@@ -70,22 +70,24 @@ bool FindUsual(std::vector<Camp>& camps) {
   return lead != 0;
 }
 
-std::string_view CauseOf(const NcclCall& a, const NcclCall& b) {
-  if (a.operation != b.operation && !a.point_to_point()) return "operation";
-  if (a.datatype != b.datatype && (a.count == b.count || a.Bytes() == b.Bytes())) return "datatype";
-  if (a.Bytes() != b.Bytes()) return "count";
-  return a.peer != b.peer ? "root" : "operation";
+const Cause& CauseOf(const NcclCall& a, const NcclCall& b) {
+  if (a.operation != b.operation && !a.point_to_point()) return causes::kOtherOperation;
+  if (a.datatype != b.datatype && (a.count == b.count || a.Bytes() == b.Bytes()))
+    return causes::kOtherDatatype;
+  if (a.Bytes() != b.Bytes()) return causes::kOtherCount;
+  return a.peer != b.peer ? causes::kOtherRoot : causes::kOtherOperation;
 }
 
-std::string Cure(std::string_view cause, bool same_line) {
-  if (!same_line || cause == "operation") {
+std::string Cure(const Cause& cause, bool same_line) {
+  if (!same_line || &cause == &causes::kOtherOperation) {
     return "Have every rank make the same calls in the same order: move collectives out of "
            "branches that depend on the rank or its data, and give all ranks as many batches.";
   }
-  if (cause == "count")
+  if (&cause == &causes::kOtherCount)
     return "Give the tensor one size on all ranks: pad it, or exchange the sizes first.";
-  return cause == "datatype" ? "Give the tensor one dtype on all ranks."
-                             : "Pass the same source or destination rank on all ranks.";
+  return &cause == &causes::kOtherDatatype
+             ? "Give the tensor one dtype on all ranks."
+             : "Pass the same source or destination rank on all ranks.";
 }
 
 // An extra call that looks like its neighbours shifts all that follow, and shows only later.
@@ -109,13 +111,11 @@ void AddPrivateLine(const Blame& blame, const Camp& odd, const Camp& usual, Find
        site});
 }
 
-Finding BeginMismatch(const Blame& blame, const CommunicatorNames& names, std::string_view cause) {
+Finding BeginMismatch(const Blame& blame, const CommunicatorNames& names, const Cause& cause) {
   const bool harmless = std::ranges::all_of(names.communicator().seats, [&](const NcclSeat& seat) {
     return blame.EndedWell(seat.process);
   });
-  Finding finding = {.kind = "collective-mismatch",
-                     .cause = std::string(cause),
-                     .severity = harmless ? Severity::kWarning : Severity::kError};
+  Finding finding = {.cause = &cause, .severity = harmless ? Severity::kWarning : Severity::kError};
   finding.parting = std::make_shared<Parting>(Parting{names.id()});
   return finding;
 }
@@ -137,8 +137,8 @@ Finding ExplainDivergence(const Blame& blame, const CommunicatorNames& names, Nc
   const Camp& odd = camps.front();
   const Camp& usual = camps.back();
   const bool visible = odd.point->call.Signature() != usual.point->call.Signature();
-  const std::string_view cause =
-      visible ? CauseOf(odd.point->call, usual.point->call) : "operation";
+  const Cause& cause =
+      visible ? CauseOf(odd.point->call, usual.point->call) : causes::kOtherOperation;
   Finding finding = BeginMismatch(blame, names, cause);
   finding.parting->agreed = agreement.agreed;
   finding.parting->position = agreement.differs;
@@ -151,7 +151,7 @@ Finding ExplainDivergence(const Blame& blame, const CommunicatorNames& names, Nc
   finding.summary =
       fmt::format("{} {} {} {}{} (communicator {}, {} in)", Capitalised(Ranks(finding.ranks)),
                   has_usual ? "broke step" : "disagree", agreement.exact() ? "at" : "by", at,
-                  !agreement.exact() ? "" : fmt::format(": the {} differs", cause), names.id(),
+                  !agreement.exact() ? "" : fmt::format(": the {} differs", cause.name), names.id(),
                   Duration(finding.time));
   if (!agreement.exact()) {
     finding.evidence.push_back({fmt::format(
@@ -207,7 +207,7 @@ Finding ExplainConflict(const Blame& blame, const CommunicatorNames& names) {
   std::ranges::stable_sort(camps, {}, [](const auto& seats) { return seats.size(); });
   const bool has_usual = of_size && camps.back().size() > camps[camps.size() - 2].size();
 
-  Finding finding = BeginMismatch(blame, names, "init");
+  Finding finding = BeginMismatch(blame, names, causes::kInit);
   finding.time = static_cast<Time>(camps[0][0].member->began);
   for (const std::vector<NcclSeat>& camp : camps) {
     std::set<int> ranks;

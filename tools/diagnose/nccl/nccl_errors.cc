@@ -34,7 +34,8 @@ const Failure* Beneath(const Blame& blame, ProcessId id, const NcclFailure& erro
         error.status != (OnGpu(failure) ? kNcclCuda : kNcclSystem)) {
       continue;
     }
-    const bool within = failure.last_time >= from && blame.OriginOf(failure.stack).owner == "nccl";
+    const bool within =
+        failure.last_time >= from && blame.OriginOf(failure.stack).owner == kNcclOwner;
     const bool lasting = OnGpu(failure) && !failure.recovered &&
                          (failure.call == "cuInit" || failure.last_time >= from);
     if ((within || lasting) && (first == nullptr || failure.time < first->time)) first = &failure;
@@ -94,8 +95,9 @@ std::optional<std::string> Cure(const NcclFailure& error) {
 
 void AddCause(const Blame& blame, ProcessId id, const NcclFailure& error, Finding& finding) {
   if (const Failure* beneath = Beneath(blame, id, error)) {
-    const FailedCall call = OnGpu(*beneath) ? *BeginGpuFinding(blame, *beneath, "", "").failure
-                                            : *blame.Begin("", "", *beneath, "").failure;
+    const FailedCall call = OnGpu(*beneath)
+                                ? *BeginGpuFinding(blame, *beneath, causes::kNcclError).failure
+                                : *blame.Begin(causes::kNcclError, *beneath, "").failure;
     const bool of_file = !OnGpu(*beneath) && !call.name.empty();
     finding.evidence.push_back({fmt::format("Beneath it, {}{} failed with {}.", CallName(call.call),
                                             of_file ? " of " + call.name : "", call.error)});
@@ -120,8 +122,7 @@ Finding Explain(const Blame& blame, ProcessId id, const NcclLog& log, const Nccl
   const std::string& call = log.functions.at(of_init ? member->second.call : error.call);
   const auto time = static_cast<Time>(error.at);
   Finding finding = {
-      .kind = "api-error",
-      .cause = "nccl",
+      .cause = &causes::kNcclError,
       .severity = Severity::kError,
       .summary = fmt::format("{} {} {} ({}, {} in)", call,
                              error.asynchronous != 0 && !of_init ? "reported" : "failed with",
@@ -143,7 +144,7 @@ Finding Explain(const Blame& blame, ProcessId id, const NcclLog& log, const Nccl
       {by_maker && !of_init ? "The communicator was made at" : "", finding.failure->site}};
   if (!error.text.empty()) finding.evidence.push_back({"NCCL's last message: " + error.text});
   AddCause(blame, id, error, finding);
-  finding.story = finding.failure->error;
+  finding.identity = {.cause = finding.cause, .number = error.status};
   blame.Involve(finding, id);
   return finding;
 }

@@ -5,7 +5,6 @@
 #include "tools/diagnose/nccl/nccl.h"
 #include "tools/diagnose/nccl/nccl_report.h"
 #include "tools/diagnose/nccl/nccl_wording.h"
-#include "tools/ledger/handle_names.h"
 
 namespace gputrace {
 namespace {
@@ -13,9 +12,7 @@ namespace {
 // A rank that raises prints, unwinds and exits within this.
 constexpr Time kPeerAftermath = 60 * kSecond;
 
-bool IsNcclError(const Finding& finding) {
-  return finding.kind == "api-error" && finding.cause == "nccl";
-}
+bool IsNcclError(const Finding& finding) { return finding.Is(causes::kNcclError); }
 
 // The finding may lead with an earlier call that failed in the same way.
 bool LiesBeneath(const Finding& lower, const Finding& error) {
@@ -29,7 +26,7 @@ bool Befell(const Blame& blame, const Finding& cause, const Finding& effect) {
     while (id && !effect.processes.contains(*id)) id = blame.process(*id).parent;
     return id.has_value();
   };
-  return (cause.failure || cause.kind == "host-oom") && cause.kind != effect.kind &&
+  return (cause.failure || cause.Is(kinds::kHostOom)) && !cause.Is(*effect.cause->kind) &&
          std::ranges::any_of(cause.processes, blamed);
 }
 
@@ -37,27 +34,27 @@ bool Befell(const Blame& blame, const Finding& cause, const Finding& effect) {
 bool Absorb(const Blame& blame, Finding& cause, const Finding& effect) {
   // Leaked communicators take their memory, segments and sockets with them, and the threads with
   // which PyTorch watches each.
-  if (effect.kind == "leak") {
-    if (cause.kind != "leak" || cause.holders.empty() || effect.holders.empty()) return false;
+  if (effect.Is(kinds::kLeak)) {
+    if (!cause.Is(kinds::kLeak) || cause.holders.empty() || effect.holders.empty()) return false;
     const Holder& held = effect.holders[0];
     const bool theirs =
-        held.owner == "nccl" || (held.owner == "pytorch" && IsThread(held.resource));
-    return cause.holders[0].resource == format::kNcclComm && theirs &&
-           held.resource != format::kNcclComm && cause.processes.contains(held.process);
+        held.owner == kNcclOwner || (held.owner == kPyTorch && IsThread(held.resource));
+    return cause.holders[0].resource == resources::kNcclComm && theirs &&
+           held.resource != resources::kNcclComm && cause.processes.contains(held.process);
   }
-  if (IsNcclError(effect) && cause.kind == "collective-mismatch") {
+  if (IsNcclError(effect) && cause.Is(kinds::kMismatch)) {
     const bool of_peers =
         effect.failure->error == NcclStatusName(kNcclRemote) ||
-        (cause.cause == "init" || !cause.processes.contains(effect.failure->process));
+        (cause.Is(causes::kInit) || !cause.processes.contains(effect.failure->process));
     return cause.severity == Severity::kError && effect.failure->name.empty() && of_peers;
   }
-  if (IsNcclError(cause) && effect.kind == "api-error" && effect.cause == "cuda") {
+  if (IsNcclError(cause) && effect.Is(kinds::kApiError) && effect.Is(causes::kCudaError)) {
     if (!LiesBeneath(effect, cause)) return false;
     if (!effect.advice.empty()) cause.advice = effect.advice;
     return true;
   }
   if (IsNcclError(effect)) {
-    if (cause.kind == "api-error" || !LiesBeneath(cause, effect)) return false;
+    if (cause.Is(kinds::kApiError) || !LiesBeneath(cause, effect)) return false;
     // Another of NCCL's threads may have got what this one was refused, which is no recovery.
     if (cause.severity < effect.severity) {
       cause.severity = effect.severity;
@@ -67,12 +64,12 @@ bool Absorb(const Blame& blame, Finding& cause, const Finding& effect) {
                                           effect.failure->error, effect.failure->call)});
     return true;
   }
-  if (effect.kind != "collective-mismatch" || cause.severity != Severity::kError ||
+  if (!effect.Is(kinds::kMismatch) || cause.severity != Severity::kError ||
       !Befell(blame, cause, effect))
     return false;
   // A rank that is on its way out of an error also makes calls that no other does.
-  const bool differs =
-      effect.cause != "rank-died" && effect.cause != "missing-rank" && effect.cause != "init";
+  const bool differs = !effect.Is(causes::kRankDied) && !effect.Is(causes::kMissingRank) &&
+                       !effect.Is(causes::kInit);
   if (differs && cause.time > effect.time) return false;
   // It went on working long after that failure.
   if (cause.time + kPeerAftermath < effect.parting->last_progress) return false;
@@ -96,9 +93,9 @@ bool Absorb(const Blame& blame, Finding& cause, const Finding& effect) {
 void FoldNcclFindings(const Blame& blame, std::vector<Finding>& findings) {
   if (blame.ledger().nccl == nullptr) return;
   // A peer's error goes into the mismatch before that goes into its own cause.
-  for (const std::string_view kind : {"api-error", "collective-mismatch", "leak"}) {
+  for (const FindingKind* kind : {&kinds::kApiError, &kinds::kMismatch, &kinds::kLeak}) {
     for (size_t effect = findings.size(); effect-- > 0;) {
-      if (findings[effect].kind != kind) continue;
+      if (!findings[effect].Is(*kind)) continue;
       const bool told = AddAsEffect(findings, findings[effect], [&](Finding& cause) {
         return Absorb(blame, cause, findings[effect]);
       });
@@ -106,16 +103,6 @@ void FoldNcclFindings(const Blame& blame, std::vector<Finding>& findings) {
     }
   }
   std::ranges::stable_sort(findings, std::greater(), &Finding::severity);
-}
-
-bool IsAboutNccl(const Finding& finding) {
-  const auto of_nccl = [](const Holder& holder) {
-    return holder.resource.starts_with("nccl") || holder.owner == "nccl";
-  };
-  const auto tells_of_nccl = [](const Evidence& line) { return line.text.starts_with("NCCL "); };
-  return finding.parting != nullptr || IsNcclError(finding) ||
-         (!finding.holders.empty() && of_nccl(finding.holders[0])) ||
-         std::ranges::any_of(finding.evidence, tells_of_nccl);
 }
 
 }  // namespace gputrace

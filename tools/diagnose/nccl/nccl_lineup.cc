@@ -73,7 +73,7 @@ LineupCall CallOf(const Blame& blame, const CommunicatorNames& names, const Nccl
     return {position > party.calls->length() ? State::kNotMade : State::kUnknown};
   const Act act = {party.seat.process, point->borrowed ? 0 : point->call.stack};
   return {State::kMatches,
-          Holder{.resource = std::string(format::kNcclComm),
+          Holder{.resource = resources::kNcclComm,
                  .process = act.process,
                  .what = names.Describe(point->call),
                  .site = blame.SiteOf(act),

@@ -192,7 +192,7 @@ std::vector<Finding> DiagnoseCollectives(const Blame& blame) {
           {fmt::format("Calls were also left unmatched on {}.",
                        Count(job.troubled.size() - 1, "other communicator"))});
     }
-    finding->story = finding->holders.empty() ? "" : SiteKey(finding->holders[0].site);
+    if (!finding->holders.empty()) finding->identity = {.site = SiteKey(finding->holders[0].site)};
     findings.push_back(*std::move(finding));
   }
   return findings;

@@ -30,10 +30,9 @@ class Telling {
   Finding Tell() {
     const bool died = standoff_.verdict == Verdict::kDied;
     finding_ = {
-        .kind = "collective-mismatch",
-        .cause = died               ? "rank-died"
-                 : init_ || splits_ ? "init"
-                                    : "missing-rank",
+        .cause = died               ? &causes::kRankDied
+                 : init_ || splits_ ? &causes::kInit
+                                    : &causes::kMissingRank,
         .severity = standoff_.verdict <= Verdict::kStuck ? Severity::kError : Severity::kNote,
         .time = waiter_.since};
     finding_.parting = std::make_shared<Parting>(

@@ -129,7 +129,7 @@ std::set<std::string> SitesOf(const Blame& blame, const std::vector<NcclSeat>& s
 }
 
 void AddSide(const Blame& blame, Act act, std::string call, std::set<int> ranks, Finding& finding) {
-  finding.holders.push_back({.resource = std::string(format::kNcclComm),
+  finding.holders.push_back({.resource = resources::kNcclComm,
                              .process = act.process,
                              .owner = act.stack != 0 ? blame.OriginOf(act.stack).owner : "unknown",
                              .what = std::move(call),

@@ -63,7 +63,7 @@ Finding Full(const Blame& blame, const Failure& failure, const format::ShmSpace&
   const uint64_t used = inodes ? space.inodes - space.free_inodes : space.bytes - space.free_bytes;
   std::vector<Holding> holdings = scene.holdings;
   holdings.insert(holdings.end(), scene.in_flight.begin(), scene.in_flight.end());
-  std::vector<Holder> holders = blame.Holders(format::kShm, holdings, order);
+  std::vector<Holder> holders = blame.Holders(resources::kShm, holdings, order);
   const uint64_t job = Weight(TotalOf(holders), order);
   const uint64_t known_others =
       Weight(scene.outside ? TotalOf(*scene.outside) : scene.used_before_job, order);
@@ -77,12 +77,11 @@ Finding Full(const Blame& blame, const Failure& failure, const format::ShmSpace&
                              : job < used / 2 && (inodes || !scene.unmeasured_segments);
   const bool outside = fits_alone && by_others;
 
-  Finding finding = blame.Begin(kShmExhaustion,
-                                outside  ? "outside"
-                                : inodes ? "inodes"
-                                         : "bytes",
+  Finding finding = blame.Begin(outside  ? causes::kShmOutside
+                                : inodes ? causes::kShmInodes
+                                         : causes::kShmBytes,
                                 failure, inodes ? "/dev/shm is out of inodes" : "/dev/shm is full");
-  finding.story = fmt::format("{} {}", blame.process(failure.process).host, space.device);
+  finding.identity = {.host = blame.process(failure.process).host, .number = space.device};
   finding.evidence.push_back(
       {inodes
            ? fmt::format(

@@ -9,13 +9,12 @@
 namespace gputrace {
 namespace {
 
-constexpr const char* kKind = "shm-lifetime";
 // A process removes its socket as it begins to exit, and PyTorch takes a while over the rest.
 constexpr Time kExitTime = 10 * kSecond;
 
 void BlameCreator(const Blame& blame, const Failure& failure, Finding& finding) {
   finding.evidence.push_back({"The failing call came from", finding.failure->site});
-  finding.story = SiteKey(finding.failure->site);
+  finding.identity = {.site = SiteKey(finding.failure->site)};
   const auto& creator = failure.history.creator;
   if (!creator) return;
   const Holding holding = {.process = creator->process,
@@ -24,11 +23,11 @@ void BlameCreator(const Blame& blame, const Failure& failure, Finding& finding) 
                            .amount = {1, failure.history.bytes},
                            .example = failure.name,
                            .creator = creator};
-  blame.Accuse(finding, blame.Holders(format::kShm, {holding}, Order::kByBytes));
+  blame.Accuse(finding, blame.Holders(resources::kShm, {holding}, Order::kByBytes));
 }
 
 Finding NameTaken(const Blame& blame, const Failure& failure) {
-  Finding finding = blame.Begin(kKind, "name-taken", failure, "A segment's name is taken");
+  Finding finding = blame.Begin(causes::kNameTaken, failure, "A segment's name is taken");
   if (const auto& creator = failure.history.creator; creator && !failure.history.remover) {
     finding.evidence.push_back({fmt::format("{} had already been made by {}, at", failure.name,
                                             blame.Who(creator->process)),
@@ -48,7 +47,7 @@ Finding NameTaken(const Blame& blame, const Failure& failure) {
 
 Finding RemovedOutside(const Blame& blame, const Failure& failure) {
   Finding finding =
-      blame.Begin(kKind, "removed-outside", failure, "A segment was removed from outside");
+      blame.Begin(causes::kRemovedOutside, failure, "A segment was removed from outside");
   // Code that tidies up commonly shrugs this off.
   if (failure.call.find("link") != std::string::npos && !blame.EndedBadly(failure.process)) {
     finding.severity = Severity::kNote;
@@ -76,7 +75,7 @@ bool IsShmManager(const Process& process) {
 Finding SenderExited(const Blame& blame, const Failure& failure, ProcessId id,
                      std::string_view why) {
   const Process& sender = blame.process(id);
-  Finding finding = blame.Begin(kKind, "sender-exited", failure, "The sender is gone");
+  Finding finding = blame.Begin(causes::kSenderExited, failure, "The sender is gone");
   finding.evidence = {{fmt::format("The sender ({}) {} before what it shared was received at",
                                    blame.Who(id), Describe(sender.ending)),
                        finding.failure->site},
@@ -84,7 +83,7 @@ Finding SenderExited(const Blame& blame, const Failure& failure, ProcessId id,
   finding.advice = {sender.ending.failed()
                         ? "Find out why the sender died: this failure only follows from that."
                         : "Keep the sender alive until all is received: have it wait on an Event."};
-  finding.story = SiteKey(finding.failure->site);
+  finding.identity = {.site = SiteKey(finding.failure->site)};
   blame.Involve(finding, id);
   return finding;
 }

@@ -35,7 +35,7 @@ std::optional<Finding> FindOrphans(const Blame& blame, const ShmStore& store) {
     }
     all_over &= process.ending.over();
   }
-  std::vector<Holder> holders = blame.Holders(format::kShm, store.left, Order::kByBytes);
+  std::vector<Holder> holders = blame.Holders(resources::kShm, store.left, Order::kByBytes);
   const Amount total = TotalOf(holders);
   if (total.count < kManyOrphans && total.bytes <= total.count * kMarkerSize) return std::nullopt;
 
@@ -47,8 +47,7 @@ std::optional<Finding> FindOrphans(const Blame& blame, const ShmStore& store) {
   const bool matters = total.bytes >= kWastedBytes || total.count >= kManyOrphans;
   const bool system_v = store.device == format::kSystemVDevice;
   Finding finding = {
-      .kind = "shm-lifetime",
-      .cause = "orphaned",
+      .cause = &causes::kOrphaned,
       .severity = accident && matters && all_over ? Severity::kWarning : Severity::kNote,
       .summary = fmt::format("The job left {} ({}) behind{}",
                              Count(total.count, system_v ? "System V segment" : "segment"),

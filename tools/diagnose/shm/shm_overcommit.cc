@@ -35,8 +35,7 @@ std::optional<Finding> FindOvercommit(const Blame& blame, ProcessId id) {
 
   const Site site = blame.SiteOf(promise.sized_by);
   Finding finding = {
-      .kind = kShmExhaustion,
-      .cause = "overcommitted",
+      .cause = &causes::kOvercommitted,
       .severity = bus_error || was_full ? Severity::kError : Severity::kWarning,
       .summary = fmt::format("/dev/shm was overcommitted: {} {} ({} in)", blame.Who(id),
                              bus_error ? "was killed by SIGBUS" : "died, probably of SIGBUS",
@@ -45,7 +44,7 @@ std::optional<Finding> FindOvercommit(const Blame& blame, ProcessId id) {
       .failure = FailedCall{promise.call, "SIGBUS", id, process.ending.time, promise.size,
                             promise.name, site, promise.sized_by.stack},
       .time = process.ending.time,
-      .story = fmt::format("{} {}", process.host, promise.space.device)};
+      .identity = Identity{.host = process.host, .number = promise.space.device}};
   finding.evidence = {
       {fmt::format("With {} of {} free, a segment was sized to {}{} at",
                    Bytes(promise.space.free_bytes), Bytes(promise.space.bytes), Bytes(promise.size),
@@ -58,7 +57,7 @@ std::optional<Finding> FindOvercommit(const Blame& blame, ProcessId id) {
   finding.advice = {
       "Share less at once, and size segments with posix_fallocate, which fails cleanly.",
       fmt::format("Or {}.", kEnlargeShm)};
-  blame.Accuse(finding, blame.Holders(format::kShm,
+  blame.Accuse(finding, blame.Holders(resources::kShm,
                                       {{.process = promise.sized_by.process,
                                         .stack = promise.sized_by.stack,
                                         .what = kSegment,

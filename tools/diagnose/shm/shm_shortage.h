@@ -7,7 +7,6 @@
 
 namespace gputrace {
 
-inline constexpr const char* kShmExhaustion = "shm-exhaustion";
 inline constexpr const char* kEnlargeShm =
     "enlarge /dev/shm: `docker run --shm-size=8g`, or a Kubernetes `medium: Memory` emptyDir";
 

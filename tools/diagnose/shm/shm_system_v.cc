@@ -9,14 +9,13 @@ namespace gputrace {
 Finding ExplainSystemV(const Blame& blame, const Failure& failure, const format::ShmSpace& space) {
   const bool too_large = failure.error == EINVAL;
   const Order order = !too_large && space.free_inodes == 0 ? Order::kByCount : Order::kByBytes;
-  std::vector<Holder> holders = blame.Holders(format::kShm, failure.scene->holdings, order);
+  std::vector<Holder> holders = blame.Holders(resources::kShm, failure.scene->holdings, order);
   const uint64_t job = Weight(TotalOf(holders), order);
   const uint64_t used = order == Order::kByCount ? space.inodes : space.bytes - space.free_bytes;
   const bool outside = !too_large && job < used / 2;
-  Finding finding = blame.Begin(kShmExhaustion,
-                                outside                    ? "outside"
-                                : order == Order::kByCount ? "inodes"
-                                                           : "bytes",
+  Finding finding = blame.Begin(outside                    ? causes::kShmOutside
+                                : order == Order::kByCount ? causes::kShmInodes
+                                                           : causes::kShmBytes,
                                 failure, "Out of System V shared memory");
   const char* setting = too_large                  ? "kernel.shmmax"
                         : order == Order::kByCount ? "kernel.shmmni"
@@ -35,7 +34,7 @@ Finding ExplainSystemV(const Blame& blame, const Failure& failure, const format:
       too_large ? fmt::format("Have {} raised.", setting)
                 : fmt::format("Remove unused segments (`ipcs -m`, `ipcrm`), or have {} raised.",
                               setting)};
-  finding.story = setting;
+  finding.identity = {.cause = finding.cause, .number = too_large ? space.max_size : space.device};
   blame.Accuse(finding, std::move(holders));
   return finding;
 }
