@@ -53,7 +53,8 @@ install_packages() {
     apt=(sudo "${apt[@]}")
   fi
   # One unreachable third-party source fails the update, yet the install may still work.
-  quietly "${apt[@]}" update || true
+  [[ ${apt_is_updated-} ]] || quietly "${apt[@]}" update || true
+  apt_is_updated=yes
   quietly "${apt[@]}" install -y --no-install-recommends "${missing[@]}" ||
     die "the installation failed; $advice"
 }
