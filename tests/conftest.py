@@ -1,5 +1,6 @@
 """Options and fixtures that every end-to-end test shares."""
 
+import collections
 import os
 import signal
 import subprocess
@@ -9,6 +10,7 @@ from pathlib import Path
 import pytest
 
 pytest.register_assert_rewrite("tracing", "library_jobs")
+from recordings import RecordedTracer, name_of  # noqa: E402
 from tracing import ROOT, Tracer  # noqa: E402
 
 
@@ -23,7 +25,8 @@ def pytest_addoption(parser):
     parser.addoption("--build-dir", default=ROOT / "build", type=Path)
     parser.addoption("--torch-python", help="an interpreter that has the pinned PyTorch")
     parser.addoption("--python", action="append", default=[], help="another interpreter to test")
-    parser.addoption("--full", action="store_true", help="add the long runs")
+    parser.addoption("--full", action="store_true", help="add the long runs, and run all live")
+    parser.addoption("--record", action="store_true", help="for scripts/record")
 
 
 def pytest_generate_tests(metafunc):
@@ -44,6 +47,13 @@ def pytest_collection_modifyitems(config, items):
     config.hook.pytest_deselected(items=[item for item in items if not wanted(item)])
     items[:] = [item for item in items if wanted(item)]
 
+    # A worker takes a whole file. The long ones go first, so that the workers end together.
+    lengths = collections.Counter()
+    for item in items:
+        long = "torch_python" in item.fixturenames or item.get_closest_marker("full")
+        lengths[item.path] += 20 if long and not item.get_closest_marker("recorded") else 1
+    items.sort(key=lambda item: (-lengths[item.path], item.path))
+
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item):
@@ -60,8 +70,11 @@ def build_dir(request):
 
 
 @pytest.fixture
-def tracer(build_dir, tmp_path):
-    return Tracer(build_dir / "bin/gputrace", build_dir / "lib/libgputrace.so", tmp_path / "runs")
+def tracer(request, build_dir, tmp_path):
+    parts = build_dir / "bin/gputrace", build_dir / "lib/libgputrace.so", tmp_path / "runs"
+    if request.node.get_closest_marker("recorded") and not request.config.getoption("--full"):
+        return RecordedTracer(*parts, name_of(request.node), request.config.getoption("--record"))
+    return Tracer(*parts)
 
 
 @pytest.fixture(scope="session")

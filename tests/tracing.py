@@ -23,7 +23,8 @@ class Tracer:
     def environment(self, preload=False, **extra):
         inherited = {k: v for k, v in os.environ.items() if not k.startswith("GPUTRACE_")}
         preloaded = {"LD_PRELOAD": self.library} if preload else {}
-        settings = {**inherited, "GPUTRACE_DIR": self.folder, **preloaded, **extra}
+        own = {"GPUTRACE_DIR": self.folder, "GPUTRACE_HEAP_SEED": 0}
+        settings = {**inherited, **own, **preloaded, **extra}
         return {name: str(value) for name, value in settings.items()}
 
     def call(self, arguments, env=None, timeout=180, **options):

@@ -14,7 +14,9 @@ def on_simulator(bench, build_dir, *command, dormant):
     return bench.target(*simulator, *command, dormant=dormant, env=programs)
 
 
-@pytest.mark.parametrize("dormant", [False, True], ids=["injected", "dormant"])
+@pytest.mark.parametrize(
+    "dormant", [False, pytest.param(True, marks=pytest.mark.full)], ids=["injected", "dormant"]
+)
 def test_a_pytorch_job_leaks_three_ways(bench, build_dir, torch_python, dormant):
     source = JOBS / "leaks_three_ways.py"
     job = on_simulator(bench, build_dir, torch_python, source, dormant=dormant)

@@ -10,7 +10,10 @@ from jobs import prose
 
 from tracing import EXAMPLES, alarms, assert_culprit, only_alarm
 
-both_modes = pytest.mark.parametrize("mode", ["run", "preload"])
+# Each run of these imports PyTorch, and the second way of starting changes nothing after that.
+both_modes = pytest.mark.parametrize(
+    "mode", ["run", pytest.param("preload", marks=pytest.mark.full)]
+)
 
 
 def top_holder(finding, example):
@@ -26,7 +29,7 @@ def test_every_example_is_listed_and_tested():
         assert example.name in listed
 
 
-@both_modes
+@pytest.mark.parametrize("mode", ["run", "preload"])
 def test_fd_leak(job, mode):
     report = job.run(sys.executable, EXAMPLES / "fd_leak.py", status=1, mode=mode)
     finding = only_alarm(report, "fd-exhaustion", "leak")
@@ -92,7 +95,7 @@ def kill_job(tracer, isolated, torch_python, victims, mode):
     return int(re.search(r"left behind: (\d+)", result.stdout)[1])
 
 
-@both_modes
+@pytest.mark.parametrize("mode", ["run", "preload"])  # Only one of them kills the monitor too.
 def test_shm_killed_with_its_manager(tracer, isolated, torch_python, mode):
     assert kill_job(tracer, isolated, torch_python, "all", mode) == 8
     finding = only_alarm(tracer.report(), "shm-lifetime", "orphaned", "warning")
@@ -105,6 +108,7 @@ def test_shm_killed_while_its_manager_survives(tracer, isolated, torch_python, m
     assert tracer.report()["findings"] == []
 
 
+@pytest.mark.full  # test_limits.py meets the same limit in a moment.
 @both_modes
 def test_map_count(shm_job, torch_python, mode):
     if int(Path("/proc/sys/vm/max_map_count").read_text()) > 70000:
@@ -124,7 +128,7 @@ def test_sender_exited(shm_job, torch_python, strategy):
 
 
 @pytest.mark.parametrize(
-    "run", [0, 1, *(pytest.param(run, marks=pytest.mark.full) for run in range(2, 20))]
+    "run", [0, *(pytest.param(run, marks=pytest.mark.full) for run in range(1, 20))]
 )
 def test_healthy(shm_job, torch_python, run):
     mode = ["run", "preload"][run % 2]

@@ -87,6 +87,7 @@ def test_the_limit_is_met_when_it_was_foreseen(shm_job, job, name):
     assert forecast["seconds_left"] == pytest.approx(room / forecast["per_second"], rel=0.01)
 
 
+@pytest.mark.recorded
 def test_workers_that_share_a_limit_add_up(shm_job):
     report = shm_job.python("""
         workers = []
@@ -107,6 +108,7 @@ def test_workers_that_share_a_limit_add_up(shm_job):
     assert "With the job's other growth" in prose(finding)
 
 
+@pytest.mark.recorded
 def test_a_far_limit_from_a_short_run_is_called_rough(job):
     report = job.python("""
         kept = [mmap.mmap(-1, KIB) for step in steps(100, 1)]

@@ -106,6 +106,7 @@ def test_descriptors_that_leak_too_are_not_said_to_balance(job, cudnn):
     assert "balance" not in prose(finding)
 
 
+@pytest.mark.recorded
 def test_loss_history(job, torch_python):
     finding = heap_finding(job.run(torch_python, EXAMPLES / "loss_history.py"))
     holder = finding["holders"][0]
@@ -115,11 +116,13 @@ def test_loss_history(job, torch_python):
     assert "loss.item()" in prose(finding)
 
 
+@pytest.mark.recorded
 @pytest.mark.parametrize("example", [["loss_history.py", "item"], ["bounded_cache.py"]], ids=str)
 def test_quiet_examples(job, torch_python, example):
     assert job.run(torch_python, EXAMPLES / example[0], *example[1:])["findings"] == []
 
 
+@pytest.mark.recorded
 @pytest.mark.parametrize(
     ("ending", "status"), [("pass", 0), ("os.kill(os.getpid(), signal.SIGKILL)", -signal.SIGKILL)]
 )
@@ -138,6 +141,7 @@ def test_a_list_that_main_frees_as_it_returns(job, ending, status):
     assert finding["holders"][0]["bytes"] == pytest.approx(200 * (500 << 10), rel=0.15)
 
 
+@pytest.mark.recorded
 def test_one_buffer_that_realloc_extends(job):
     program = f"""{PACED}
     log = bytearray()
@@ -147,6 +151,7 @@ def test_one_buffer_that_realloc_extends(job):
     job.assert_site(heap_finding(job.python(program))["holders"][0])
 
 
+@pytest.mark.recorded
 def test_a_leak_spread_over_many_lines(job):
     lines = "\n        ".join(['kept.append(b"k" * size)'] * 40)
     program = f"""{PACED}
@@ -157,6 +162,7 @@ def test_a_leak_spread_over_many_lines(job):
     assert "about 1" in heap_finding(job.python(program))["summary"]
 
 
+@pytest.mark.recorded
 def test_a_forked_worker_is_blamed_and_not_its_parent(job):
     program = f"""{PACED}
     kept = [b"k" * (500 << 10) for _ in range(100)]
@@ -175,6 +181,7 @@ def test_a_forked_worker_is_blamed_and_not_its_parent(job):
     assert holders[0]["bytes"] == pytest.approx(200 * (500 << 10), rel=0.15)
 
 
+@pytest.mark.recorded
 def test_a_native_program_is_given_its_own_line(job):
     program = """
         #include <stdlib.h>
@@ -197,6 +204,7 @@ def test_a_native_program_is_given_its_own_line(job):
     assert "Free what job.c:" in prose(finding)
 
 
+@pytest.mark.recorded
 def test_blocks_that_are_never_written_are_a_note(job):
     program = f"""{PACED}
     kept = [bytes(40 << 20) for _ in paced(100, 1.5)]
@@ -207,6 +215,7 @@ def test_blocks_that_are_never_written_are_a_note(job):
     assert "only address space" in prose(finding)
 
 
+@pytest.mark.recorded
 def test_a_heap_that_meets_ulimit_v_is_told_of_by_that_failure(job):
     program = f"""{PACED}
     resource.setrlimit(resource.RLIMIT_AS, (400 << 20, 400 << 20))

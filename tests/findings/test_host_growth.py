@@ -5,6 +5,8 @@ from jobs import prose
 
 from tracing import EXAMPLES, alarms, assert_culprit, only_alarm
 
+pytestmark = pytest.mark.recorded
+
 MIB = 1 << 20
 
 

@@ -158,6 +158,7 @@ def test_a_worker_is_killed_and_its_parent_exits(run):
     assert table["processes"]["bytes"] == pytest.approx(120 * MIB, rel=0.08)
 
 
+@pytest.mark.recorded
 def test_the_kill_takes_in_the_growth_that_led_to_it(run):
     report = run(
         """

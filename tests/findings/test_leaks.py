@@ -7,6 +7,8 @@ from jobs import verdicts
 
 from tracing import only_alarm
 
+pytestmark = pytest.mark.recorded
+
 
 def only_leak(job, report, resource, count):
     holder = only_alarm(report, "leak", "growing", "warning")["holders"][0]

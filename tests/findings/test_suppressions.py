@@ -158,6 +158,7 @@ def test_json_has_what_was_hidden(leaky):
     assert leaky.tracer.report("shm", *options)["suppressions"][0]["count"] == 0
 
 
+@pytest.mark.recorded
 def test_what_else_the_same_line_leaks_stays(job, tmp_path):
     folder = Path(vendor_library(tmp_path)).parent
     (folder / "__init__.py").write_text("import os\ndef warm_up(): os.dup(0), os.dup(0)")
@@ -171,6 +172,7 @@ def test_what_else_the_same_line_leaks_stays(job, tmp_path):
     assert [holder["count"] for holder in finding["holders"]] == [120]
 
 
+@pytest.mark.recorded
 def test_the_heap_outside_a_suppressed_library_is_judged_by_itself(job, tmp_path):
     leaks = "void* kept; void forward(int n) { memset(kept = malloc(n), 1, n); }"
     library = vendor_library(tmp_path, "#include <stdlib.h>\n#include <string.h>\n" + leaks)

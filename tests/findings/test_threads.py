@@ -235,6 +235,7 @@ def test_the_programs_own_keys_keep_their_numbers(job):
     assert job.tracer.trace(sys.executable, source).stdout == plain.stdout != ""
 
 
+@pytest.mark.recorded
 def test_a_pool_for_each_step_is_a_leak(job):
     report = job.python("""
         from concurrent.futures import ThreadPoolExecutor
@@ -250,12 +251,14 @@ def test_a_pool_for_each_step_is_a_leak(job):
     assert finding["forecast"]["seconds_left"] > 0
 
 
+@pytest.mark.recorded
 def test_the_example(job):
     example = EXAMPLES / "thread_leak.py"
     finding = only_alarm(job.run(sys.executable, example), "leak", "growing", "warning")
     assert_culprit(finding["holders"][0]["site"], example)
 
 
+@pytest.mark.recorded
 def test_threads_that_are_never_joined_are_a_leak(job):
     report = job.c(
         C_THREADS
@@ -316,6 +319,7 @@ LOOK_ALIKES = {
 }
 
 
+@pytest.mark.recorded
 @pytest.mark.parametrize("name", LOOK_ALIKES)
 def test_look_alike(job, name):
     assert verdicts(job.python(LOOK_ALIKES[name])) == []

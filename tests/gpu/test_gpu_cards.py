@@ -179,6 +179,7 @@ def test_pinned_memory_that_piles_up(run):
     assert_culprit(top["site"], USERS, "PINS")
 
 
+@pytest.mark.recorded
 def test_leaks(run):
     # A monitor that sampled it often enough would tell of the pinned memory as the host's growth.
     found = alarms(run("leaks", status=0, env={"GPUTRACE_MONITOR": "off"}))
@@ -197,10 +198,12 @@ def test_leaks(run):
         assert_culprit(top["site"], USERS, f"LEAKS {top['resource']}")
 
 
+@pytest.mark.recorded
 def test_pools_and_bounded_caches_are_no_leaks(run):
     assert run("looks_like_a_leak", status=0)["findings"] == []
 
 
+@pytest.mark.recorded
 def test_tensor_leak_is_one_finding(node, torch_python):
     node.trace(torch_python, PROGRAMS / "torch_growth.py", "leaks")
     top = only_alarm(node.tracer.report(), "leak", "growing", "warning")["holders"][0]
@@ -208,6 +211,7 @@ def test_tensor_leak_is_one_finding(node, torch_python):
     assert_culprit(top["site"], PROGRAMS / "torch_growth.py")
 
 
+@pytest.mark.recorded
 def test_bounded_history_of_tensors_is_no_leak(node, torch_python):
     node.trace(torch_python, PROGRAMS / "torch_growth.py", "bounded")
     assert node.tracer.report()["findings"] == []

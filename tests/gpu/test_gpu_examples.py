@@ -4,6 +4,7 @@ import sys
 
 import pytest
 
+from folding import assert_folding_changes_nothing
 from tracing import EXAMPLES, alarms, assert_culprit, only_alarm
 
 GPU = EXAMPLES / "gpu"
@@ -100,6 +101,7 @@ def test_summed_losses(example, node):
     assert top["resource"] == "tensor" and top["bytes"] > 14 * GIB
     assert node.rows(finding["card"])["not-traced", ""] == hidden_costs(node.refusals()[-1])
     assert "empty_cache()" not in advice(finding)
+    assert_folding_changes_nothing(node.tracer)
 
 
 def test_fragmentation(example, node):

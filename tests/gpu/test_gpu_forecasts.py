@@ -31,6 +31,7 @@ def test_tensors_fill_the_card_when_it_was_foreseen(node, torch_python, tmp_path
     assert steps_left == pytest.approx(fitted - 150, rel=0.05)
 
 
+@pytest.mark.recorded
 def test_each_resource_has_its_own_limit(node):
     node.trace(sys.executable, PROGRAMS / "card_users.py", "leaks")
     forecasts = [finding["forecast"] for finding in alarms(node.tracer.report())]

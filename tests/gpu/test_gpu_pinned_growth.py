@@ -2,6 +2,8 @@
 
 import sys
 
+import pytest
+
 from tracing import assert_culprit, only_alarm
 
 PROGRAM = """
@@ -15,6 +17,7 @@ for step in range(40):
 """
 
 
+@pytest.mark.recorded
 def test_pinned_blocks_that_pile_up(node, tmp_path):
     source = tmp_path / "pins.py"
     source.write_text(PROGRAM)

@@ -52,6 +52,7 @@ def test_a_collective_on_rank_zero_only(example):
     assert_culprit(usual, NCCL / "rank_zero_only.py", "USUAL")
 
 
+@pytest.mark.full  # test_nccl_hooks.py has such ranks without PyTorch.
 def test_different_sizes(example):
     odd, usual = mismatch(example("different_sizes.py"), "count", 1)
     assert odd == usual
@@ -76,6 +77,7 @@ def test_a_rank_that_never_joins(example):
     assert_culprit(awaited, NCCL / "never_joins.py")
 
 
+@pytest.mark.recorded
 def test_groups_in_a_loop(example):
     finding = only_alarm(example("groups_in_a_loop.py", status=0), "leak", "growing", "warning")
     assert finding["ranks"] == [0, 1]

@@ -115,7 +115,7 @@ def test_forked_children_sample_differently(jobs):
                 os._exit(0)
             os.wait()
     """
-    jobs.succeeds(sys.executable, "-Sc", script)
+    jobs.succeeds(sys.executable, "-Sc", script, GPUTRACE_HEAP_SEED="")
     taken, _ = samples(jobs)
     counts = [count for size, count in taken.items() if 10100 < size < 11000]
     assert counts.count(1) > counts.count(2) + 10
@@ -211,3 +211,4 @@ def test_a_seed_decides_which_blocks_are_sampled(jobs, tmp_path):
         return samples(jobs)[0]
 
     assert sampled("1") == sampled("1") != sampled("2")
+    assert sampled("") != sampled("")

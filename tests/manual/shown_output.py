@@ -14,6 +14,7 @@ from pathlib import Path
 
 from pages import PAGES, blocks
 
+from recordings import RecordedTracer
 from tracing import EXAMPLES, ROOT, Tracer
 
 SKIP = "..."
@@ -30,6 +31,16 @@ VARIABLE = [
 
 def needs_torch(command):
     return "torch" in command
+
+
+def is_recorded(command):
+    return "# recorded" in command
+
+
+def recording_of(block):
+    """Its name. A page may have one for each command of gputrace."""
+    subject = re.findall(r"gputrace (\w+)", block.command)[-1]
+    return f"docs/{block.page.stem}-{subject}"
 
 
 class Shell:
@@ -50,6 +61,14 @@ class Shell:
 
     def run(self, script, prefix=(EXAMPLES / "isolated",)):
         return self.tracer.call([*prefix, "bash", "-c", script], self.environment, timeout=600)
+
+    def replay(self, block, recording=False):
+        """The output of a recorded block, of whose command only the last part runs."""
+        job, _, last = block.command.rpartition("; ")
+        parts = self.tracer.command, None, self.tracer.folder
+        tracer = RecordedTracer(*parts, recording_of(block), recording)
+        tracer.in_place_of(lambda: self.run(job), job.split())
+        return self.output(last)
 
     def output(self, command):
         """Its stdout, with neutral names for this machine and its folders."""
@@ -115,7 +134,11 @@ def main():
                 python = options.torch_python if needs_torch(block.command) else sys.executable
                 with tempfile.TemporaryDirectory() as folder:
                     shell = Shell(options.build_dir.resolve(), Path(folder), python)
-                    outputs[block.command] = shell.output(block.command)
+                    outputs[block.command] = (
+                        shell.replay(block)
+                        if is_recorded(block.command)
+                        else shell.output(block.command)
+                    )
             if not block.text or not matches(block.text, outputs[block.command]):
                 text, (start, end) = page.read_text(), block.span
                 fresh = refreshed(block.text, outputs[block.command])

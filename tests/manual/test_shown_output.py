@@ -5,7 +5,7 @@ import sys
 
 import pytest
 from pages import PAGES, blocks
-from shown_output import Shell, matches, needs_torch, refreshed
+from shown_output import Shell, is_recorded, matches, needs_torch, refreshed
 
 BLOCKS = [block for page in PAGES for block in blocks(page)]
 COMMANDS = {}
@@ -21,12 +21,19 @@ LIKE_OUTPUT = re.compile(
 
 
 def cases(torch):
-    chosen = [command for command in COMMANDS if needs_torch(command) == torch]
-    return pytest.mark.parametrize("command", chosen, ids=lambda key: str(COMMANDS[key][0]))
+    chosen = [
+        pytest.param(command, id=str(first), marks=[pytest.mark.recorded] * is_recorded(command))
+        for command, (first, *_) in COMMANDS.items()
+        if needs_torch(command) == torch
+    ]
+    return pytest.mark.parametrize("command", chosen)
 
 
-def check(command, shell):
-    output = shell.output(command)
+def check(command, shell, config):
+    if is_recorded(command) and not config.getoption("--full"):
+        output = shell.replay(COMMANDS[command][0], config.getoption("--record"))
+    else:
+        output = shell.output(command)
     for block in COMMANDS[command]:
         assert block.text and matches(block.text, output), (
             f"{block} is stale; scripts/refresh-docs rewrites it from:\n{output}"
@@ -35,14 +42,14 @@ def check(command, shell):
 
 @cases(torch=False)
 @pytest.mark.usefixtures("isolated")
-def test_output(command, build_dir, tmp_path):
-    check(command, Shell(build_dir, tmp_path, sys.executable))
+def test_output(command, build_dir, tmp_path, pytestconfig):
+    check(command, Shell(build_dir, tmp_path, sys.executable), pytestconfig)
 
 
 @cases(torch=True)
 @pytest.mark.usefixtures("isolated")
-def test_output_with_pytorch(command, build_dir, tmp_path, torch_python):
-    check(command, Shell(build_dir, tmp_path, torch_python))
+def test_output_with_pytorch(command, build_dir, tmp_path, torch_python, pytestconfig):
+    check(command, Shell(build_dir, tmp_path, torch_python), pytestconfig)
 
 
 def test_no_output_is_shown_without_its_command():

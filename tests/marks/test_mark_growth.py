@@ -75,6 +75,7 @@ def test_mapped_memory_is_told_in_bytes(tracer):
     assert "It grew by about 8 MiB per step." in finding["evidence"]
 
 
+@pytest.mark.recorded
 def test_the_heap(tracer):
     body = """
         for step in range(300):

@@ -4,24 +4,13 @@ import pytest
 
 from tracing import EXAMPLES, ROOT
 
-TORCHRUN = ["-m", "torch.distributed.run", "--master-addr=127.0.0.1"]
 BLAMED_ROWS = ".finding .breakdown .entry:has(.ink-blamed) .words > :first-child"
 
 
-@pytest.fixture
-def simulate(tracer, build_dir, isolated, torch_python, tmp_path):
-    def run(*job, devices=1):
-        simulator = [ROOT / "tests/simulator/run", "--build", build_dir, "--devices", devices]
-        prefix = [*isolated, *simulator, "--state", tmp_path / "node"]
-        watchdog = {"TORCH_NCCL_DUMP_ON_TIMEOUT": 0, "TORCH_NCCL_WAIT_TIMEOUT_DUMP_MILSEC": 1}
-        result = tracer.trace(torch_python, *job, prefix=prefix, env=watchdog)
-        assert result.returncode == 1, result.stderr
-
-    return run
-
-
-def test_a_full_card(simulate, view, tracer):
-    simulate(EXAMPLES / "gpu/total_loss.py")
+def test_a_full_card(tracer, build_dir, torch_python, view, tmp_path):
+    simulator = [ROOT / "tests/simulator/run", "--build", build_dir, "--state", tmp_path / "node"]
+    result = tracer.trace(torch_python, EXAMPLES / "gpu/total_loss.py", prefix=simulator)
+    assert result.returncode == 1, result.stderr
     page = view()
     card = tracer.report()["findings"][0]["card"]
     parts = page.locator(".finding .parts span").all()
@@ -42,16 +31,15 @@ def test_a_full_card(simulate, view, tracer):
     assert page.locator("dialog .listing code").text_content() == "total += loss_fn(model(x), y)"
 
 
-def test_live_tensors_are_not_blamed_for_an_idle_cache(simulate, view):
-    simulate(*TORCHRUN, EXAMPLES / "gpu/idle_cache.py")
-    page = view()
+def test_live_tensors_are_not_blamed_for_an_idle_cache(view):
+    page = view("report", ROOT / "tests/released/version_1/gpu-oom.idle-cache.gtpack")
     assert "PyTorch, live tensors" in page.locator(".finding .breakdown").text_content()
     assert page.locator(BLAMED_ROWS).all_text_contents() == []
 
 
-def test_ranks_side_by_side(simulate, view):
-    simulate(*TORCHRUN, "--nproc-per-node=2", EXAMPLES / "nccl/rank_zero_only.py", devices=2)
-    page = view("nccl", viewport={"width": 360, "height": 700})
+def test_ranks_side_by_side(view):
+    (pack,) = (ROOT / "tests/recorded/docs").glob("nccl-report.*")
+    page = view("nccl", pack, viewport={"width": 360, "height": 700})
     lineup = page.locator(".lineup").bounding_box()
     assert lineup["x"] + lineup["width"] <= 360
     assert page.locator(".lineup .name").all_text_contents() == ["Rank 1", "Rank 0blamed"]

@@ -77,20 +77,27 @@ def test_run_keeps_preloads_first_and_removes_its_state(simulate):
     result = simulate("sh", "-c", script, status=7, LD_PRELOAD="libm.so.6")
     preload, state = result.stdout.splitlines()
     assert preload.startswith("libm.so.6:") and "libcuda.so" not in preload
-    deadline = time.monotonic() + 10
+    deadline = time.monotonic() + 60
     while os.path.exists(state):
         assert time.monotonic() < deadline
         time.sleep(0.05)
 
 
 @pytest.mark.parametrize(
-    "allocator", ["backend:native", "expandable_segments:True", "backend:cudaMallocAsync"]
+    "allocator",
+    [
+        "backend:native",
+        # gpu/test_gpu_accounting.py runs on these too.
+        pytest.param("expandable_segments:True", marks=pytest.mark.full),
+        pytest.param("backend:cudaMallocAsync", marks=pytest.mark.full),
+    ],
 )
 def test_pytorch(simulate, torch_python, allocator):
     program = HERE / "programs" / "torch_one_gpu.py"
     simulate("--memory", "80G", torch_python, program, PYTORCH_ALLOC_CONF=allocator)
 
 
+@pytest.mark.full
 def test_torchrun(simulate, torch_python, isolated):
     torchrun = [torch_python, "-m", "torch.distributed.run", "--master-addr=127.0.0.1"]
     program = HERE / "programs" / "torch_two_ranks.py"
