@@ -84,3 +84,63 @@ def test_includes_go_one_way(folder):
     ]
     assert includes or folder == "interpose/arch"
     assert [pair for pair in includes if not pair[1].startswith(allowed)] == []
+
+
+def sources(*folders):
+    paths = [
+        p for f in folders for p in (ROOT / "tools" / f).rglob("*") if p.suffix in (".h", ".cc")
+    ]
+    assert paths
+    return {str(path.relative_to(ROOT)): path.read_text() for path in paths}
+
+
+def names_of_kinds():
+    """Those of findings, causes and resources, and the constants that spell the last."""
+    causes = (ROOT / "tools/diagnose/cause.h").read_text()
+    rows = (ROOT / "tools/ledger/resource.cc").read_text()
+    constants = set(re.findall(r"format::(k\w+)", rows))
+    spelt = "".join(path.read_text() for path in (ROOT / "trace_format").rglob("*.h"))
+    names = {name for c, name in re.findall(r'(k\w+) = "([^"]+)"', spelt) if c in constants}
+    return names | set(re.findall(r'"([a-z][a-z-]*)"', causes + rows)), constants
+
+
+def comparisons_as_text(code):
+    names, constants = names_of_kinds()
+    name = '"(?:' + "|".join(names) + ')"'
+    tests = r"(?:[=!]= *|(?:starts_with|ends_with|find|contains)\()"
+    return re.findall(
+        rf"{tests}{name}|{name} *[=!]=|format::(?:{'|'.join(constants)})\b"
+        r"|(?:resource|cause|kind)(?:->name)?\.(?:starts_with|ends_with)"
+        r"|(?:resource|cause|kind)->name *[=!]=|[=!]= *[\w.>\[\]-]*(?:resource|cause|kind)->name",
+        code,
+    )
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        'holder.what == "fd"',
+        '"leak" != text',
+        "item.resource == format::kShm",
+        'failure.resource.starts_with("cudnn")',
+        "finding.cause->name == wanted",
+    ],
+)
+def test_a_comparison_as_text_is_noticed(code):
+    assert comparisons_as_text(code)
+
+
+def test_no_kind_cause_or_resource_is_compared_as_text():
+    found = {
+        path: comparisons_as_text(code)
+        for path, code in sources("diagnose", "views", "render").items()
+    }
+    assert {path: lines for path, lines in found.items() if lines} == {}
+
+
+def test_no_judge_or_link_touches_words():
+    words = re.compile(r"[.>](?:summary|evidence|advice)\b")
+    wording = re.compile(r"text\.(cc|h)$|/(forecast|mark_phases)\.cc$|/growth/")
+    judges = {path: code for path, code in sources("diagnose").items() if not wording.search(path)}
+    assert "tools/diagnose/links.cc" in judges
+    assert [path for path, code in judges.items() if words.search(code)] == []

@@ -54,6 +54,47 @@ TEST_CASE("Fds that pile up to the limit are one finding, not also a leak") {
   CHECK(VerdictsOn(run) == Verdicts{"error fd-exhaustion/leak: 60 at line 7"});
 }
 
+TEST_CASE("A stall does not make a burst a leak") {
+  ScriptedRun run;
+  Script& job = run.Start(10);
+  job.Write(format::Limits{64, 1024});
+  for (uint64_t fd = 0; fd < 64; ++fd) {
+    job.Open(fd, kCulprit);
+    if (fd == 30) run.Wait(10 * kSecond);
+  }
+  job.FailToOpen(9);
+  job.Exit(1);
+  CHECK(VerdictsOn(run) == Verdicts{"error fd-exhaustion/burst: 64 at line 7"});
+}
+
+TEST_CASE("A leak that met the limit is one however late it began") {
+  ScriptedRun run;
+  Script& job = run.Start(10);
+  job.Write(format::Limits{64, 1024});
+  run.Wait(86'400 * kSecond);
+  RunOutOfFds(run, job, kSecond);
+  job.Exit(1);
+  CHECK(VerdictsOn(run) == Verdicts{"error fd-exhaustion/leak: 60 at line 7"});
+}
+
+TEST_CASE("Fds that are kept among others that are closed are a leak at any speed") {
+  const Time pause = GENERATE(Time{0}, kSecond);
+  ScriptedRun run;
+  Script& job = run.Start(10);
+  job.Write(format::Limits{64, 1024});
+  for (uint64_t fd = 0; fd < 64; ++fd) {
+    for (int other = 0; other < 3; ++other) {
+      job.Open(fd, 2);
+      job.Close(fd);
+    }
+    job.Open(fd, kCulprit);
+    run.Wait(pause);
+  }
+  job.FailToOpen(9);
+  job.Exit(1);
+  CHECK(VerdictsOn(run) == Verdicts{"error fd-exhaustion/leak: 64 at line 7"});
+}
+
 TEST_CASE("A shortage that the job got over is a note") {
   ScriptedRun run;
   Script& job = run.Start(10);

@@ -161,14 +161,19 @@ TEST_CASE("What was not looked at is not vouched for") {
   CHECK_BEGINS(run.Prose(Subject::kLeaks), "No leaks in what was traced.");
 }
 
-TEST_CASE("A short run cannot clear what it piled up") {
+TEST_CASE("A run cannot clear a pile if it was brief, or was still adding to it") {
   EndingJob run;
-  for (uint64_t fd = 3; fd < 9; ++fd) run.job.Open(fd, 1);
-  const bool brief = GENERATE(true, false);
-  run.Wait(brief ? kSecond : 60 * kSecond);
+  const Time step = GENERATE(10 * kMillisecond, 60 * kSecond);
+  const bool piling = GENERATE(true, false);
+  for (uint64_t fd = 3; fd < 11; ++fd) {
+    run.job.Open(fd, 1);
+    if (piling) run.Wait(step);
+  }
+  if (!piling) run.Wait(8 * step);
   run.job.Exit();
-  CHECK_BEGINS(run.Prose(),
-               brief ? "No findings: nothing ran out. The run was too short" : kAllClear);
+  CHECK_BEGINS(run.Prose(), piling || step < kSecond
+                                ? "No findings: nothing ran out. The run was too short"
+                                : kAllClear);
 }
 
 TEST_CASE("A comparison leads with the end of a bad run that has no error") {

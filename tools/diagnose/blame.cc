@@ -14,9 +14,6 @@ namespace gputrace {
 namespace {
 
 constexpr size_t kHoldersKept = 10;
-constexpr size_t kRunnersUp = 2;
-// A holder of under a tenth would not have saved the job by letting go.
-constexpr uint64_t kRunnerUpShare = 10;
 
 // Work after a refusal counts from this many rounds: a way out of an error takes a few steps.
 constexpr uint64_t kLeastRounds = 10;
@@ -106,9 +103,13 @@ ProcessId Blame::RootOf(ProcessId id) const {
 }
 
 std::string Blame::Who(ProcessId id) const {
+  const auto rank = process(id).rank;
+  return rank ? fmt::format("rank {}, {}", *rank, Pid(id)) : Pid(id);
+}
+
+std::string Blame::Pid(ProcessId id) const {
   const Process& who = process(id);
-  std::string text = fmt::format("pid {}", who.pid);
-  if (who.rank) text = fmt::format("rank {}, {}", *who.rank, text);
+  const std::string text = fmt::format("pid {}", who.pid);
   const auto elsewhere = [&](const Monitoring& place) { return place.host != who.host; };
   return std::ranges::any_of(ledger_.monitors, elsewhere) ? text + " on " + who.host : text;
 }
@@ -172,31 +173,28 @@ std::vector<const Failure*> Blame::Leads(Shortage shortage) const {
   return all;
 }
 
-Finding Blame::Begin(const Cause& cause, const Failure& failure, std::string_view headline) const {
-  std::string summary =
-      fmt::format("{}: {} failed with {} ({}, {} in)", headline, CallName(failure.call),
-                  ErrorName(failure.error), Who(failure.process), Duration(failure.time));
-  Severity severity = Severity::kError;
-  if (Survived(failure)) {
-    severity = Severity::kNote;
-    summary += ", and the job recovered";
-    if (failure.earlier_runs != 0) summary += " " + Count(failure.earlier_runs + 1, "time");
-  } else if (EndedWell(failure.process)) {
-    // It may have fallen back on something else, or lost a thread and its work.
-    severity = Severity::kWarning;
-    summary += ", though the job ended well";
-  } else if (WentOn(failure)) {
-    severity = Severity::kWarning;
-    summary += ", though the job went on";
-  }
+Finding Blame::Begin(const Cause& cause, const Failure& failure) const {
+  // A job that ended well may have fallen back on something else, or lost a thread and its work.
+  const Sequel sequel = Survived(failure)            ? Sequel::kRecovered
+                        : EndedWell(failure.process) ? Sequel::kEndedWell
+                        : WentOn(failure)            ? Sequel::kWentOn
+                                                     : Sequel::kNone;
   return {.cause = &cause,
-          .severity = severity,
-          .summary = std::move(summary),
+          .severity = SeverityAfter(sequel),
           .processes = {failure.process},
-          .failure = FailedCall{failure.call, ErrorName(failure.error), failure.process,
-                                failure.time, failure.size, failure.name,
-                                SiteOf({failure.process, failure.stack}), failure.stack},
-          .time = failure.time};
+          .failure = FailedCall{failure.call,
+                                ErrorName(failure.error),
+                                failure.process,
+                                failure.time,
+                                failure.size,
+                                failure.name,
+                                SiteOf({failure.process, failure.stack}),
+                                failure.stack,
+                                {Resource::Provider::kKernel, failure.error},
+                                std::nullopt,
+                                sequel},
+          .time = failure.time,
+          .refusal = &failure};
 }
 
 void Blame::Involve(Finding& finding, ProcessId id) const {
@@ -222,51 +220,9 @@ std::string Where(const Site& site) {
 
 std::string SiteKey(const Site& site) { return site.file + Where(site); }
 
-bool AddAsEffect(std::vector<Finding>& causes, const Finding& effect,
-                 const std::function<bool(Finding& cause)>& tells) {
-  for (Finding& cause : causes) {
-    if (&cause == &effect || (cause.suppressed_by && !effect.suppressed_by) || !tells(cause))
-      continue;
-    cause.effects.push_back(effect);
-    return true;
-  }
-  return false;
-}
-
 const Site* BlamedSite(const Finding& finding) {
   if (!finding.holders.empty()) return &finding.holders[0].site;
   return finding.failure ? &finding.failure->site : nullptr;
-}
-
-void AddRunnersUp(Finding& finding, const std::vector<Holder>& holders, Order order,
-                  uint64_t total) {
-  for (size_t i = 1; i < holders.size() && i <= kRunnersUp; ++i) {
-    const Holder& holder = holders[i];
-    if (Weight(holder.amount, order) < total / kRunnerUpShare) break;
-    std::string text = "Also held: " + Count(holder.amount.count, holder.what);
-    if (order == Order::kByBytes) text += ", " + Bytes(holder.amount.bytes);
-    if (holder.untraced && order == Order::kByBytes) {
-      finding.evidence.push_back(
-          {fmt::format("Another {} is not traced.", Bytes(holder.amount.bytes))});
-    } else if (holder.site.via == Site::Via::kUnknown) {
-      finding.evidence.push_back({text + (holder.before_attach ? ", from before the attach."
-                                          : holder.inherited   ? ", inherited."
-                                                               : ".")});
-    } else {
-      finding.evidence.push_back({text + ", from", holder.site});
-    }
-  }
-}
-
-std::string CommonSize(const Holder& holder) {
-  const auto common =
-      std::ranges::max_element(holder.sizes, {}, [](const auto& size) { return size.second; });
-  if (common == holder.sizes.end() || common->second < 2 ||
-      common->second * 4 < holder.amount.count * 3) {
-    return "";
-  }
-  return fmt::format("{}{} each", common->second == holder.amount.count ? "" : "mostly ",
-                     Bytes(common->first));
 }
 
 }  // namespace gputrace

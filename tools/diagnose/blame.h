@@ -48,6 +48,7 @@ class Blame {
 
   // "pid 4211", with its rank and host where there are several.
   std::string Who(ProcessId id) const;
+  std::string Pid(ProcessId id) const;  // Without the rank.
 
   // The first failure of each episode of a shortage. If that one was recovered and the process then
   // failed, the first that was not.
@@ -72,13 +73,13 @@ class Blame {
   // Whether it is known to have exited with status 0, and none that it descends from failed.
   bool EndedWell(ProcessId id) const;
 
-  // A finding headed "HEADLINE: CALL failed with ERROR (pid, time)", with its severity.
-  Finding Begin(const Cause& cause, const Failure& failure, std::string_view headline) const;
+  // A finding of the failure, as severe as what followed it.
+  Finding Begin(const Cause& cause, const Failure& failure) const;
 
   // Blames the process, and its rank if it has one.
   void Involve(Finding& finding, ProcessId id) const;
 
-  // Keeps the top holders in the finding, and blames their processes and ranks.
+  // Keeps the top holders in the finding, and blames the process and rank of the first.
   void Accuse(Finding& finding, std::vector<Holder> holders) const;
 
  private:
@@ -87,24 +88,19 @@ class Blame {
   std::vector<SuppressionRule> rules_;
 };
 
+inline Severity SeverityAfter(Sequel sequel) {
+  if (sequel == Sequel::kNone) return Severity::kError;
+  return sequel == Sequel::kRecovered ? Severity::kNote : Severity::kWarning;
+}
+
 std::string Where(const Site& site);  // file:line, or the function and its library.
 
 // Equal for sites that a report would show as the same place in the same file.
 std::string SiteKey(const Site& site);
 
-// Makes `effect` an effect of the first of `causes` that `tells` of it, if any does. A cause that
-// is hidden takes in nothing that is not.
-bool AddAsEffect(std::vector<Finding>& causes, const Finding& effect,
-                 const std::function<bool(Finding& cause)>& tells);
+inline bool SameSite(const Site& a, const Site& b) { return SiteKey(a) == SiteKey(b); }
 
 // That of its top holder, or else of its failing call. Null if it has neither.
 const Site* BlamedSite(const Finding& finding);
-
-// Adds "Also held: ..." for the next holders after the first that matter, out of `total`.
-void AddRunnersUp(Finding& finding, const std::vector<Holder>& holders, Order order,
-                  uint64_t total);
-
-// "mostly 32 bytes each", if one size dominates, which tells the user which tensor it is.
-std::string CommonSize(const Holder& holder);
 
 }  // namespace gputrace

@@ -1,4 +1,6 @@
 // Each diagnosis is a pure function from the ledger to findings. docs/findings.md gives the rules.
+//
+//     judges -> facts -> suppressions -> links -> words
 #pragma once
 
 #include <string>
@@ -8,25 +10,36 @@
 
 namespace gputrace {
 
+// All findings, linked so that one root cause is one finding, in words, and worst first.
+std::vector<Finding> Diagnose(const Blame& blame);
+
 std::vector<Finding> DiagnoseFdExhaustion(const Blame& blame);
 std::vector<Finding> DiagnoseShmExhaustion(const Blame& blame);
 std::vector<Finding> DiagnoseShmLifetime(const Blame& blame);
 std::vector<Finding> DiagnoseLimits(const Blame& blame);
 std::vector<Finding> DiagnoseLeaks(const Blame& blame);
+std::vector<Finding> DiagnoseHeapGrowth(const Blame& blame);
+std::vector<Finding> DiagnoseHostGrowth(const Blame& blame);  // Outside the heap in use.
+std::vector<Finding> DiagnoseCopyOnWrite(const Blame& blame);
+std::vector<Finding> DiagnoseHostOom(const Blame& blame);
 std::vector<Finding> DiagnoseGpuOom(const Blame& blame);
 std::vector<Finding> DiagnoseStrayContexts(const Blame& blame);
 std::vector<Finding> DiagnoseApiErrors(const Blame& blame);
+std::vector<Finding> DiagnoseNcclErrors(const Blame& blame);
+std::vector<Finding> DiagnoseCollectives(const Blame& blame);
+std::vector<Finding> DiagnoseNcclLeaks(const Blame& blame);
 
-// As Blame::Begin, for a call that fails with a status of CUDA's or cuDNN's.
-Finding BeginGpuFinding(const Blame& blame, const Failure& failure, const Cause& cause);
+// Makes each finding that follows from another one of its effects, and merges repeats. What is left
+// is worst first.
+void LinkFindings(const Blame& blame, std::vector<Finding>& findings);
 
-// Failures for lack of memory at which neither limit of DiagnoseLimits was reached, as sentences.
+// Failures for lack of memory at which no limit of DiagnoseLimits was reached, as sentences.
 std::vector<std::string> UnexplainedMemoryFailures(const Blame& blame, bool survived_too);
-
-// All of them, folded so that one root cause is one finding, and worst first.
-std::vector<Finding> Diagnose(const Blame& blame);
+// What is known of a SIGKILL that ended the job and is no `host-oom`, as sentences.
+std::vector<std::string> DescribeOtherKills(const Blame& blame);
 
 // What the trace lacks, as sentences.
 std::vector<std::string> FindGaps(const Blame& blame);
+void AddNcclGaps(const Blame& blame, std::vector<std::string>& gaps);
 
 }  // namespace gputrace

@@ -30,11 +30,16 @@ std::string RateInWords(const Forecast& forecast) {
 
 }  // namespace
 
-void Foresee(Finding& finding, Forecast forecast, std::string_view subject) {
-  std::string text = fmt::format("{} grows by {}", subject, RateInWords(forecast));
+Forecast WithinSight(Forecast forecast) {
   const Time seen = forecast.measured_over;
   if (seen != 0 && seen < kSteadyTime && forecast.TimeLeft() > kBeyondSight * seen)
     forecast.limit = 0;
+  return forecast;
+}
+
+std::string Describe(const Forecast& forecast, std::string_view subject) {
+  std::string text = fmt::format("{} grows by {}", subject, RateInWords(forecast));
+  const Time seen = forecast.measured_over;
   const auto left = forecast.TimeLeft();
   const std::string limit = fmt::format("{} of {}", forecast.limit_name,
                                         Figure(forecast, static_cast<double>(forecast.limit)));
@@ -45,8 +50,12 @@ void Foresee(Finding& finding, Forecast forecast, std::string_view subject) {
   }
   if (seen != 0 && seen < kSteadyTime && (seen < kSecond || !left || *left > kFarAhead * seen))
     text += fmt::format(" (a rough figure, from only {} of growth)", Duration(seen));
-  finding.evidence.push_back({text + "."});
-  finding.forecast = std::move(forecast);
+  return text + ".";
+}
+
+void Foresee(Finding& finding, Forecast forecast, std::string_view subject) {
+  finding.forecast = WithinSight(std::move(forecast));
+  finding.evidence.push_back({Describe(*finding.forecast, subject)});
 }
 
 }  // namespace gputrace

@@ -5,6 +5,10 @@
 
 namespace gputrace {
 
+// Without its limit, if that is too far off for what was seen to say anything of it.
+Forecast WithinSight(Forecast forecast);
+std::string Describe(const Forecast& forecast, std::string_view subject = "It");
+
 // Keeps the forecast in the finding, and adds it to the evidence as a sentence about `subject`.
 void Foresee(Finding& finding, Forecast forecast, std::string_view subject = "It");
 

@@ -7,7 +7,6 @@
 #include "tools/diagnose/host/heap_subjects.h"
 #include "tools/diagnose/mistyped_settings.h"
 #include "tools/diagnose/nccl/missing_ranks.h"
-#include "tools/diagnose/nccl/nccl.h"
 #include "tools/words/wording.h"
 #include "trace_format/budget.h"
 

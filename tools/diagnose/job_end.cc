@@ -4,6 +4,9 @@
 #include <array>
 #include <csignal>
 
+#include "tools/diagnose/growth/excuses.h"
+#include "tools/diagnose/growth/work.h"
+
 namespace gputrace {
 namespace {
 
@@ -14,8 +17,7 @@ constexpr Time kPassingOn = kSecond;
 constexpr Time kNoticing = 30 * kSecond;
 constexpr int kStatusOfSignal = 128;  // Plus the signal, by the shell's convention.
 constexpr int kStatusOfTimeout = 124;
-// Slow growth takes this long to show, and fewer of anything than this are no growth.
-constexpr Time kLeastJudgedRun = 5 * kSecond;
+// Fewer of anything than this are no growth.
 constexpr uint64_t kLeastPile = 4;
 
 bool IsCrash(const Ending& ending) {
@@ -183,16 +185,21 @@ JobEnd EndOfJob(const Ledger& ledger) {
   return worst;
 }
 
-bool IsTooShortToJudge(const Ledger& ledger) {
-  if (ledger.end - ledger.stretch.from >= kLeastJudgedRun) return false;
-  const auto piled = [](const Tally& tally) {
-    return !tally.inherited && tally.Gained().count >= kLeastPile;
-  };
-  return std::ranges::any_of(ledger.processes, [&](const Process& process) {
-    return std::ranges::any_of(process.accounts, [&](const auto& entry) {
-      return std::ranges::any_of(entry.second.tallies, piled);
-    });
-  });
+bool IsTooShortToJudge(const Blame& blame) {
+  const bool brief = IsTooBriefToTell(blame.ledger().end - blame.ledger().stretch.from);
+  for (ProcessId id = 0; id < blame.ledger().processes.size(); ++id) {
+    const auto piling = [&](const Tally& tally) {
+      if (tally.inherited || tally.Gained().count < kLeastPile) return false;
+      // An allocator's own mappings are the heap's growth.
+      return brief ||
+             (tally.what != kPrivateMemory && !IsBeneathNotice(blame, tally) &&
+              JudgeGrowth(FloorsOf(tally, Order::kByCount), WorkOf(blame, id), 1).lasting());
+    };
+    for (const auto& [resource, account] : AccountsOf(blame.process(id))) {
+      if (std::ranges::any_of(account.tallies, piling)) return true;
+    }
+  }
+  return false;
 }
 
 }  // namespace gputrace

@@ -118,14 +118,7 @@ std::string TextOf(const Phase& phase) {
   return absl::StrJoin(parts, ", ");
 }
 
-uint64_t ThreadOf(const Ledger& ledger, const FailedCall& call) {
-  const auto found = std::ranges::find_if(ledger.failures, [&](const Failure& failure) {
-    return failure.process == call.process && failure.time == call.time;
-  });
-  return found != ledger.failures.end() ? found->thread : 0;
-}
-
-void Tell(Finding& finding, std::optional<Phase> phase, std::string_view subject) {
+void TellPhase(Finding& finding, std::optional<Phase> phase, std::string_view subject) {
   if (!phase) return;
   finding.evidence.push_back({fmt::format("{} {}.", subject, phase->text)});
   finding.phase = std::move(phase);
@@ -160,8 +153,8 @@ std::optional<Phase> PhaseAt(const Ledger& ledger, ProcessId id, uint64_t thread
 void AddPhase(const Blame& blame, Finding& finding) {
   const Ledger& ledger = blame.ledger();
   if (const auto& call = finding.failure) {
-    return Tell(finding, PhaseAt(ledger, call->process, ThreadOf(ledger, *call), call->time),
-                "It happened");
+    const uint64_t thread = finding.refusal != nullptr ? finding.refusal->thread : 0;
+    return TellPhase(finding, PhaseAt(ledger, call->process, thread, call->time), "It happened");
   }
   const bool of_ranks = finding.Is(kinds::kMismatch);
   if (finding.processes.empty() ||
@@ -176,12 +169,12 @@ void AddPhase(const Blame& blame, Finding& finding) {
   const std::string who =
       process.rank ? fmt::format("Rank {}", *process.rank) : fmt::format("Pid {}", process.pid);
   if (ended != finding.processes.end()) {
-    Tell(finding, PhaseAt(ledger, id, 0, finding.time), who + " ended");
+    TellPhase(finding, PhaseAt(ledger, id, 0, finding.time), who + " ended");
   } else if (finding.Is(causes::kMissingRank)) {
-    Tell(finding, PhaseAt(ledger, id, 0, process.ending.time), who + " was last seen");
+    TellPhase(finding, PhaseAt(ledger, id, 0, process.ending.time), who + " was last seen");
   } else {
-    Tell(finding, PhaseAt(ledger, id, 0, finding.time),
-         "For " + absl::AsciiStrToLower(who) + " that was");
+    TellPhase(finding, PhaseAt(ledger, id, 0, finding.time),
+              "For " + absl::AsciiStrToLower(who) + " that was");
   }
 }
 

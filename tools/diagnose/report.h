@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "tools/diagnose/cause.h"
+#include "tools/diagnose/facts.h"
 #include "tools/diagnose/host/host_report.h"
 #include "tools/diagnose/phase.h"
 #include "tools/ledger/ledger.h"
@@ -42,6 +43,24 @@ struct Holder {
   std::vector<Arrival> arrivals;
 };
 
+// What a call returned, in the numbering of whoever it asked.
+struct CallStatus {
+  bool operator==(const CallStatus&) const = default;
+
+  Resource::Provider of = Resource::Provider::kOther;
+  int code = 0;
+};
+
+// What the job did after a failure.
+enum class Sequel {
+  kNone,
+  kRecovered,
+  kSeemedToRecover,  // The job then failed, and nothing else says why.
+  kEndedWell,
+  kWentOn,
+  kProcessWentOn,
+};
+
 struct FailedCall {
   std::string call;
   std::string error;
@@ -51,6 +70,11 @@ struct FailedCall {
   std::string name;
   Site site;
   StackId stack = 0;
+
+  // For diagnoses.
+  CallStatus status;
+  std::optional<CallStatus> beneath;  // Of the call that made this one fail.
+  Sequel sequel = Sequel::kNone;
 };
 
 // A sentence, and perhaps the line of code that it leads up to.
@@ -121,6 +145,25 @@ struct Identity {
   uint64_t number = 0;  // Of a device, a card, a limit or a status.
 };
 
+// How a finding speaks of one of its effects.
+enum class Mention {
+  kNone,
+  kHeapToo,
+  kLeftBehind,
+  // These come after it has said how often it happened.
+  kSummary,
+  kStacks,
+  kPinsGaps,
+  kLedTo,
+  kInFull,
+  kItsCure,
+  kNcclSaysOnly,
+  kThen,
+  kLeftWaiting,
+};
+
+// A judge fills in all but the words: `summary`, `evidence` and `advice` come from its facts, once
+// it is linked. Nothing but a renderer reads them.
 struct Finding {
   bool Is(const FindingKind& kind) const { return cause->kind == &kind; }
   bool Is(const Cause& other) const { return cause == &other; }
@@ -144,9 +187,16 @@ struct Finding {
   std::vector<Finding> effects;  // Those that it accounts for, and that are not listed beside it.
 
   Time time = 0;
-  std::optional<Identity> identity;     // By default, the site of its top holder.
+  std::optional<Identity> identity;  // By default, the site of its top holder.
+  uint64_t repeats = 0;              // In so many other processes.
+  Mention mention = Mention::kNone;  // If it is an effect.
+  // These two point into the ledger, which a report may outlive.
+  Facts facts;
+  const Failure* refusal = nullptr;  // Behind `failure`, if the ledger has it as one.
+
   std::optional<size_t> suppressed_by;  // An index into the rules.
   std::optional<size_t> despite;        // A rule that matches, and may not hide it.
+  std::optional<Holder> unsuppressed;   // Why not, unless it is an error.
 };
 
 struct SuppressionRow {
@@ -227,7 +277,7 @@ struct Report {
   std::vector<std::string> traces;
   Time duration = 0;
   JobEnd end;
-  bool too_short = false;  // Something piled up, in a run too brief to tell whether it levels off.
+  bool too_short = false;  // Something was piling up, too little to tell whether it levels off.
   uint64_t errors_elsewhere = 0;  // On other subjects.
   uint64_t warnings_elsewhere = 0;
   std::optional<StretchNote> stretch;

@@ -4,9 +4,7 @@
 
 #include <algorithm>
 
-#include "spdlog/fmt/fmt.h"
 #include "tools/symbolize/ownership.h"
-#include "tools/words/wording.h"
 
 namespace gputrace {
 namespace {
@@ -84,12 +82,6 @@ std::vector<Frame> AnswerableFrames(const Blame& blame, Act act) {
   return frames;
 }
 
-Order OrderOf(const Holder& holder) {
-  const bool counted =
-      holder.amount.bytes == 0 || holder.resource->size == Resource::Size::kForeign;
-  return counted ? Order::kByCount : Order::kByBytes;
-}
-
 // The largest of the holders that no rule matches, if together they are enough for a finding.
 const Holder* Warranting(const Blame& blame, const std::vector<Holder>& holders) {
   const Order order = OrderOf(holders[0]);
@@ -117,32 +109,19 @@ std::optional<size_t> RuleOf(const Blame& blame, const Finding& finding) {
   if (IsHeld(finding))
     return RuleFor(blame, {finding.holders[0].process, finding.holders[0].stack});
   if (finding.failure) return RuleFor(blame, {finding.failure->process, finding.failure->stack});
-  const auto shown = std::ranges::find_if(
-      finding.evidence, [](const Evidence& line) { return line.site.has_value(); });
-  return shown != finding.evidence.end() ? FirstMatch(blame, {FrameOf(*shown->site)}, "")
-                                         : std::nullopt;
-}
-
-void Judge(const Blame& blame, Finding& finding) {
-  const auto rule = RuleOf(blame, finding);
-  if (!rule) return;
-  const std::string matches = fmt::format("`{}` matches", blame.rules()[*rule].text);
-  if (finding.severity == Severity::kError) {
-    finding.evidence.push_back({matches + ", but an error is never suppressed."});
-    finding.despite = rule;
-  } else if (const Holder* other = IsHeld(finding) ? Warranting(blame, finding.holders) : nullptr) {
-    finding.evidence.push_back(
-        {fmt::format("{} the top holder, but not the {} from", matches,
-                     OrderOf(*other) == Order::kByBytes ? Bytes(other->amount.bytes)
-                                                        : Count(other->amount.count, other->what)),
-         other->site});
-    finding.despite = rule;
-  } else {
-    finding.suppressed_by = rule;
-  }
+  const auto shown =
+      std::ranges::find_if(finding.holders, [](const Holder& holder) { return holder.stack != 0; });
+  return shown != finding.holders.end() ? FirstMatch(blame, {FrameOf(shown->site)}, "")
+                                        : std::nullopt;
 }
 
 }  // namespace
+
+Order OrderOf(const Holder& holder) {
+  const bool counted =
+      holder.amount.bytes == 0 || holder.resource->size == Resource::Size::kForeign;
+  return counted ? Order::kByCount : Order::kByBytes;
+}
 
 std::optional<size_t> RuleFor(const Blame& blame, Act act) {
   if (blame.rules().empty() || act.stack == 0) return std::nullopt;
@@ -150,7 +129,14 @@ std::optional<size_t> RuleFor(const Blame& blame, Act act) {
 }
 
 void MarkSuppressed(const Blame& blame, std::vector<Finding>& findings) {
-  for (Finding& finding : findings) Judge(blame, finding);
+  for (Finding& finding : findings) {
+    const auto rule = RuleOf(blame, finding);
+    const bool error = finding.severity == Severity::kError;
+    const Holder* other =
+        rule && !error && IsHeld(finding) ? Warranting(blame, finding.holders) : nullptr;
+    if (other != nullptr) finding.unsuppressed = *other;
+    (error || other != nullptr ? finding.despite : finding.suppressed_by) = rule;
+  }
 }
 
 void CountSuppressed(const Blame& blame, Report& report) {

@@ -13,8 +13,11 @@ namespace gputrace {
 // finding can use this to keep the suppressed ones apart.
 std::optional<size_t> RuleFor(const Blame& blame, Act act);
 
-// Sets `suppressed_by` in the findings that the rules cover, before they are folded.
+// Sets `suppressed_by` in the findings that the rules cover, before they are linked.
 void MarkSuppressed(const Blame& blame, std::vector<Finding>& findings);
+
+// The unit in which it is weighed against the holders that a rule covers.
+Order OrderOf(const Holder& holder);
 
 // Takes those out of the report's findings, and counts them for each rule.
 void CountSuppressed(const Blame& blame, Report& report);

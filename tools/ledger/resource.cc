@@ -84,6 +84,7 @@ constexpr auto kResources = std::to_array<Resource>({
     Threads(format::kThread),
     Threads(format::kJoinableThread),
     {.name = "process",
+     .provider = Provider::kKernel,
      .least_growth = {kFew},
      .cure = "Make the pool or DataLoader once and reuse it, or let go of each one that you are "
              "done with, so that its workers end."},

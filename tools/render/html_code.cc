@@ -4,6 +4,7 @@
 #include "tools/diagnose/blame.h"
 #include "tools/diagnose/gpu/card_table.h"
 #include "tools/diagnose/host/heap_holders.h"
+#include "tools/diagnose/text.h"
 #include "tools/render/captions.h"
 #include "tools/render/text_parts.h"
 #include "tools/symbolize/ownership.h"

@@ -5,9 +5,9 @@
 
 #include "absl/strings/str_join.h"
 #include "spdlog/fmt/fmt.h"
-#include "tools/diagnose/host/host_kills.h"
+#include "tools/diagnose/diagnoses.h"
+#include "tools/diagnose/host/facts.h"
 #include "tools/diagnose/host/host_limit.h"
-#include "tools/diagnose/host/host_memory.h"
 #include "tools/diagnose/host/host_table.h"
 #include "tools/ledger/less.h"
 #include "tools/ledger/live_holdings.h"
@@ -114,24 +114,18 @@ bool AddScene(const Failure& failure, ResourceId resource, Moment& moment) {
 std::optional<Moment> AtFailure(const Blame& blame, const Report& report, ResourceId resource) {
   Moment moment;
   for (const Finding& finding : report.findings) {
-    if (finding.Is(kinds::kHostOom) && resource == resources::kHostMemory) {
-      for (const OomVerdict& kill : FindOomKills(blame.ledger())) {
-        if (kill.moment == nullptr || !finding.processes.contains(kill.victims[0])) continue;
-        moment.name = fmt::format("just before the kill, {} in", Duration(finding.time));
-        moment.Add(blame, *kill.moment);
-        return moment;
-      }
-    }
-    if (!finding.failure) continue;
-    for (const Failure& failure : blame.ledger().failures) {
-      if (failure.process != finding.failure->process || failure.time != finding.failure->time ||
-          !AddScene(failure, resource, moment))
-        continue;
-      moment.name = fmt::format("when {} failed ({}, {} in)", CallName(failure.call),
-                                blame.Who(failure.process), Duration(failure.time));
-      moment.by_number = finding.cause->by_number;
+    const auto* kill = finding.facts.As<OomKill>();
+    if (kill != nullptr && kill->verdict.moment != nullptr && resource == resources::kHostMemory) {
+      moment.name = fmt::format("just before the kill, {} in", Duration(finding.time));
+      moment.Add(blame, *kill->verdict.moment);
       return moment;
     }
+    const Failure* failure = finding.refusal;
+    if (failure == nullptr || !AddScene(*failure, resource, moment)) continue;
+    moment.name = fmt::format("when {} failed ({}, {} in)", CallName(failure->call),
+                              blame.Who(failure->process), Duration(failure->time));
+    moment.by_number = finding.cause->by_number;
+    return moment;
   }
   return std::nullopt;
 }

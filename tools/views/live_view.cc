@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
+#include "tools/diagnose/diagnoses.h"
 #include "tools/diagnose/headroom.h"
 #include "tools/diagnose/host/host_limit.h"
-#include "tools/diagnose/host/host_memory.h"
 #include "tools/ledger/live_holdings.h"
 
 namespace gputrace {

@@ -13,7 +13,7 @@
 namespace gputrace {
 namespace {
 
-using Facts = Setup::mapped_type;
+using Topic = Setup::mapped_type;
 
 constexpr size_t kBuildIdShown = 6;
 // These say which run or rank it is, not how it was set up.
@@ -36,7 +36,7 @@ std::string Stem(std::string_view path) {
   return stem;
 }
 
-void AddLibraries(const Ledger& ledger, const std::vector<LibraryRow>& libraries, Facts& facts) {
+void AddLibraries(const Ledger& ledger, const std::vector<LibraryRow>& libraries, Topic& facts) {
   for (const LibraryRow& library : libraries) {
     const std::string build =
         library.build_id.empty()
@@ -51,7 +51,7 @@ void AddLibraries(const Ledger& ledger, const std::vector<LibraryRow>& libraries
   }
 }
 
-void AddLimits(const Ledger& ledger, Facts& facts) {
+void AddLimits(const Ledger& ledger, Topic& facts) {
   const auto add = [&](const char* name, uint64_t limit, bool in_bytes) {
     facts[name].insert({limit == 0 ? "unlimited" : Quantity(limit, in_bytes)});
   };
@@ -86,7 +86,7 @@ void AddMachine(const Ledger& ledger, Setup& setup) {
   }
 }
 
-void AddCards(const Ledger& ledger, Facts& facts) {
+void AddCards(const Ledger& ledger, Topic& facts) {
   static constexpr std::array kModes = {"default", "exclusive thread", "prohibited",
                                         "exclusive process"};
   for (const Card& card : ledger.cards) {
@@ -108,7 +108,7 @@ void AddCards(const Ledger& ledger, Facts& facts) {
   }
 }
 
-void AddSettings(const Ledger& ledger, Facts& facts) {
+void AddSettings(const Ledger& ledger, Topic& facts) {
   for (const Process& process : ledger.processes) {
     if (!process.parent && !process.successor)
       facts["command"].insert({absl::StrJoin(process.command, " ")});

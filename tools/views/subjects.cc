@@ -6,10 +6,8 @@
 #include "tools/diagnose/diagnoses.h"
 #include "tools/diagnose/gpu/card_table.h"
 #include "tools/diagnose/host/heap_subjects.h"
-#include "tools/diagnose/host/host_memory.h"
 #include "tools/diagnose/host/host_table.h"
 #include "tools/diagnose/job_end.h"
-#include "tools/diagnose/nccl/nccl.h"
 #include "tools/diagnose/nccl/nccl_report.h"
 #include "tools/diagnose/suppressions.h"
 #include "tools/ledger/live_holdings.h"
@@ -170,10 +168,7 @@ void AddProcess(const Blame& blame, ProcessId id, Report& report) {
 Report BuildReport(const Ledger& ledger, StackSource& stacks, Subject subject, bool all,
                    std::vector<SuppressionRule> rules) {
   const Blame blame(ledger, stacks, std::move(rules));
-  Report report = {.subject = subject,
-                   .duration = ledger.end,
-                   .end = EndOfJob(ledger),
-                   .too_short = IsTooShortToJudge(ledger)};
+  Report report = {.subject = subject, .duration = ledger.end, .end = EndOfJob(ledger)};
   if (subject == Subject::kCalls) {
     report.calls = ledger.calls;
   } else {
@@ -187,6 +182,7 @@ Report BuildReport(const Ledger& ledger, StackSource& stacks, Subject subject, b
       return true;
     });
     CountSuppressed(blame, report);
+    report.too_short = report.findings.empty() && IsTooShortToJudge(blame);
   }
   report.folded = ledger.folded;
   if (!ledger.stretch.whole())

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <map>
 
+#include "tools/diagnose/diagnoses.h"
 #include "tools/diagnose/host/host_kills.h"
 #include "tools/diagnose/host/host_limit.h"
-#include "tools/diagnose/host/host_memory.h"
 #include "tools/ledger/less.h"
 #include "tools/ledger/live_holdings.h"
 #include "tools/views/timeline.h"

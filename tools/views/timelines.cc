@@ -3,10 +3,10 @@
 #include <algorithm>
 
 #include "spdlog/fmt/fmt.h"
+#include "tools/diagnose/diagnoses.h"
 #include "tools/diagnose/gpu/card_table.h"
 #include "tools/diagnose/headroom.h"
 #include "tools/diagnose/host/host_limit.h"
-#include "tools/diagnose/host/host_memory.h"
 #include "tools/diagnose/host/host_table.h"
 #include "tools/ledger/less.h"
 #include "tools/ledger/live_holdings.h"
@@ -119,7 +119,8 @@ class Drawing {
   }
 
   static std::string Describe(const FailedCall& failed) {
-    const bool is_errno = failed.error.starts_with('E');  // CUDA's names are too long for a chart.
+    // CUDA's names are too long for a chart.
+    const bool is_errno = failed.status.of == Resource::Provider::kKernel;
     return CallName(failed.call) + (is_errno ? ": " + failed.error : " failed");
   }
 

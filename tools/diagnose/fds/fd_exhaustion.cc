@@ -1,82 +1,41 @@
+// Calls that were refused an fd, and whether a leak or a burst had taken them all.
 #include <algorithm>
 #include <cerrno>
 
-#include "spdlog/fmt/fmt.h"
 #include "tools/diagnose/diagnoses.h"
-#include "tools/diagnose/fds/fd_pace.h"
-#include "tools/words/wording.h"
+#include "tools/diagnose/fds/facts.h"
+#include "tools/diagnose/growth/judge.h"
 
 namespace gputrace {
 namespace {
 
-constexpr uint64_t kHighestAdvisedLimit = 1 << 20;
+// Code that also closes what it opens, or opens among much other traffic, is a loop at work.
+constexpr uint64_t kKeptPerReleased = 4;
+constexpr uint64_t kTrafficPerKept = 2;
+// Opening an fd takes less than this. The segment behind one takes as long again to make and map,
+// and is filled at better than a byte in 5 ns.
+constexpr Time kOpening = kMillisecond / 2;
+constexpr uint64_t kFillingPerByte = 5;
 
-std::string RaiseLimit(const Process& process, const format::Limits& limits) {
-  if (limits.fds < process.first_limits.fds) {
-    return fmt::format("keep the limit at {}: the program itself lowers it to {}",
-                       Count(process.first_limits.fds), Count(limits.fds));
+// Whether other work went on between them. They met a limit, so any number is enough, and they are
+// judged against their own span however late in the run that began.
+bool PiledUp(const Holder& top, const std::vector<Arrival>& arrivals, const Process& process) {
+  const uint64_t traffic = arrivals.back().releases_before - arrivals.front().releases_before;
+  if (top.released * kKeptPerReleased >= arrivals.size() ||
+      (!top.inherited && traffic >= kTrafficPerKept * arrivals.size())) {
+    return true;
   }
-  if (limits.hard_fds <= limits.fds) {
-    return "raise the hard limit (`docker run --ulimit nofile=65536`, or ask the administrator)";
-  }
-  return fmt::format("run `ulimit -n {}` first (no root needed)",
-                     std::min(limits.hard_fds, std::max(kHighestAdvisedLimit, 2 * limits.fds)));
-}
-
-void ExplainHolder(const Holder& top, uint64_t limit, Finding& finding) {
-  const std::string share = fmt::format("{} of {} fds", Count(top.amount.count), Count(limit));
-  if (top.untraced) {
-    finding.evidence.push_back(
-        {fmt::format("{} were opened by calls that gputrace cannot see{}.", share,
-                     top.example.empty() ? "" : ", such as " + top.example)});
-    return;
-  }
-  std::string text = fmt::format("{} are {}", share, Plural(top.what));
-  if (!CommonSize(top).empty()) {
-    text += ", " + CommonSize(top);
-  } else if (top.amount.bytes != 0) {
-    text += fmt::format(", {} of data", Bytes(top.amount.bytes));
-  } else if (!top.example.empty()) {
-    text += ", such as " + top.example;
-  }
-  if (top.before_attach) {
-    finding.evidence.push_back({text + ", which predate the attach."});
-  } else if (top.site.via == Site::Via::kUnknown) {
-    finding.evidence.push_back({text + (top.inherited ? ", which the process inherited." : ".")});
-  } else {
-    finding.evidence.push_back(
-        {text + (top.inherited ? ", which the process inherited from" : ", all from"), top.site});
-  }
-}
-
-void Advise(const Holder& top, const Pace& pace, const std::string& raise, Finding& finding) {
-  const bool tensors = top.what == kSharedTensor;
-  std::string verdict =
-      pace.gradual
-          ? fmt::format("A leak, not a burst: they piled up over {} of other work",
-                        Duration(pace.span))
-          : fmt::format("A burst, not a leak: opened back to back, in {}", Duration(pace.span));
-  verdict += tensors ? ". Each live tensor holds one." : ".";
-  if (top.stack != 0 || (pace.gradual && !top.before_attach)) finding.evidence.push_back({verdict});
-  if (top.before_attach) {
-    finding.advice = {
-        "Attach earlier, or start with `gputrace run`, to see the line that opens them."};
-  } else if (top.stack == 0 && top.inherited) {
-    finding.advice = {
-        "Have the parent close its fds, or mark them close-on-exec, before it starts this "
-        "process."};
-  } else if (tensors && pace.gradual) {
-    finding.advice = {
-        "Keep tensor.clone() or tensor.tolist(), not the tensor that the other process sent."};
-  } else if (tensors) {
-    finding.advice = {"Share fewer tensors: build the model inside the worker."};
-  } else if (pace.gradual) {
-    finding.advice = {"Close each one when you are done with it, as a `with` block does."};
-  } else {
-    finding.advice = {"Keep fewer open at once."};
-  }
-  finding.advice.push_back(pace.gradual ? "A higher limit would only put the failure off."
-                                        : "Or " + raise + ".");
+  Floors held;
+  for (const Arrival& arrival : arrivals) held.push_back({arrival.time, held.size() + 1});
+  const Work work = {held.front().time, held.back().time, 0, &process.turnover};
+  const Growth growth = JudgeGrowth(held, work, 1);
+  if (growth.shape < Growth::Shape::kFilling) return false;
+  // A burst climbs as evenly as a leak does. It leaves no time for anything else.
+  const uint64_t bytes = std::min<uint64_t>(top.amount.bytes / held.size(), 1ULL << 50);
+  const Time opening =
+      bytes == 0 ? kOpening : 2 * kOpening + static_cast<Time>(bytes * kFillingPerByte);
+  return growth.growing() ? growth.span() / static_cast<Time>(growth.gain) > opening
+                          : (work.end - work.start) / static_cast<Time>(held.size()) > opening;
 }
 
 // ENFILE, or an EMFILE with fds to spare, which is how inotify reports its limit for each user.
@@ -85,39 +44,7 @@ bool IsSystemWide(const Failure& failure, uint64_t open) {
                                      open < failure.scene->limits.fds);
 }
 
-Finding SystemWide(const Blame& blame, const Failure& failure, uint64_t open,
-                   std::vector<Holder> holders) {
-  const bool files = failure.error == ENFILE;
-  Finding finding =
-      blame.Begin(causes::kFdsOfSystem, failure,
-                  files ? "The machine is out of open files" : "Out of inotify instances");
-  const auto& usage = failure.scene->usage;
-  finding.evidence.push_back(
-      {fmt::format(
-           "This process had {} of its {} fds open, so `ulimit -n` is not the cause. It failed at",
-           Count(open), Count(failure.scene->limits.fds)),
-       finding.failure->site});
-  if (files && usage && usage->max_system_files != 0) {
-    finding.evidence.push_back(
-        {fmt::format("The machine had {} of {} files open just afterwards.",
-                     Count(usage->system_files), Count(usage->max_system_files))});
-  }
-  std::erase_if(holders, [&](const Holder& holder) { return !files && holder.what != kInotifyFd; });
-  if (!files && !holders.empty()) {
-    finding.evidence.push_back(
-        {fmt::format("It holds {} itself, from", Count(holders[0].amount.count, kInotifyFd)),
-         holders[0].site});
-  }
-  finding.advice = {files
-                        ? "Find what else holds files on this machine, or have fs.file-max raised."
-                        : "Close the watchers that you no longer need, or have "
-                          "fs.inotify.max_user_instances raised."};
-  finding.identity = {.host = blame.process(failure.process).host};
-  blame.Accuse(finding, std::move(holders));
-  return finding;
-}
-
-Finding Explain(const Blame& blame, const Failure& failure) {
+Finding JudgeFds(const Blame& blame, const Failure& failure) {
   const Scene& scene = *failure.scene;
   std::vector<Holding> holdings = scene.holdings;
   uint64_t open = TotalOf(holdings).count;
@@ -131,26 +58,23 @@ Finding Explain(const Blame& blame, const Failure& failure) {
     open = scene.usage->fds;
   }
   std::vector<Holder> holders = blame.Holders(resources::kFd, holdings, Order::kByCount);
-  if (IsSystemWide(failure, open)) return SystemWide(blame, failure, open, std::move(holders));
 
-  Pace pace = holders.empty() ? Pace{} : PaceOf(holders[0]);
-  // What outlasted the whole attach is no burst.
-  pace.gradual |= !holders.empty() && holders[0].before_attach;
-  Finding finding = blame.Begin(pace.gradual ? causes::kFdLeak : causes::kFdBurst, failure,
-                                "Out of file descriptors");
-  if (holders.empty()) return finding;
-  // Fds from before the limit was lowered can lie above it.
-  const uint64_t limit = std::max(scene.limits.fds, holders[0].amount.count);
-  ExplainHolder(holders[0], limit, finding);
-  AddRunnersUp(finding, holders, Order::kByCount, limit);
-  Advise(holders[0], pace, RaiseLimit(blame.process(failure.process), scene.limits), finding);
-  if (failure.call.find("recvmsg") != std::string::npos) {
-    finding.evidence.push_back(
-        {"At the limit recvmsg silently drops the fd, hence \"received 0 items of ancdata\"."});
-  } else if (scene.space && (failure.call == "shm_open" || failure.call == "sem_open")) {
-    finding.evidence.push_back({fmt::format(
-        "Shared memory is not the cause: /dev/shm is {} full, and kernel.shmmni does not apply.",
-        Percent(scene.space->bytes - scene.space->free_bytes, scene.space->bytes))});
+  const Process& process = blame.process(failure.process);
+  Finding finding = blame.Begin(causes::kFdBurst, failure);
+  if (IsSystemWide(failure, open)) {
+    if (failure.error != ENFILE)
+      std::erase_if(holders, [](const Holder& holder) { return holder.what != kInotifyFd; });
+    finding.cause = &causes::kFdsOfSystem;
+    finding.identity = {.host = process.host};
+    finding.facts.Set(OutOfSystemFds{open});
+  } else {
+    const Holder top = holders.empty() ? Holder() : holders[0];
+    std::vector<Arrival> arrivals = top.arrivals;
+    std::ranges::sort(arrivals, {}, &Arrival::time);
+    // What outlasted the whole attach is no burst.
+    if (top.before_attach || (arrivals.size() > 1 && PiledUp(top, arrivals, process)))
+      finding.cause = &causes::kFdLeak;
+    finding.facts.Set(OutOfFds{arrivals.empty() ? 0 : arrivals.back().time - arrivals[0].time});
   }
   blame.Accuse(finding, std::move(holders));
   return finding;
@@ -161,7 +85,7 @@ Finding Explain(const Blame& blame, const Failure& failure) {
 std::vector<Finding> DiagnoseFdExhaustion(const Blame& blame) {
   std::vector<Finding> findings;
   for (const Failure* failure : blame.Leads(Shortage::kFds))
-    findings.push_back(Explain(blame, *failure));
+    findings.push_back(JudgeFds(blame, *failure));
   return findings;
 }
 

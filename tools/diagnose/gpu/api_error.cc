@@ -1,27 +1,16 @@
 #include <algorithm>
 #include <map>
 
-#include "spdlog/fmt/fmt.h"
-#include "tools/diagnose/advice.h"
 #include "tools/diagnose/diagnoses.h"
-#include "tools/diagnose/gpu/handle_misuse.h"
-#include "tools/words/wording.h"
+#include "tools/diagnose/gpu/facts.h"
 
 namespace gputrace {
 namespace {
 
 // Programs probe with calls that may fail. Such a failure is blamed only if the process then died.
 constexpr Time kApiAftermath = 10 * kSecond;
-constexpr uint64_t kExclusiveMode = 3;  // NVML_COMPUTEMODE_EXCLUSIVE_PROCESS
-constexpr uint64_t kProhibitedMode = 2;
 
-struct Status {
-  const char* name;
-  const char* advice = nullptr;
-  bool fatal = false;      // The context is of no further use.
-  bool of_kernel = false;  // A kernel did wrong, and the advice is how to find it.
-};
-
+using Status = GpuStatus;
 constexpr bool kOfKernel = true;
 constexpr const char* kDriver =
     "Install a driver that fits this CUDA version, or a build for an older CUDA.";
@@ -66,11 +55,19 @@ const Status* CudaStatus(int error) {
   return kStatuses.contains(error) ? &kStatuses.at(error) : nullptr;
 }
 
-bool OfCudnn(const Failure& failure) {
-  return ResourceId(failure.resource)->provider == Resource::Provider::kCudnn;
-}
-bool OfCublas(const Failure& failure) {
-  return ResourceId(failure.resource)->provider == Resource::Provider::kCublas;
+// Whose statuses the call returns, and how a report calls that library.
+struct Family {
+  Resource::Provider provider;
+  const Cause& cause;
+  const char* name;
+};
+
+Family FamilyOf(const Failure& failure) {
+  using enum Resource::Provider;
+  const Resource::Provider provider = ResourceId(failure.resource)->provider;
+  if (provider == kCudnn) return {kCudnn, causes::kCudnnError, "cuDNN"};
+  if (provider == kCublas) return {kCublas, causes::kCublasError, "cuBLAS"};
+  return {kCuda, causes::kCudaError, "CUDA"};
 }
 
 // Creating a handle is often the first use of a card, and says either of these when that is full.
@@ -85,14 +82,9 @@ const Status* CublasStatus(int error) {
 }
 
 const Status* StatusOf(const Failure& failure) {
-  if (OfCudnn(failure)) return nullptr;
-  return OfCublas(failure) ? CublasStatus(failure.error) : CudaStatus(failure.error);
-}
-
-const Cause& FamilyOf(const Failure& failure) {
-  return OfCudnn(failure)    ? causes::kCudnnError
-         : OfCublas(failure) ? causes::kCublasError
-                             : causes::kCudaError;
+  const Resource::Provider provider = FamilyOf(failure).provider;
+  if (provider == Resource::Provider::kCublas) return CublasStatus(failure.error);
+  return provider == Resource::Provider::kCuda ? CudaStatus(failure.error) : nullptr;
 }
 
 bool Mattered(const Blame& blame, const Failure& failure) {
@@ -104,28 +96,11 @@ bool Mattered(const Blame& blame, const Failure& failure) {
          process.work_end() < failure.last_time + kApiAftermath;
 }
 
-Finding ExplainApiError(const Blame& blame, const Failure& failure) {
-  Finding finding = BeginGpuFinding(blame, failure, FamilyOf(failure));
+Finding JudgeApiError(const Blame& blame, const Failure& failure) {
+  Finding finding = BeginGpuFinding(blame, failure, FamilyOf(failure).cause);
   // Nearly every job asks whether there is a GPU, and one that finds none can fail for any reason.
   finding.severity = failure.call == "cuInit" ? Severity::kNote : Severity::kError;
-  finding.evidence = {{"", finding.failure->site}};
-  const Status* status = StatusOf(failure);
-  if (status != nullptr && status->advice != nullptr) finding.advice = {status->advice};
-  const Process& process = blame.process(failure.process);
-  if (status != nullptr && status->of_kernel)
-    finding.advice = {AdviseLaunchBlocking(process, failure.time)};
-  if (OfCudnn(failure)) finding.advice = {AdviseCudnnLog(process, failure.time)};
-  if (const auto& scene = failure.scene->card) {
-    const Card& card = blame.ledger().cards[scene->card];
-    if (card.compute_mode == kExclusiveMode)
-      finding.evidence.push_back(
-          {"The card is in exclusive mode, and takes one process at a time."});
-    if (card.compute_mode == kProhibitedMode)
-      finding.evidence.push_back({"The card's compute mode prohibits all contexts."});
-    if (card.ecc_errors != 0)
-      finding.evidence.push_back(
-          {fmt::format("The card has had {}.", Count(card.ecc_errors, "uncorrected ECC error"))});
-  }
+  finding.facts.Set(ApiError{StatusOf(failure)});
   finding.identity = {.cause = finding.cause, .number = static_cast<uint64_t>(failure.error)};
   blame.Involve(finding, failure.process);
   return finding;
@@ -134,19 +109,17 @@ Finding ExplainApiError(const Blame& blame, const Failure& failure) {
 }  // namespace
 
 Finding BeginGpuFinding(const Blame& blame, const Failure& failure, const Cause& cause) {
-  Finding finding = blame.Begin(cause, failure, "");
+  Finding finding = blame.Begin(cause, failure);
   FailedCall& failed = *finding.failure;
   const Status* status = StatusOf(failure);
-  failed.error = status != nullptr ? status->name
-                                   : fmt::format("{} status {}",
-                                                 OfCudnn(failure)    ? "cuDNN"
-                                                 : OfCublas(failure) ? "cuBLAS"
-                                                                     : "CUDA",
-                                                 failure.error);
+  const Family family = FamilyOf(failure);
+  failed.status.of = family.provider;
+  failed.error =
+      status != nullptr ? status->name : fmt::format("{} status {}", family.name, failure.error);
+  // That a job ended well says no more of a card than that it went on.
+  if (failed.sequel == Sequel::kEndedWell) failed.sequel = Sequel::kWentOn;
   // The program made the runtime's call, and the driver's beneath it is a detail.
   if (!failed.name.empty()) std::swap(failed.call, failed.name);
-  finding.summary = fmt::format("{} failed with {} ({}, {} in)", failed.call, failed.error,
-                                blame.Who(failure.process), Duration(failure.time));
   return finding;
 }
 
@@ -164,12 +137,12 @@ std::vector<Finding> DiagnoseApiErrors(const Blame& blame) {
   }
   std::vector<Finding> findings = DiagnoseHandleMisuse(blame);
   for (const auto& [process, failure] : firsts) {
-    // A library that notices a misuse fails the call, and that is one story.
+    // A library that notices a misuse fails the call, and that is one finding.
     const auto misuse = std::ranges::find_if(findings, [failure = failure](const Finding& finding) {
       return finding.failure->process == failure->process && finding.failure->call == failure->call;
     });
     if (misuse == findings.end()) {
-      findings.push_back(ExplainApiError(blame, *failure));
+      findings.push_back(JudgeApiError(blame, *failure));
     } else {
       misuse->severity = Severity::kError;
     }

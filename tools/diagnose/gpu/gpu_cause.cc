@@ -19,7 +19,7 @@ constexpr uint64_t kRivalShare = 4;
 constexpr uint64_t kLeastIdle = uint64_t{256} << 20;
 
 struct Suspect {
-  GpuCause cause;
+  const Cause* cause;
   uint64_t bytes;
   uint64_t least;
 };
@@ -30,11 +30,11 @@ std::array<Suspect, 5> SuspectsIn(const GpuEvidence& e) {
   const bool curable = e.user.releasable >= std::max(kLeastIdle, e.shortfall);
   // Where NVML's pids are not ours, stray contexts lie in what is not traced.
   const bool hidden = !e.strays.empty() && !(e.scene.reading && e.scene.reading->pids_are_ours);
-  return {{{GpuCause::kIdleCache, e.unused(), curable ? 0 : waste},
-           {GpuCause::kFragmentation, e.pinned_idle(), waste},
-           {GpuCause::kOtherLibrary, e.library.bytes, rival},
-           {GpuCause::kOtherProcess, BytesIn(e.table, kOtherProcesses), rival},
-           {GpuCause::kStrayRanks, BytesIn(e.table, kOtherRanks) + (hidden ? e.untraced : 0),
+  return {{{&causes::kIdleCache, e.unused(), curable ? 0 : waste},
+           {&causes::kFragmentation, e.pinned_idle(), waste},
+           {&causes::kOtherLibrary, e.library.bytes, rival},
+           {&causes::kOtherProcess, BytesIn(e.table, kOtherProcesses), rival},
+           {&causes::kStrayRanks, BytesIn(e.table, kOtherRanks) + (hidden ? e.untraced : 0),
             e.strays.empty() ? rival : waste}}};
 }
 
@@ -95,37 +95,39 @@ GpuEvidence::GpuEvidence(const Blame& blame, const Failure& failure)
 
 bool GpuEvidence::for_tensor() const { return ResourceId(failure.resource) == resources::kTensor; }
 
-GpuCause CauseOf(const GpuEvidence& e) {
+bool GpuEvidence::flushed() const {
+  return survived && !for_tensor() && asker == kPyTorch && failure.size != 0 &&
+         user.releasable != 0;
+}
+
+const Cause& CauseOf(const GpuEvidence& e) {
   const uint64_t request = e.failure.size;
   const uint64_t capacity = e.table.capacity;
   const uint64_t overhead = std::min({e.untraced, kUnknownRequest, capacity});
-  if (capacity != 0 && request > capacity - overhead) return GpuCause::kOversized;
+  if (capacity != 0 && request > capacity - overhead) return causes::kOversized;
   const bool driver_seen =
       !e.driver_missed && (e.user.has_context || e.user.live + e.user.idle != 0);
-  if (e.for_tensor() && !e.failure.driver_refused && driver_seen) return GpuCause::kMemoryFraction;
-  if (e.survived && !e.for_tensor() && e.asker == kPyTorch && request != 0 &&
-      e.user.releasable != 0) {
-    return GpuCause::kFlushedCache;
-  }
+  if (e.for_tensor() && !e.failure.driver_refused && driver_seen) return causes::kMemoryFraction;
+  if (e.flushed()) return causes::kIdleCache;
   const uint64_t need =
       request != 0 ? request + kRounding : std::min(kUnknownRequest, capacity / 2);
-  if (e.table.measured && e.free_bytes >= need) return GpuCause::kUnexplained;
+  if (e.table.measured && e.free_bytes >= need) return causes::kGpuUnexplained;
 
   auto suspects = SuspectsIn(e);
   std::ranges::stable_sort(suspects, std::greater(), &Suspect::bytes);
   for (const Suspect& suspect : suspects) {
     if (suspect.bytes > 0 && suspect.bytes >= std::max(e.shortfall, suspect.least)) {
-      return suspect.cause;
+      return *suspect.cause;
     }
   }
   if (capacity != 0 && request >= capacity / 2 && request > capacity - e.free_bytes) {
-    return GpuCause::kOversized;
+    return causes::kOversized;
   }
   // Unmeasured, what is not traced lies in the free row.
   const uint64_t unknown =
       e.table.measured ? e.untraced : e.free_bytes - std::min(e.free_bytes, request);
-  if (std::max(suspects[0].bytes, e.live) <= unknown) return GpuCause::kUnexplained;
-  return suspects[0].bytes > e.live ? suspects[0].cause : GpuCause::kLiveMemory;
+  if (std::max(suspects[0].bytes, e.live) <= unknown) return causes::kGpuUnexplained;
+  return suspects[0].bytes > e.live ? *suspects[0].cause : causes::kLiveMemory;
 }
 
 }  // namespace gputrace

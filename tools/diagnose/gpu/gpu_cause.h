@@ -8,24 +8,14 @@
 
 namespace gputrace {
 
-enum class GpuCause {
-  kLiveMemory,
-  kIdleCache,
-  kFlushedCache,  // PyTorch's allocator was refused, emptied its cache, and went on.
-  kFragmentation,
-  kOversized,
-  kOtherLibrary,
-  kOtherProcess,
-  kStrayRanks,
-  kMemoryFraction,
-  kUnexplained,
-};
-
 struct GpuEvidence {
   // The failure's scene must have a card.
   GpuEvidence(const Blame& blame, const Failure& failure);
 
   bool for_tensor() const;
+  // PyTorch's allocator was refused, emptied its cache, and went on.
+  bool flushed() const;
+  const std::vector<Holding>& crowd() const { return strays.empty() ? company : strays; }
   uint64_t pinned_idle() const { return user.idle - user.releasable - user.captured; }
   uint64_t unused() const { return user.releasable + user.captured + user.pool_idle; }
 
@@ -51,6 +41,6 @@ struct GpuEvidence {
   std::vector<Holding> company;  // The job's other processes.
 };
 
-GpuCause CauseOf(const GpuEvidence& evidence);
+const Cause& CauseOf(const GpuEvidence& evidence);
 
 }  // namespace gputrace

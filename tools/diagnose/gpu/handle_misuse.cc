@@ -1,10 +1,9 @@
-#include "tools/diagnose/gpu/handle_misuse.h"
+// Handles of cuDNN and cuBLAS that were destroyed when they were not there to destroy.
 
 #include <algorithm>
 #include <csignal>
 
-#include "spdlog/fmt/fmt.h"
-#include "tools/words/wording.h"
+#include "tools/diagnose/gpu/facts.h"
 
 namespace gputrace {
 namespace {
@@ -40,63 +39,23 @@ bool CreatedAny(const Process& process, Resource::Provider library) {
   });
 }
 
-Finding Explain(const Blame& blame, ProcessId id, const Misuse& misuse) {
+Finding JudgeMisuse(const Blame& blame, ProcessId id, const Misuse& misuse) {
   const Process& process = blame.process(id);
   const Site site = blame.SiteOf({id, misuse.stack});
-  Finding finding = {.cause = OfCudnn(misuse) ? &causes::kCudnnError : &causes::kCublasError,
-                     .severity = Severity::kWarning,
-                     .evidence = {{"", site}},
-                     .failure = FailedCall{.call = misuse.call,
-                                           .process = id,
-                                           .time = misuse.time,
-                                           .name = fmt::format("{:#x}", misuse.key),
-                                           .site = site,
-                                           .stack = misuse.stack},
-                     .time = misuse.time};
-  const Site creator = blame.SiteOf({id, misuse.creator});
-  std::string headline;
-  if (misuse.kind == Kind::kDestroyedBefore) {
-    finding.failure->error = "destroyed-twice";
-    headline = fmt::format("A {} was destroyed twice, by {}", misuse.what, misuse.call);
-    finding.evidence.push_back(
-        {fmt::format("The last one at that address was destroyed {} before, and came from",
-                     misuse.time - misuse.destroyed < kMillisecond
-                         ? "just"
-                         : Duration(misuse.time - misuse.destroyed)),
-         creator});
-    finding.advice = {
-        "Give each handle one owner, and set it to null once it is destroyed. Look for a copied "
-        "wrapper object, or a clean-up that runs on two paths."};
-  } else if (misuse.kind == Kind::kOtherType) {
-    finding.failure->error = "wrong-type";
-    headline = fmt::format("{} was given a {}", misuse.call, misuse.what);
-    finding.evidence.push_back({"That came from", creator});
-    finding.advice = {"Destroy it with the function that matches the one that created it."};
-  } else {
-    finding.failure->error = "unknown-handle";
-    headline = fmt::format("{} was given a handle that is not live", misuse.call);
-    finding.evidence.push_back({fmt::format("{} was never created, or was destroyed long before.",
-                                            finding.failure->name)});
-    finding.advice = {
-        "Check that its creation succeeded, that the variable is initialised, and that nothing "
-        "else destroys it."};
-    if (!CreatedAny(process, ResourceId(misuse.resource)->provider)) {
-      finding.severity = Severity::kNote;
-      finding.evidence.push_back(
-          {"No creation at all was seen, so the process may make its handles out of sight."});
-    }
-  }
-  finding.summary = fmt::format("{} ({}, {} in)", headline, blame.Who(id), Duration(misuse.time));
-  if (misuse.repeats > 1)
-    finding.evidence.push_back(
-        {fmt::format("It happened {} there.", Count(misuse.repeats, "time"))});
-  if (Crashed(process, misuse)) {
-    finding.severity = Severity::kError;
-    finding.evidence.push_back(
-        {fmt::format("Soon after, the process {}.", Describe(process.ending))});
-  } else if (finding.severity != Severity::kNote) {
-    finding.evidence.push_back({"That can damage the heap, and crash the job anywhere later."});
-  }
+  static constexpr std::array kErrors = {"destroyed-twice", "wrong-type", "unknown-handle"};
+  const HandleMisuse facts = {
+      misuse,
+      misuse.kind == Kind::kUnknown && !CreatedAny(process, ResourceId(misuse.resource)->provider),
+      Crashed(process, misuse)};
+  Finding finding = {
+      .cause = OfCudnn(misuse) ? &causes::kCudnnError : &causes::kCublasError,
+      .severity = facts.crashed        ? Severity::kError
+                  : facts.none_created ? Severity::kNote
+                                       : Severity::kWarning,
+      .failure = FailedCall{misuse.call, kErrors.at(static_cast<size_t>(misuse.kind)), id,
+                            misuse.time, 0, fmt::format("{:#x}", misuse.key), site, misuse.stack},
+      .time = misuse.time};
+  finding.facts.Set(facts);
   finding.identity = {.site = SiteKey(site), .resource = ResourceId(misuse.resource)};
   blame.Involve(finding, id);
   return finding;
@@ -109,7 +68,7 @@ std::vector<Finding> DiagnoseHandleMisuse(const Blame& blame) {
   for (ProcessId id = 0; id < blame.ledger().processes.size(); ++id) {
     for (const Misuse& misuse : blame.process(id).misuses) {
       if (IsCertain(blame, blame.process(id), misuse))
-        findings.push_back(Explain(blame, id, misuse));
+        findings.push_back(JudgeMisuse(blame, id, misuse));
     }
   }
   return findings;

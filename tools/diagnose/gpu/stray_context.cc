@@ -1,10 +1,8 @@
 #include <algorithm>
 #include <set>
 
-#include "spdlog/fmt/fmt.h"
 #include "tools/diagnose/diagnoses.h"
-#include "tools/diagnose/gpu/card_table.h"
-#include "tools/words/wording.h"
+#include "tools/diagnose/gpu/facts.h"
 
 namespace gputrace {
 namespace {
@@ -65,32 +63,19 @@ std::vector<Finding> DiagnoseStrayContexts(const Blame& blame) {
   std::vector<Finding> findings;
   for (CardId card = 0; card < ledger.cards.size(); ++card) {
     std::vector<Holding> strays;
-    uint64_t bytes = 0;
+
     for (ProcessId id = 0; id < ledger.processes.size(); ++id) {
       if (!IsStray(ledger, id, card)) continue;
       const CardUse& use = *UseOf(blame.process(id), card);
       strays.push_back(
           {.process = id, .stack = *use.context, .what = "context", .amount = {1, use.peak_bytes}});
-      bytes += use.peak_bytes;
     }
     if (strays.empty()) continue;
     std::vector<Holder> holders = blame.Holders(resources::kContext, strays, Order::kByBytes);
     const uint64_t ordinal = UseOf(blame.process(holders[0].process), card)->ordinal;
-    Finding finding = {.cause = &causes::kWrongDevice,
-                       .severity = Severity::kWarning,
-                       .summary = fmt::format("{} on GPU {}, which is another rank's card",
-                                              Count(strays.size(), "stray context"), ordinal)};
-    finding.evidence = {
-        {fmt::format("The first touch by {} was at", blame.Who(holders[0].process)),
-         holders[0].site},
-        {"A context takes hundreds of MiB from the card for as long as its process lives." +
-         (bytes == 0 ? "" : fmt::format(" Stray data took another {}.", Bytes(bytes)))}};
-    finding.advice = {
-        "Call torch.cuda.set_device(local_rank) before anything touches CUDA, and load checkpoints "
-        "with map_location=\"cpu\"."};
-    for (const Holding& stray : strays) {
-      blame.Involve(finding, stray.process);
-    }
+    Finding finding = {.cause = &causes::kWrongDevice, .severity = Severity::kWarning};
+    finding.facts.Set(StrayContexts{ordinal, TotalOf(strays)});
+    for (const Holding& stray : strays) blame.Involve(finding, stray.process);
     blame.Accuse(finding, std::move(holders));
     findings.push_back(std::move(finding));
   }

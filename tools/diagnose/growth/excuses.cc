@@ -18,6 +18,8 @@ constexpr double kHarmlessPerSecond = (1 << 20) / 60.0;
 constexpr Time kOneExpression = 100 * kMillisecond;
 constexpr Time kOneStartUp = 400 * kMillisecond;
 constexpr uint64_t kLargestPool = 100;
+// The judge takes growth over an eighth of a run for a leak, which it must then tell from those.
+constexpr Time kStartUpsPerRun = 8;
 // Blocks that are replaced by larger ones, as by torch.cat, are released this often for each held.
 constexpr uint64_t kReleasesPerReplaced = 4;
 // Joining or extending a block takes twice its size for a moment. A step that needs more than this
@@ -179,6 +181,8 @@ bool IsHarmless(uint64_t bytes, const Growth& growth) {
   return bytes < kWarmUpBytes || (bytes < kHarmlessBytes &&
                                   static_cast<double>(growth.gain) < kHarmlessPerSecond * seconds);
 }
+
+bool IsTooBriefToTell(Time run) { return run < kStartUpsPerRun * kOneStartUp; }
 
 std::string_view Describe(Excuse excuse) {
   const auto reason = std::ranges::find(kReasons, excuse, &Reason::excuse);

@@ -43,6 +43,9 @@ std::optional<Severity> SeverityOf(const Blame& blame, const Suspect& suspect, E
 // Whether so many bytes, gained in that way, matter neither now nor at their rate.
 bool IsHarmless(uint64_t bytes, const Growth& growth);
 
+// Whether a leak could be under way in so short a run, and pass for its start-up.
+bool IsTooBriefToTell(Time run);
+
 // The sentence that says why it is only a note.
 std::string_view Describe(Excuse excuse);
 

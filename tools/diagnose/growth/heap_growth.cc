@@ -1,14 +1,13 @@
-#include "tools/diagnose/growth/heap_growth.h"
-
+// `host-growth` with the cause `heap`. docs/heap.md gives the rules.
 #include <algorithm>
 #include <cmath>
 
 #include "spdlog/fmt/fmt.h"
+#include "tools/diagnose/diagnoses.h"
 #include "tools/diagnose/forecast.h"
 #include "tools/diagnose/growth/heap_leak.h"
 #include "tools/diagnose/host/heap_holders.h"
 #include "tools/diagnose/host/host_limit.h"
-#include "tools/diagnose/host/host_memory.h"
 #include "tools/diagnose/host/host_split.h"
 #include "tools/diagnose/suppressions.h"
 #include "tools/ledger/live_holdings.h"
@@ -23,10 +22,6 @@ constexpr uint64_t kLeastWrittenShare = 4;
 constexpr size_t kOtherHolders = 2;
 constexpr uint64_t kOtherHolderShare = 10;
 constexpr uint64_t kManyBlocks = 16;
-// With more heap than this for each leaked fd, tensor or handle, the heap is a story of its own.
-constexpr uint64_t kMostBookkeeping = 256 << 10;
-
-bool IsHeapGrowth(const Finding& finding) { return finding.Is(causes::kHeap); }
 
 bool IsPyTorch(const Holder& holder) {
   return holder.native && OwnerOf(holder.native->library) == kPyTorch;
@@ -176,25 +171,6 @@ Finding Explain(const Blame& blame, const HeapLeak& leak) {
   return finding;
 }
 
-// Tensors, mappings and handles each take some heap, so their growth is the heap's too.
-bool TellsOf(const Finding& cause, const Finding& growth) {
-  const Holder& heap = growth.holders[0];
-  if ((!cause.Is(kinds::kLeak) && !cause.failure) || cause.severity < growth.severity ||
-      !cause.processes.contains(heap.process)) {
-    return false;
-  }
-  if (cause.Is(causes::kAddressSpace)) return true;
-  return std::ranges::any_of(cause.holders, [&](const Holder& holder) {
-    if (holder.process != heap.process) return false;
-    // The tensors of one graph come from many lines, and so do its nodes.
-    const bool same_line = SiteKey(holder.site) == SiteKey(heap.site);
-    const bool related = same_line || (holder.owner == kPyTorch && heap.owner == kPyTorch);
-    // An open file may have any amount of buffers behind it.
-    if (same_line && cause.failure && holder.resource == resources::kFd) return true;
-    return related && heap.amount.bytes / kMostBookkeeping <= holder.amount.count;
-  });
-}
-
 }  // namespace
 
 std::vector<Finding> DiagnoseHeapGrowth(const Blame& blame) {
@@ -213,20 +189,6 @@ std::vector<Finding> DiagnoseHeapGrowth(const Blame& blame) {
     }
   }
   return findings;
-}
-
-void FoldHeapGrowth(std::vector<Finding>& findings) {
-  for (size_t i = findings.size(); i-- > 0;) {
-    if (!IsHeapGrowth(findings[i])) continue;
-    const auto cause = std::ranges::find_if(
-        findings, [&](const Finding& other) { return TellsOf(other, findings[i]); });
-    if (cause == findings.end()) continue;
-    const Holder& top = findings[i].holders[0];
-    cause->evidence.push_back(
-        {fmt::format("The heap grew too, by about {} from", Bytes(top.amount.bytes)), top.site});
-    cause->effects.push_back(findings[i]);
-    findings.erase(findings.begin() + static_cast<ptrdiff_t>(i));
-  }
 }
 
 }  // namespace gputrace

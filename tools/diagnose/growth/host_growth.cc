@@ -2,13 +2,14 @@
 #include <algorithm>
 
 #include "spdlog/fmt/fmt.h"
+#include "tools/diagnose/diagnoses.h"
 #include "tools/diagnose/forecast.h"
 #include "tools/diagnose/growth/excuses.h"
 #include "tools/diagnose/growth/work.h"
 #include "tools/diagnose/host/host_limit.h"
-#include "tools/diagnose/host/host_memory.h"
 #include "tools/diagnose/host/host_retention.h"
 #include "tools/diagnose/host/host_split.h"
+#include "tools/diagnose/text.h"
 #include "tools/ledger/less.h"
 #include "tools/words/wording.h"
 

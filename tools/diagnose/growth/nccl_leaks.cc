@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "spdlog/fmt/fmt.h"
+#include "tools/diagnose/diagnoses.h"
 #include "tools/diagnose/growth/judge.h"
-#include "tools/diagnose/nccl/nccl.h"
 #include "tools/ledger/nccl.h"
 #include "tools/words/wording.h"
 

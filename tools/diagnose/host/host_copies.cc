@@ -3,14 +3,14 @@
 #include <algorithm>
 #include <map>
 
-#include "spdlog/fmt/fmt.h"
+#include "tools/diagnose/diagnoses.h"
 #include "tools/diagnose/forecast.h"
 #include "tools/diagnose/growth/work.h"
+#include "tools/diagnose/host/facts.h"
 #include "tools/diagnose/host/host_limit.h"
-#include "tools/diagnose/host/host_memory.h"
 #include "tools/diagnose/host/host_split.h"
+#include "tools/diagnose/host/host_table.h"
 #include "tools/ledger/less.h"
-#include "tools/words/wording.h"
 
 namespace gputrace {
 namespace {
@@ -53,23 +53,22 @@ Crowd LargestCrowd(const Blame& blame, const std::vector<ProcessId>& workers, Se
   return peak;
 }
 
-void AddForecast(const Blame& blame, const Crowd& peak, const Series& totals, Finding& finding) {
+// They can copy no more than `most`.
+std::optional<Forecast> ForecastOf(const Blame& blame, const Crowd& peak, const Series& totals,
+                                   uint64_t most) {
   const Floors floors = SampledFloors(totals);
-  uint64_t most = 0;
-  for (const auto& [id, copied] : peak.copied) most += blame.process(id).memory.inherited;
+
   const Growth rise =
       JudgeGrowth(floors, {floors.front().time, floors.back().time}, 2 * kOrdinaryCopies);
-  if (!rise.lasting()) return;
+  if (!rise.lasting()) return std::nullopt;
   Forecast forecast = HostForecast(blame.ledger(), peak.copied.begin()->first,
                                    resources::kHostMemory, rise.gain, rise.from, rise.to);
   if (Less(most, peak.total) < Less(forecast.limit, forecast.level)) forecast.limit = 0;
-  Foresee(finding, std::move(forecast));
-  finding.evidence.push_back({fmt::format(
-      "It stops at {} at the latest, when they have copied everything.", Bytes(most))});
+  return WithinSight(std::move(forecast));
 }
 
-void Explain(const Blame& blame, ProcessId parent, const std::vector<ProcessId>& workers,
-             std::vector<Finding>& findings) {
+void JudgeCrew(const Blame& blame, ProcessId parent, const std::vector<ProcessId>& workers,
+               std::vector<Finding>& findings) {
   Series totals;
   const Crowd peak = LargestCrowd(blame, workers, totals);
   if (peak.total < kLeastTotal) return;
@@ -81,13 +80,9 @@ void Explain(const Blame& blame, ProcessId parent, const std::vector<ProcessId>&
   const uint64_t ordinary = kOrdinaryCopies + history.ImportedObjects(built);
   if (each < ordinary + kOrdinaryCopies) return;
 
-  const bool one = peak.copied.size() == 1;
-  Finding finding = {
-      .cause = &causes::kCopyOnWrite,
-      .summary = fmt::format("{} copied {} of {} parent's memory ({})",
-                             Count(peak.copied.size(), "forked worker"), Bytes(peak.total),
-                             one ? "its" : "their", blame.Who(parent)),
-      .time = std::max(forked, blame.ledger().stretch.from)};
+  Copying facts = {parent, peak.copied.size(), peak.total};
+  Finding finding = {.cause = &causes::kCopyOnWrite,
+                     .time = std::max(forked, blame.ledger().stretch.from)};
   std::vector<Holding> holdings;
   for (const auto& [id, copied] : peak.copied) {
     holdings.push_back({.process = id,
@@ -95,44 +90,24 @@ void Explain(const Blame& blame, ProcessId parent, const std::vector<ProcessId>&
                         .what = kCopiedMemory,
                         .amount = {1, copied}});
     blame.Involve(finding, id);
+    facts.most += blame.process(id).memory.inherited;
   }
-  std::vector<Holder> holders = blame.Holders(resources::kHostMemory, holdings, Order::kByBytes);
-  finding.evidence.push_back(
-      {fmt::format("{} came to own {} of the {} that it shared at first. {} started at",
-                   one ? "It" : "Each", Bytes(each),
-                   Bytes(blame.process(holders[0].process).memory.inherited),
-                   one ? "It was" : "They were"),
-       holders[0].site});
 
   const std::vector<Holder> objects =
       blame.Holders(resources::kHostMemory, history.SmallObjects(forked, built), Order::kByBytes);
-  const uint64_t object_bytes = TotalOf(objects).bytes;
-  const bool of_objects = blame.process(parent).python_version != 0 && !objects.empty() &&
-                          object_bytes >= (each - ordinary) / 2;
-  if (of_objects) {
-    finding.evidence.push_back(
-        {fmt::format("Reading a Python object writes its reference count, which copies its page. "
-                     "The parent has {} of small objects, {} of them from",
-                     Bytes(object_bytes), Percent(objects[0].amount.bytes, object_bytes)),
-         objects[0].site});
-    finding.advice = {
-        "Keep that data in a NumPy array, a tensor or an Arrow table (not dtype=object), in place "
-        "of a list or dict. Until then, use fewer workers."};
-  } else {
-    finding.advice = {
-        "Have workers only read what they inherit: write results to new buffers, or put what they "
-        "must change in shared memory. Or start them before the data is loaded."};
+  facts.object_bytes = TotalOf(objects).bytes;
+  if (blame.process(parent).python_version != 0 && !objects.empty() &&
+      facts.object_bytes >= (each - ordinary) / 2) {
+    facts.objects = objects[0];
   }
-  finding.evidence.push_back(
-      {"It is no leak, and no process's RSS shows it: a page counts there whether shared or "
-       "copied."});
-  AddForecast(blame, peak, totals, finding);
+  finding.forecast = ForecastOf(blame, peak, totals, facts.most);
 
-  const bool wasteful = of_objects || (!one && peak.total >= kLeastPlainTotal);
+  const bool wasteful = facts.objects || (facts.workers > 1 && peak.total >= kLeastPlainTotal);
   const bool slight =
       peak.total < blame.process(parent).memory.anonymous.At(peak.time) / kSlightCopyShare;
   finding.severity = wasteful && !slight ? Severity::kWarning : Severity::kNote;
-  blame.Accuse(finding, std::move(holders));
+  finding.facts.Set(std::move(facts));
+  blame.Accuse(finding, blame.Holders(resources::kHostMemory, holdings, Order::kByBytes));
   findings.push_back(std::move(finding));
 }
 
@@ -149,7 +124,7 @@ std::vector<Finding> DiagnoseCopyOnWrite(const Blame& blame) {
     crews[{*process.parent, SiteKey(blame.SiteOf({id, process.started_by}))}].push_back(id);
   }
   std::vector<Finding> findings;
-  for (const auto& [key, workers] : crews) Explain(blame, key.first, workers, findings);
+  for (const auto& [key, workers] : crews) JudgeCrew(blame, key.first, workers, findings);
   return findings;
 }
 

@@ -294,12 +294,4 @@ Time MemoryHistory::FindImportsDone() const {
   return process_.start;
 }
 
-void AddHostSplit(const Blame& blame, Finding& finding, ProcessId id, Time from, Time to) {
-  const HostSplit split = MemoryHistory(blame, id).Between(from, to);
-  if (split.total() < kLeastGrowth || blame.process(id).memory.anonymous.empty()) return;
-  finding.split = PartsOf(split);
-  finding.evidence.push_back({fmt::format("In that time the process grew by {}: {}.",
-                                          Bytes(split.total()), Describe(split))});
-}
-
 }  // namespace gputrace

@@ -4,9 +4,9 @@
 #include <map>
 
 #include "spdlog/fmt/fmt.h"
+#include "tools/diagnose/diagnoses.h"
 #include "tools/diagnose/host/host_kills.h"
 #include "tools/diagnose/host/host_limit.h"
-#include "tools/diagnose/host/host_memory.h"
 #include "tools/diagnose/host/host_split.h"
 #include "tools/ledger/less.h"
 #include "tools/words/wording.h"

@@ -7,6 +7,8 @@
 
 namespace gputrace {
 
+inline constexpr What kCopiedMemory = "copy of inherited memory";
+
 HostTable TableOf(const Blame& blame, const MemoryScope& scope, const MemoryMoment& moment);
 
 // The lines behind it, the largest first.

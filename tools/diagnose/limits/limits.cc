@@ -1,11 +1,8 @@
 #include <algorithm>
 #include <cerrno>
 
-#include "spdlog/fmt/fmt.h"
 #include "tools/diagnose/diagnoses.h"
-#include "tools/diagnose/limits/lock_limit.h"
-#include "tools/diagnose/limits/thread_limit.h"
-#include "tools/words/wording.h"
+#include "tools/diagnose/limits/facts.h"
 
 namespace gputrace {
 namespace {
@@ -18,7 +15,7 @@ constexpr uint64_t kBytesMargin = 2 << 20;
 constexpr uint64_t kLeastStackShare = 10;
 constexpr What kStackMapping = "thread-stack mapping";
 
-enum class Limit { kNone, kMappings, kAddressSpace, kData };
+using Limit = MemoryLimit;
 
 Limit LimitReached(const Failure& failure) {
   const auto& usage = failure.scene->usage;
@@ -57,75 +54,29 @@ std::vector<Holder> HoldersWithRest(const Blame& blame, const Failure& failure, 
                        limit == Limit::kMappings ? Order::kByCount : Order::kByBytes);
 }
 
-constexpr const char* kUntraced = "libraries and malloc's memory, which glibc maps unseen";
-
 Finding Mappings(const Blame& blame, const Failure& failure) {
-  const format::Usage& usage = *failure.scene->usage;
-  Finding finding = blame.Begin(causes::kMappings, failure, "Out of memory mappings");
+  Finding finding = blame.Begin(causes::kMappings, failure);
   std::vector<Holder> holders = HoldersWithRest(blame, failure, Limit::kMappings);
-  if (holders.empty()) return finding;
-  const Holder& top = holders[0];
-  const std::string share = fmt::format("{} of {} mappings (vm.max_map_count) are",
-                                        Count(top.amount.count), Count(usage.max_mappings));
-  if (top.untraced) {
-    finding.evidence.push_back(
-        {fmt::format(
-             "{} not traced: {}, or pieces split off by mprotect. The last was asked for at", share,
-             kUntraced),
-         finding.failure->site});
+  if (!holders.empty() && holders[0].untraced)
     finding.identity = {.site = SiteKey(finding.failure->site)};
-  } else {
-    finding.evidence.push_back({fmt::format("{} {}, all from", share, Plural(top.what)), top.site});
-  }
-  AddRunnersUp(finding, holders, Order::kByCount, usage.max_mappings);
-  finding.evidence.push_back(
-      {fmt::format("RAM is not the cause: one more mapping is refused however small{}.",
-                   failure.size == 0 ? "" : " (here " + Bytes(failure.size) + ")")});
-  finding.advice = {
-      top.what == kSharedTensor
-          ? "Share fewer, larger tensors (torch.stack them first), or keep clones."
-          : "Unmap what you are done with, or map fewer, larger pieces.",
-      fmt::format("Or have the limit raised: `sysctl -w vm.max_map_count={}` (needs root).",
-                  std::max<uint64_t>(1 << 20, 4 * usage.max_mappings))};
+  finding.facts.Set(OutOfMappings());
   blame.Accuse(finding, std::move(holders));
   return finding;
 }
 
-Evidence DescribeBytes(const Holder& holder) {
-  const std::string bytes = Bytes(holder.amount.bytes);
-  if (holder.untraced) return {fmt::format("{} is not traced: {}.", bytes, kUntraced)};
-  return {fmt::format("{} is in {}, from", bytes, Count(holder.amount.count, holder.what)),
-          holder.site};
-}
-
-Finding AddressSpace(const Blame& blame, const Failure& failure, bool data) {
+Finding AddressSpace(const Blame& blame, const Failure& failure, Limit reached) {
   const Scene& scene = *failure.scene;
-  const uint64_t limit = data ? scene.limits.data : scene.limits.address_space;
-  const uint64_t used = data ? scene.usage->data : scene.usage->address_space;
-  const char* setting = data ? "ulimit -d" : "ulimit -v";
-  Finding finding = blame.Begin(causes::kAddressSpace, failure, "Out of address space");
-  std::vector<Holder> holders =
-      HoldersWithRest(blame, failure, data ? Limit::kData : Limit::kAddressSpace);
+  const bool data = reached == Limit::kData;
+  OutOfAddressSpace facts = {data, data ? scene.limits.data : scene.limits.address_space,
+                             data ? scene.usage->data : scene.usage->address_space};
+  std::vector<Holder> holders = HoldersWithRest(blame, failure, reached);
   // Nothing that it held is to blame for a request that could never have fitted.
-  if (failure.size > limit) holders.clear();
-  const std::string state = fmt::format("`{}` allows {}; {} was in use, and {} more was asked for",
-                                        setting, Bytes(limit), Bytes(used), Bytes(failure.size));
-  if (holders.empty() || holders[0].untraced || failure.size > holders[0].amount.bytes) {
-    finding.evidence.push_back({state + " at", finding.failure->site});
-    finding.identity = {.site = SiteKey(finding.failure->site)};
-  } else {
-    finding.evidence.push_back({state + "."});
-  }
-  if (!holders.empty()) finding.evidence.push_back(DescribeBytes(holders[0]));
-  AddRunnersUp(finding, holders, Order::kByBytes, used);
-  finding.evidence.push_back(
-      {"RAM is not the cause: this limit counts addresses, whether or not they are used."});
-  const bool may_raise =
-      data || scene.limits.hard_address_space == 0 || scene.limits.hard_address_space > limit;
-  finding.advice = {may_raise
-                        ? fmt::format("Raise the limit with `{}`, or map less at once.", setting)
-                        : "Map less at once, or ask whoever set the hard limit (often the "
-                          "scheduler) to limit resident memory instead."};
+  if (failure.size > facts.limit) holders.clear();
+  facts.request_leads =
+      holders.empty() || holders[0].untraced || failure.size > holders[0].amount.bytes;
+  Finding finding = blame.Begin(causes::kAddressSpace, failure);
+  if (facts.request_leads) finding.identity = {.site = SiteKey(finding.failure->site)};
+  finding.facts.Set(facts);
   blame.Accuse(finding, std::move(holders));
   return finding;
 }
@@ -149,52 +100,26 @@ bool StacksTookIt(const Blame& blame, const Failure& failure, Limit limit) {
   return stacks > largest_other && stacks >= all / kLeastStackShare;
 }
 
-std::string Allowance(const Scene& scene, Limit limit) {
-  if (limit == Limit::kMappings)
-    return "vm.max_map_count allows " + Count(scene.usage->max_mappings, "mapping");
-  return limit == Limit::kData ? "`ulimit -d` allows " + Bytes(scene.limits.data)
-                               : "`ulimit -v` allows " + Bytes(scene.limits.address_space);
-}
+}  // namespace
 
-std::optional<Finding> Explain(const Blame& blame, const Failure& failure) {
-  if (auto finding = ExplainLockedMemory(blame, failure)) return finding;
+std::optional<Finding> JudgeLimits(const Blame& blame, const Failure& failure) {
+  if (auto finding = JudgeLockedMemory(blame, failure)) return finding;
   // Of the calls that say EAGAIN, only pthread_create needs memory.
   const bool of_memory = failure.error == ENOMEM || failure.call == "pthread_create";
   const Limit limit = of_memory ? LimitReached(failure) : Limit::kNone;
-  if (limit == Limit::kNone) return ExplainTaskLimit(blame, failure);
-  if (StacksTookIt(blame, failure, limit))
-    return ExplainStacks(blame, failure, Allowance(*failure.scene, limit),
-                         limit == Limit::kMappings);
+  if (limit == Limit::kNone) return JudgeTasks(blame, failure);
+  if (StacksTookIt(blame, failure, limit)) return JudgeStacks(blame, failure, limit);
   if (limit == Limit::kMappings) return Mappings(blame, failure);
   if (failure.scene->usage->address_space == 0) return std::nullopt;
-  return AddressSpace(blame, failure, limit == Limit::kData);
+  return AddressSpace(blame, failure, limit);
 }
-
-}  // namespace
 
 std::vector<Finding> DiagnoseLimits(const Blame& blame) {
   std::vector<Finding> findings;
   for (const Failure* failure : blame.Leads(Shortage::kMemory)) {
-    if (auto finding = Explain(blame, *failure)) findings.push_back(*std::move(finding));
+    if (auto finding = JudgeLimits(blame, *failure)) findings.push_back(*std::move(finding));
   }
   return findings;
-}
-
-std::vector<std::string> UnexplainedMemoryFailures(const Blame& blame, bool survived_too) {
-  constexpr size_t kListed = 3;
-  std::vector<std::string> sentences;
-  for (const Failure* failure : blame.Leads(Shortage::kMemory)) {
-    const bool mattered = !blame.Survived(*failure) && blame.EndedBadly(failure->process);
-    if ((!mattered && !survived_too) || Explain(blame, *failure)) continue;
-    if (sentences.size() == kListed) break;
-    sentences.push_back(fmt::format(
-        "{}{} failed with {} at {} ({}), {}.", CallName(failure->call),
-        failure->size == 0 ? "" : " of " + Bytes(failure->size), ErrorName(failure->error),
-        Where(blame.SiteOf({failure->process, failure->stack})), blame.Who(failure->process),
-        failure->scene->usage ? "with mappings and address space to spare"
-                              : "and the kernel's counts could not be read"));
-  }
-  return sentences;
 }
 
 }  // namespace gputrace

@@ -1,10 +1,9 @@
-#include "tools/diagnose/limits/lock_limit.h"
+// Memory that could not be locked at `ulimit -l`.
 
 #include <cerrno>
 
-#include "spdlog/fmt/fmt.h"
+#include "tools/diagnose/limits/facts.h"
 #include "tools/ledger/less.h"
-#include "tools/words/wording.h"
 
 namespace gputrace {
 namespace {
@@ -15,7 +14,7 @@ constexpr Time kLockAftermath = 10 * kSecond;
 // malloc asks for somewhat more than it was asked for, and other threads go on meanwhile.
 constexpr uint64_t kMallocMargin = 2 << 20;
 
-enum class Request { kRange, kEverything, kSegment, kLockedByDefault };
+using Request = OutOfLocks::Request;
 
 std::optional<Request> RequestOf(const Failure& failure) {
   if (failure.call == "mlockall") return Request::kEverything;
@@ -38,41 +37,14 @@ void AddHolders(const Blame& blame, const Failure& failure, std::vector<Holding>
                       .untraced = !everything,
                       .amount = {traced < locked ? 1U : 0U, Less(locked, traced)}});
   std::vector<Holder> holders = blame.Holders(resources::kLockedMemory, holdings, Order::kByBytes);
-  if (holders.empty()) return;
-  const Holder& top = holders[0];
-  const std::string bytes = Bytes(top.amount.bytes);
-  if (top.untraced) {
-    finding.evidence.push_back({bytes + " was locked by calls that are not traced."});
-    finding.identity = {.site = SiteKey(finding.failure->site)};
-  } else if (everything && top.stack == everything->stack) {
-    finding.evidence.push_back(
-        {fmt::format("{} is locked because mlockall locks all that the process maps, since", bytes),
-         top.site});
-  } else {
-    finding.evidence.push_back(
-        {fmt::format("{} is in {}, from", bytes, Count(top.amount.count, top.what)), top.site});
-  }
-  AddRunnersUp(finding, holders, Order::kByBytes, locked);
-  if (traced > locked + locked / 10) {
-    finding.evidence.push_back({fmt::format(
-        "Of these figures, {} has since been freed without munlock.", Bytes(traced - locked))});
-  }
+  if (!holders.empty() && !holders[0].untraced)
+    finding.identity = {.site = SiteKey(holders[0].site)};
   blame.Accuse(finding, std::move(holders));
-}
-
-std::string Raise(const format::Limits& limits, uint64_t needed) {
-  if (limits.hard_locked == 0) return "run `ulimit -l unlimited` (no root needed)";
-  if (limits.hard_locked > std::max(needed, limits.locked)) {
-    return fmt::format("run `ulimit -l {}` (the hard limit: no root needed)",
-                       (limits.hard_locked - 1) >> 10);
-  }
-  return "have the hard limit raised: `docker run --ulimit memlock=-1`, or memlock in "
-         "/etc/security/limits.conf";
 }
 
 }  // namespace
 
-std::optional<Finding> ExplainLockedMemory(const Blame& blame, const Failure& failure) {
+std::optional<Finding> JudgeLockedMemory(const Blame& blame, const Failure& failure) {
   const Scene& scene = *failure.scene;
   const auto request = RequestOf(failure);
   if (!request || scene.limits.locked == 0) return std::nullopt;
@@ -94,42 +66,18 @@ std::optional<Finding> ExplainLockedMemory(const Blame& blame, const Failure& fa
   if (!certain && limit != 0 && asked <= limit && locked + asked + margin <= limit)
     return std::nullopt;
 
-  Finding finding = blame.Begin(causes::kLockedMemory, failure, "Out of lockable memory");
+  Finding finding = blame.Begin(causes::kLockedMemory, failure);
   const Process& process = blame.process(failure.process);
   if (*request != Request::kLockedByDefault && finding.severity == Severity::kError &&
       (!process.ending.failed() || process.work_end() > failure.last_time + kLockAftermath)) {
     finding.severity = Severity::kNote;
-    finding.summary += ", and the process went on";
+    finding.failure->sequel = Sequel::kProcessWentOn;
   }
-  const std::string allowed =
-      fmt::format("`ulimit -l` allows {}{}", Bytes(limit), of_segment ? " for each user" : "");
-  // Nothing that it held is to blame for a request that could never have fitted.
   const bool alone =
       *request == Request::kEverything || (asked > limit && *request != Request::kLockedByDefault);
-  if (*request == Request::kEverything) {
-    finding.evidence.push_back({fmt::format("{}, and mlockall counts the whole address space{}, at",
-                                            allowed, asked == 0 ? "" : " of " + Bytes(asked)),
-                                finding.failure->site});
-  } else if (alone || locked == 0) {
-    finding.evidence.push_back(
-        {fmt::format("{}, and {} was asked for at", allowed, Bytes(asked)), finding.failure->site});
-  } else {
-    finding.evidence.push_back({fmt::format("{}; {} was locked, and {} more was asked for.",
-                                            allowed, Bytes(locked), Bytes(asked))});
-    AddHolders(blame, failure, std::move(holdings), locked, finding);
-  }
-  if (of_segment && !alone && locked + asked <= limit)
-    finding.evidence.push_back({"This user's other locked segments take up the rest."});
-  finding.evidence.push_back(
-      {FindAccount(process, resources::kPinnedMemory) != nullptr
-           ? "RAM is not the cause, nor is CUDA's pinned memory, which "
-             "this limit does not count."
-           : "RAM is not the cause: this limit holds however much is free."});
-  const char* lessen = alone                                   ? "Lock less"
-                       : *request == Request::kLockedByDefault ? "Leave out MCL_FUTURE"
-                                                               : "Unlock what you are done with";
-  finding.advice = {fmt::format("{}, or {}.", lessen, Raise(scene.limits, locked + asked))};
-  if (!finding.identity) finding.identity = {.site = SiteKey(finding.failure->site)};
+  finding.facts.Set(OutOfLocks{*request, limit, locked, TotalOf(holdings).bytes, asked, alone});
+  finding.identity = {.site = SiteKey(finding.failure->site)};
+  if (!alone && locked != 0) AddHolders(blame, failure, std::move(holdings), locked, finding);
   blame.Involve(finding, failure.process);
   return finding;
 }

@@ -1,10 +1,8 @@
-#include "tools/diagnose/nccl/nccl_divergence.h"
+// Ranks that made different calls where they had to make the same.
 
 #include <algorithm>
 
-#include "spdlog/fmt/fmt.h"
-#include "tools/diagnose/nccl/nccl_report.h"
-#include "tools/words/wording.h"
+#include "tools/diagnose/nccl/facts.h"
 
 namespace gputrace {
 namespace {
@@ -78,20 +76,9 @@ const Cause& CauseOf(const NcclCall& a, const NcclCall& b) {
   return a.peer != b.peer ? causes::kOtherRoot : causes::kOtherOperation;
 }
 
-std::string Cure(const Cause& cause, bool same_line) {
-  if (!same_line || &cause == &causes::kOtherOperation) {
-    return "Have every rank make the same calls in the same order: move collectives out of "
-           "branches that depend on the rank or its data, and give all ranks as many batches.";
-  }
-  if (&cause == &causes::kOtherCount)
-    return "Give the tensor one size on all ranks: pad it, or exchange the sizes first.";
-  return &cause == &causes::kOtherDatatype
-             ? "Give the tensor one dtype on all ranks."
-             : "Pass the same source or destination rank on all ranks.";
-}
-
 // An extra call that looks like its neighbours shifts all that follow, and shows only later.
-void AddPrivateLine(const Blame& blame, const Camp& odd, const Camp& usual, Finding& finding) {
+std::optional<std::pair<Site, uint64_t>> PrivateLine(const Blame& blame, const Camp& odd,
+                                                     const Camp& usual) {
   std::map<std::string, std::pair<Site, uint64_t>> lines;
   const NcclSeat& seat = odd.speaker->seat;
   for (const auto& [key, total] : seat.member->totals) {
@@ -103,12 +90,8 @@ void AddPrivateLine(const Blame& blame, const Camp& odd, const Camp& usual, Find
     lines.try_emplace(SiteKey(site), site, 0).first->second.second += total.calls;
   }
   // With many, the ranks simply run different code.
-  if (lines.size() != 1 || lines.contains(SiteKey(odd.site))) return;
-  const auto& [site, calls] = lines.begin()->second;
-  finding.evidence.push_back(
-      {fmt::format("This may be what shifted it: it made {} from a line that the others never did",
-                   Count(calls, "collective")),
-       site});
+  if (lines.size() != 1 || lines.contains(SiteKey(odd.site))) return std::nullopt;
+  return lines.begin()->second;
 }
 
 Finding BeginMismatch(const Blame& blame, const CommunicatorNames& names, const Cause& cause) {
@@ -130,8 +113,8 @@ Time TimeOfDivergence(NcclParties parties, NcclAgreement agreement) {
   return static_cast<Time>(time);
 }
 
-Finding ExplainDivergence(const Blame& blame, const CommunicatorNames& names, NcclParties parties,
-                          NcclAgreement agreement) {
+Finding JudgeDivergence(const Blame& blame, const CommunicatorNames& names, NcclParties parties,
+                        NcclAgreement agreement) {
   std::vector<Camp> camps = CampsAt(blame, names, parties, agreement.differs);
   const bool has_usual = FindUsual(camps);
   const Camp& odd = camps.front();
@@ -147,52 +130,25 @@ Finding ExplainDivergence(const Blame& blame, const CommunicatorNames& names, Nc
     finding.ranks.insert(camp.ranks.begin(), camp.ranks.end());
     for (const NcclSeat& seat : camp.seats) finding.processes.insert(seat.process);
   }
-  const std::string at = names.Position(parties, agreement.differs);
-  finding.summary =
-      fmt::format("{} {} {} {}{} (communicator {}, {} in)", Capitalised(Ranks(finding.ranks)),
-                  has_usual ? "broke step" : "disagree", agreement.exact() ? "at" : "by", at,
-                  !agreement.exact() ? "" : fmt::format(": the {} differs", cause.name), names.id(),
-                  Duration(finding.time));
-  if (!agreement.exact()) {
-    finding.evidence.push_back({fmt::format(
-        "The first difference is in {}s {} to {}. The trace was folded, and no longer has each.",
-        NounOf(parties[0].channel), Count(agreement.agreed + 1), Count(agreement.differs))});
-  }
-
   for (const Camp& camp : camps) {
     if (&camp != &usual && finding.holders.size() + 1 >= kCampsListed) continue;
-    const std::string call = names.Describe(camp.point->call);
-    if (visible) {
-      finding.evidence.push_back(
-          {fmt::format("{}{} called {}", agreement.exact() ? "" : "At the last of those, ",
-                       agreement.exact() ? Capitalised(Ranks(camp.ranks)) : Ranks(camp.ranks),
-                       call),
-           camp.site});
-    }
     AddSide(blame, {camp.speaker->seat.process, visible ? camp.point->call.stack : 0},
-            visible ? call : "calls that were folded away", camp.ranks, finding);
-  }
-  if (camps.size() > kCampsListed) {
-    finding.evidence.push_back({fmt::format("The other ranks made {} besides.",
-                                            Count(camps.size() - kCampsListed, "different call"))});
+            visible ? names.Describe(camp.point->call) : "calls that were folded away", camp.ranks,
+            finding);
   }
   const bool pair = parties[0].channel >= SendsTo(0);
-  if (!pair) AddPrivateLine(blame, odd, usual, finding);
-  const std::string before =
-      agreement.agreed == 0 ? ""
-                            : fmt::format("The {} before it matched. ",
-                                          agreement.agreed == 1 ? "one" : Count(agreement.agreed));
-  finding.evidence.push_back(
-      {before + (finding.severity == Severity::kWarning
-                     ? "The job ended well, but NCCL's results are undefined from here on."
-                     : "NCCL hangs on this, or mixes up data: the network is not at fault.")});
-  finding.advice = {pair ? "Receive each message with the size and dtype that it was sent with, "
-                           "and in the order in which it was sent."
-                         : Cure(cause, visible && SiteKey(odd.site) == SiteKey(usual.site))};
+  finding.facts.Set(Disagreement{{parties.begin(), parties.end()},
+                                 agreement,
+                                 finding.ranks,
+                                 camps.size(),
+                                 has_usual,
+                                 visible,
+                                 visible && SameSite(odd.site, usual.site),
+                                 pair ? std::nullopt : PrivateLine(blame, odd, usual)});
   return finding;
 }
 
-Finding ExplainConflict(const Blame& blame, const CommunicatorNames& names) {
+Finding JudgeConflict(const Blame& blame, const CommunicatorNames& names) {
   std::map<uint64_t, std::vector<NcclSeat>> by_size;
   std::map<uint64_t, std::vector<NcclSeat>> by_rank;
   for (const NcclSeat& seat : names.communicator().seats) {
@@ -209,6 +165,7 @@ Finding ExplainConflict(const Blame& blame, const CommunicatorNames& names) {
 
   Finding finding = BeginMismatch(blame, names, causes::kInit);
   finding.time = static_cast<Time>(camps[0][0].member->began);
+  Conflict facts = {of_size};
   for (const std::vector<NcclSeat>& camp : camps) {
     std::set<int> ranks;
     for (const NcclSeat& seat : camp) {
@@ -219,20 +176,11 @@ Finding ExplainConflict(const Blame& blame, const CommunicatorNames& names) {
     }
     if (&camp != &camps.back() && finding.holders.size() + 1 >= kCampsListed) continue;
     const NcclMember& member = *camp[0].member;
-    const std::string claim = of_size ? fmt::format("as one of {}", Count(member.size, "rank"))
-                                      : fmt::format("as its rank {}", member.rank);
-    const std::string who =
-        ranks.size() == camp.size() ? Capitalised(Ranks(ranks)) : Count(camp.size(), "process");
-    AddSide(blame, {camp[0].process, static_cast<StackId>(member.stack)}, "init " + claim, ranks,
-            finding);
-    finding.evidence.push_back(
-        {fmt::format("{} joined {}", who, claim), finding.holders.back().site});
+    AddSide(blame, {camp[0].process, static_cast<StackId>(member.stack)},
+            "init " + ClaimOf(member, of_size), ranks, finding);
+    facts.camps.push_back(camp);
   }
-  finding.summary =
-      fmt::format("Communicator {} could not form: {} ({} in)", names.id(),
-                  of_size ? "its ranks disagree on its size" : "one rank was claimed twice",
-                  Duration(finding.time));
-  finding.advice = {"Give every process the same world size, and a rank of its own."};
+  finding.facts.Set(std::move(facts));
   return finding;
 }
 

@@ -2,12 +2,9 @@
 // that failed beneath.
 #include <algorithm>
 
-#include "spdlog/fmt/fmt.h"
-#include "tools/diagnose/advice.h"
 #include "tools/diagnose/diagnoses.h"
-#include "tools/diagnose/nccl/nccl.h"
-#include "tools/diagnose/nccl/nccl_wording.h"
-#include "tools/words/wording.h"
+#include "tools/diagnose/gpu/facts.h"
+#include "tools/diagnose/nccl/facts.h"
 
 namespace gputrace {
 namespace {
@@ -43,15 +40,6 @@ const Failure* Beneath(const Blame& blame, ProcessId id, const NcclFailure& erro
   return first;
 }
 
-std::string AdviseLog(const Blame& blame, ProcessId id, const NcclFailure& error,
-                      std::string_view sought) {
-  uint64_t first = error.entered;
-  for (const auto& [number, member] : blame.ledger().nccl->logs.at(id).members)
-    first = std::min(first, member.began);
-  return AdviseNcclLog(blame.process(id), static_cast<Time>(error.at), static_cast<Time>(first),
-                       sought);
-}
-
 // Whether the process kept communicating, as it does after a registration that it can do without.
 bool KeptCommunicating(const NcclLog& log, const NcclFailure& error) {
   if (error.asynchronous != 0) return false;
@@ -70,50 +58,7 @@ bool KeptCommunicating(const NcclLog& log, const NcclFailure& error) {
   return calls >= kCallsOfGoingOn && last - error.at >= static_cast<uint64_t>(kTimeOfGoingOn);
 }
 
-std::optional<std::string> Cure(const Failure& failure) {
-  switch (failure.shortage) {
-    case Shortage::kShmSpace:
-      return "Give /dev/shm more room, as with `docker run --shm-size`.";
-    case Shortage::kFds:
-      return "Raise the hard limit on fds, or make fewer process groups.";
-    case Shortage::kGpuMemory:
-      return "Leave NCCL room on the GPU: make process groups before the model, or fewer of them.";
-    default:
-      return std::nullopt;
-  }
-}
-
-std::optional<std::string> Cure(const NcclFailure& error) {
-  if (error.text.find("Duplicate GPU") != std::string::npos)
-    return "Give each rank a GPU of its own: call torch.cuda.set_device(local_rank) first.";
-  if (error.status == kNcclRemote)
-    return "Look at the other ranks: one of them ended, or the network to it failed.";
-  if (error.status == kNcclArgument || error.status == kNcclUsage)
-    return "Correct the call at that line.";
-  return std::nullopt;
-}
-
-void AddCause(const Blame& blame, ProcessId id, const NcclFailure& error, Finding& finding) {
-  if (const Failure* beneath = Beneath(blame, id, error)) {
-    const FailedCall call = OnGpu(*beneath)
-                                ? *BeginGpuFinding(blame, *beneath, causes::kNcclError).failure
-                                : *blame.Begin(causes::kNcclError, *beneath, "").failure;
-    const bool of_file = !OnGpu(*beneath) && !call.name.empty();
-    finding.evidence.push_back({fmt::format("Beneath it, {}{} failed with {}.", CallName(call.call),
-                                            of_file ? " of " + call.name : "", call.error)});
-    finding.advice = {Cure(*beneath).value_or(AdviseLog(blame, id, error, "the place in NCCL"))};
-    finding.failure->name = fmt::format("{}: {}", CallName(call.call), call.error);
-  } else if (error.status == kNcclCuda && !blame.HasLoaded(id, "libcuda.so")) {
-    finding.evidence.push_back(
-        {"No CUDA driver (libcuda.so.1) was loaded: NCCL could not find one."});
-    finding.advice = {
-        "Run where there is an NVIDIA GPU and its driver; give a container `--gpus all`."};
-  } else {
-    finding.advice = {Cure(error).value_or(AdviseLog(blame, id, error, "NCCL's own reason"))};
-  }
-}
-
-Finding Explain(const Blame& blame, ProcessId id, const NcclLog& log, const NcclFailure& error) {
+Finding JudgeError(const Blame& blame, ProcessId id, const NcclLog& log, const NcclFailure& error) {
   const auto member = log.members.find(error.number);
   const bool of_init = member != log.members.end() && member->second.phase == NcclPhase::kFailed;
   // A watchdog's own line tells nothing.
@@ -121,29 +66,25 @@ Finding Explain(const Blame& blame, ProcessId id, const NcclLog& log, const Nccl
   const auto stack = static_cast<StackId>(by_maker ? member->second.stack : error.stack);
   const std::string& call = log.functions.at(of_init ? member->second.call : error.call);
   const auto time = static_cast<Time>(error.at);
+  const Sequel sequel = error.recovered != 0            ? Sequel::kRecovered
+                        : blame.EndedWell(id)           ? Sequel::kEndedWell
+                        : KeptCommunicating(log, error) ? Sequel::kWentOn
+                                                        : Sequel::kNone;
+  const CallStatus status = {Resource::Provider::kNccl, static_cast<int>(error.status)};
   Finding finding = {
       .cause = &causes::kNcclError,
-      .severity = Severity::kError,
-      .summary = fmt::format("{} {} {} ({}, {} in)", call,
-                             error.asynchronous != 0 && !of_init ? "reported" : "failed with",
-                             NcclStatusName(error.status), blame.Who(id), Duration(time)),
+      .severity = SeverityAfter(sequel),
       .failure = FailedCall{call, NcclStatusName(error.status), id, time, 0, "",
-                            blame.SiteOf({id, stack}), stack},
+                            blame.SiteOf({id, stack}), stack, status, std::nullopt, sequel},
       .time = time};
-  if (error.recovered != 0) {
-    finding.severity = Severity::kNote;
-    finding.summary += ", and the job recovered";
-  } else if (blame.EndedWell(id)) {
-    finding.severity = Severity::kWarning;
-    finding.summary += ", though the job ended well";
-  } else if (KeptCommunicating(log, error)) {
-    finding.severity = Severity::kWarning;
-    finding.summary += ", though the job went on";
+  NcclError facts = {error, of_init, by_maker};
+  if (const Failure* beneath = Beneath(blame, id, error)) {
+    facts.beneath = OnGpu(*beneath) ? BeginGpuFinding(blame, *beneath, *finding.cause).failure
+                                    : blame.Begin(*finding.cause, *beneath).failure;
+    facts.shortage = beneath->shortage;
+    finding.failure->beneath = facts.beneath->status;
   }
-  finding.evidence = {
-      {by_maker && !of_init ? "The communicator was made at" : "", finding.failure->site}};
-  if (!error.text.empty()) finding.evidence.push_back({"NCCL's last message: " + error.text});
-  AddCause(blame, id, error, finding);
+  finding.facts.Set(std::move(facts));
   finding.identity = {.cause = finding.cause, .number = error.status};
   blame.Involve(finding, id);
   return finding;
@@ -177,7 +118,7 @@ std::vector<Finding> DiagnoseNcclErrors(const Blame& blame) {
         first = &error;
       }
     }
-    if (first != nullptr) findings.push_back(Explain(blame, id, log, *first));
+    if (first != nullptr) findings.push_back(JudgeError(blame, id, log, *first));
   }
   return findings;
 }

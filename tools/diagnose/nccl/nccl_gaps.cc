@@ -2,8 +2,8 @@
 #include <algorithm>
 
 #include "spdlog/fmt/fmt.h"
+#include "tools/diagnose/diagnoses.h"
 #include "tools/diagnose/nccl/missing_ranks.h"
-#include "tools/diagnose/nccl/nccl.h"
 #include "tools/diagnose/nccl/nccl_wording.h"
 #include "tools/words/wording.h"
 

@@ -3,11 +3,9 @@
 #include <algorithm>
 #include <numeric>
 
-#include "spdlog/fmt/fmt.h"
-#include "tools/diagnose/nccl/nccl.h"
-#include "tools/diagnose/nccl/nccl_divergence.h"
+#include "tools/diagnose/diagnoses.h"
+#include "tools/diagnose/nccl/facts.h"
 #include "tools/diagnose/nccl/nccl_standoff.h"
-#include "tools/words/wording.h"
 
 namespace gputrace {
 namespace {
@@ -68,7 +66,7 @@ std::vector<const Standoff*> FollowWaits(const Fates& fates, const Job& job,
                                          const Standoff* first) {
   std::map<ProcessId, std::pair<Time, const Standoff*>> longest_waits;
   for (const Standoff* standoff : job.standoffs) {
-    if (!standoff->parties.empty() && standoff->position == 0) continue;
+    if (standoff->level()) continue;
     for (const Stance& waiter : standoff->waiters) {
       auto& longest = longest_waits[waiter.seat.process];
       if (const Time waited = fates.Waited(waiter);
@@ -83,8 +81,7 @@ std::vector<const Standoff*> FollowWaits(const Fates& fates, const Job& job,
       const Standoff* elsewhere = longest_waits[laggard.seat.process].second;
       return elsewhere != nullptr && elsewhere != &last && !fates.Struck(laggard.seat.process);
     };
-    if (last.laggards.empty() || last.verdict == Verdict::kLeft ||
-        last.verdict == Verdict::kUnmatched || !std::ranges::all_of(last.laggards, held_up)) {
+    if (last.laggards.empty() || last.finished() || !std::ranges::all_of(last.laggards, held_up)) {
       break;
     }
     const Standoff* next = longest_waits[last.laggards[0].seat.process].second;
@@ -97,28 +94,9 @@ std::vector<const Standoff*> FollowWaits(const Fates& fates, const Job& job,
   return chain;
 }
 
-void TellOfDeadlock(const Blame& blame, const Standoff& root, const Standoff& next,
-                    Finding& finding) {
-  const Stance& laggard = root.laggards[0];
-  const auto waiter = std::ranges::find(next.waiters, laggard.seat.process,
-                                        [](const Stance& stance) { return stance.seat.process; });
-  const bool of_ids = root.parties.empty() && next.parties.empty();
-  finding.evidence.back() = {
-      fmt::format("The ranks wait for each other. Rank {} is itself {} communicator {}",
-                  laggard.rank, next.parties.empty() ? "joining" : "waiting on",
-                  next.communicator + 1),
-      blame.SiteOf({waiter->seat.process, waiter->stack})};
-  finding.advice = {of_ids
-                        ? "Make each unique id on one rank and send it to the others, and create "
-                          "groups in the same order on all ranks."
-                        : "Have all ranks use their groups, and their sends and receives, in one "
-                          "order."};
-}
-
-std::optional<Finding> ExplainWaits(const Blame& blame, const Fates& fates, const Job& job) {
+std::optional<Finding> JudgeWaits(const Blame& blame, const Fates& fates, const Job& job) {
   const auto gravity = [](const Standoff* standoff) {
-    return std::tuple(standoff->verdict, !standoff->parties.empty() && standoff->position == 0,
-                      standoff->waiters[0].since);
+    return std::tuple(standoff->verdict, standoff->level(), standoff->waiters[0].since);
   };
   const Standoff* gravest = *std::ranges::min_element(job.standoffs, {}, gravity);
   const std::vector<const Standoff*> chain = FollowWaits(fates, job, gravest);
@@ -128,7 +106,7 @@ std::optional<Finding> ExplainWaits(const Blame& blame, const Fates& fates, cons
   // An init blocks until every rank is in it, so a circle of those never ends.
   const bool deadlock =
       circle && std::all_of(again, chain.end(), [&](const Standoff* standoff) {
-        return standoff->parties.empty() && fates.Waited(standoff->waiters[0]) >= kPatience;
+        return standoff->init() && fates.Waited(standoff->waiters[0]) >= kPatience;
       });
   if (deadlock || gravest->verdict <= Verdict::kStuck) {
     if (!root.laggards.empty()) root.verdict = std::min(root.verdict, Verdict::kStuck);
@@ -137,17 +115,15 @@ std::optional<Finding> ExplainWaits(const Blame& blame, const Fates& fates, cons
   } else {
     root.verdict = std::min(root.verdict, Verdict::kLongWait);
   }
-  Finding finding = ExplainStandoff(blame, fates, root);
-  if (circle) TellOfDeadlock(blame, root, **(again + 1), finding);
-  return finding;
+  return JudgeStandoff(blame, fates, root, circle ? *(again + 1) : nullptr);
 }
 
-std::optional<Finding> Explain(const Blame& blame, const Fates& fates, const Job& job) {
-  if (!job.divergence) return ExplainWaits(blame, fates, job);
+std::optional<Finding> JudgeJob(const Blame& blame, const Fates& fates, const Job& job) {
+  if (!job.divergence) return JudgeWaits(blame, fates, job);
   const auto& [communicator, parties, agreement, time] = *job.divergence;
   const CommunicatorNames names(blame.ledger(), communicator);
-  return parties.empty() ? ExplainConflict(blame, names)
-                         : ExplainDivergence(blame, names, parties, agreement);
+  return parties.empty() ? JudgeConflict(blame, names)
+                         : JudgeDivergence(blame, names, parties, agreement);
 }
 
 }  // namespace
@@ -185,13 +161,9 @@ std::vector<Finding> DiagnoseCollectives(const Blame& blame) {
 
   std::vector<Finding> findings;
   for (const auto& [leader, job] : jobs) {
-    std::optional<Finding> finding = Explain(blame, fates, job);
+    std::optional<Finding> finding = JudgeJob(blame, fates, job);
     if (!finding) continue;
-    if (job.troubled.size() > 1) {
-      finding->evidence.push_back(
-          {fmt::format("Calls were also left unmatched on {}.",
-                       Count(job.troubled.size() - 1, "other communicator"))});
-    }
+    finding->parting->other_communicators = job.troubled.size() - 1;
     if (!finding->holders.empty()) finding->identity = {.site = SiteKey(finding->holders[0].site)};
     findings.push_back(*std::move(finding));
   }

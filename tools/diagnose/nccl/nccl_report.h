@@ -12,6 +12,7 @@ struct Parting {
   uint64_t agreed = 0;    // So many calls are known to match.
   uint64_t position = 0;  // Past `agreed` + 1 if the exact one was folded away. 0 for an init.
   std::vector<std::set<int>> ranks;  // Of each of the finding's holders.
+  uint64_t other_communicators = 0;  // Of the job, with calls left unmatched too.
   Time last_progress = 0;            // Of the blamed ranks.
 };
 

@@ -2,6 +2,9 @@
 
 #include <algorithm>
 
+#include "tools/diagnose/nccl/facts.h"
+#include "tools/ledger/less.h"
+
 namespace gputrace {
 namespace {
 
@@ -82,7 +85,81 @@ std::map<int, ProcessId> ProcessesOfRanks(const Ledger& ledger, const Process& l
   return processes;
 }
 
+// As a job does that shrinks its communicator, or makes another, and ends well.
+bool Recovered(const Blame& blame, const Stance& waiter) {
+  const NcclMember& newest =
+      blame.ledger().nccl->logs.at(waiter.seat.process).members.rbegin()->second;
+  return newest.phase == NcclPhase::kReady && static_cast<Time>(newest.began) > waiter.since &&
+         blame.EndedWell(waiter.seat.process);
+}
+
+bool IsPrivateLine(const Blame& blame, const Standoff& standoff) {
+  if (standoff.init() || standoff.parties[0].channel != kCollectives) return false;
+  std::vector<NcclSeat> seats;
+  for (const Stance& laggard : standoff.laggards) seats.push_back(laggard.seat);
+  const Stance& waiter = standoff.waiters[0];
+  return !SitesOf(blame, seats)
+              .contains(SiteKey(blame.SiteOf({waiter.seat.process, waiter.stack})));
+}
+
+void AddSides(const Blame& blame, const Waiting& facts, Finding& finding) {
+  const Standoff& standoff = facts.standoff;
+  const CommunicatorNames names(blame.ledger(), standoff.communicator);
+  const auto add = [&](const std::vector<Stance>& side, bool blamed) {
+    for (const Stance& stance : side) {
+      if (blamed) finding.processes.insert(stance.seat.process);
+      // Those that wait for ranks of which there is no trace only stand in for them.
+      if (blamed && !standoff.laggards.empty()) finding.ranks.insert(stance.rank);
+    }
+    if (side.empty() || (&side == &standoff.waiters && standoff.level())) return;
+    AddSide(blame, {side[0].seat.process, side[0].stack}, CallOf(blame.ledger(), names, side[0]),
+            RanksOf(side), finding);
+  };
+  if (facts.extra) add(standoff.waiters, true);
+  add(standoff.laggards, !facts.extra);
+  const bool even = facts.private_line && standoff.waiters.size() == standoff.laggards.size();
+  if (!facts.extra) add(standoff.waiters, even || standoff.laggards.empty());
+}
+
 }  // namespace
+
+std::set<int> RanksOf(const std::vector<Stance>& stances) {
+  std::set<int> ranks;
+  for (const Stance& stance : stances) ranks.insert(stance.rank);
+  return ranks;
+}
+
+Finding JudgeStandoff(const Blame& blame, const Fates& fates, const Standoff& standoff,
+                      const Standoff* circle) {
+  const Stance& waiter = standoff.waiters[0];
+  const bool died = standoff.verdict == Verdict::kDied;
+  Finding finding = {
+      .cause = died                                   ? &causes::kRankDied
+               : standoff.init() || standoff.splits() ? &causes::kInit
+                                                      : &causes::kMissingRank,
+      .severity = standoff.verdict <= Verdict::kStuck ? Severity::kError : Severity::kNote,
+      .parting = std::make_shared<Parting>(
+          Parting{standoff.communicator + 1, Less(standoff.position, 1), standoff.position}),
+      .time = waiter.since};
+  Waiting facts = {standoff, fates.Waited(waiter), fates.GaveUp(waiter)};
+  if (circle != nullptr) facts.circle = *circle;
+  if (!standoff.laggards.empty()) {
+    const Time end = blame.process(standoff.laggards[0].seat.process).ending.time;
+    finding.parting->last_progress = std::min(standoff.laggards[0].since, end);
+    if (died) finding.time = end;
+    facts.extra = standoff.finished() && !standoff.init() &&
+                  standoff.waiters.size() < standoff.laggards.size();
+    facts.private_line = standoff.finished() && IsPrivateLine(blame, standoff);
+    facts.recovered = finding.severity == Severity::kError &&
+                      std::ranges::all_of(standoff.waiters, [&](const Stance& each) {
+                        return Recovered(blame, each);
+                      });
+  }
+  if (facts.recovered) finding.severity = Severity::kNote;
+  AddSides(blame, facts, finding);
+  finding.facts.Set(std::move(facts));
+  return finding;
+}
 
 std::optional<Standoff> FindStandoff(const Blame& blame, const Fates& fates,
                                      const CommunicatorNames& names, NcclParties parties) {

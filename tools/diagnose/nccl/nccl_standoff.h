@@ -17,6 +17,8 @@ struct Stance {
   const NcclSequence::Point* point = nullptr;  // That call, if it is known and not an init.
 };
 
+std::set<int> RanksOf(const std::vector<Stance>& stances);
+
 // In the order in which they are to blame.
 enum class Verdict {
   kDied,       // It was gone while the others still needed it.
@@ -28,6 +30,12 @@ enum class Verdict {
 };
 
 struct Standoff {
+  bool init() const { return parties.empty(); }
+  bool splits() const { return !init() && parties[0].channel == kSplits; }
+  bool finished() const { return verdict == Verdict::kLeft || verdict == Verdict::kUnmatched; }
+  // A rank was struck down with as many calls made as any other.
+  bool level() const { return !init() && position == 0; }
+
   size_t communicator = 0;
   std::vector<NcclParty> parties;  // Empty for an init.
   uint64_t position = 0;           // Of the first call that the laggards lack.
@@ -84,7 +92,5 @@ std::optional<Standoff> FindStandoff(const Blame& blame, const Fates& fates,
 // For a communicator that never formed. It has no laggards if no process can be named for them.
 std::optional<Standoff> FindAbsentees(const Blame& blame, const Fates& fates,
                                       const CommunicatorNames& names);
-
-Finding ExplainStandoff(const Blame& blame, const Fates& fates, const Standoff& standoff);
 
 }  // namespace gputrace

@@ -1,107 +1,45 @@
-// A standoff as a finding.
+// Ranks that waited for others, in words.
 #include <algorithm>
 #include <csignal>
 
-#include "spdlog/fmt/fmt.h"
-#include "tools/diagnose/nccl/nccl_report.h"
-#include "tools/diagnose/nccl/nccl_standoff.h"
-#include "tools/words/wording.h"
+#include "tools/diagnose/nccl/facts.h"
 
 namespace gputrace {
 namespace {
 
-std::set<int> RanksOf(const std::vector<Stance>& stances) {
-  std::set<int> ranks;
-  for (const Stance& stance : stances) ranks.insert(stance.rank);
-  return ranks;
-}
-
 class Telling {
  public:
-  Telling(const Blame& blame, const Fates& fates, const Standoff& standoff)
-      : blame_(blame),
-        fates_(fates),
-        standoff_(standoff),
-        names_(blame.ledger(), standoff.communicator),
-        waiter_(standoff.waiters[0]),
-        init_(standoff.parties.empty()),
-        splits_(!init_ && standoff.parties[0].channel == kSplits) {}
+  Telling(const Waiting& facts, Words& out)
+      : facts_(facts),
+        standoff_(facts.standoff),
+        ledger_(out.blame.ledger()),
+        names_(ledger_, standoff_.communicator),
+        waiter_(standoff_.waiters[0]),
+        out_(out) {}
 
-  Finding Tell() {
-    const bool died = standoff_.verdict == Verdict::kDied;
-    finding_ = {
-        .cause = died               ? &causes::kRankDied
-                 : init_ || splits_ ? &causes::kInit
-                                    : &causes::kMissingRank,
-        .severity = standoff_.verdict <= Verdict::kStuck ? Severity::kError : Severity::kNote,
-        .time = waiter_.since};
-    finding_.parting = std::make_shared<Parting>(
-        Parting{names_.id(), standoff_.position - std::min<uint64_t>(standoff_.position, 1),
-                standoff_.position});
+  void Tell() {
     if (standoff_.laggards.empty()) return TellOfUnknownAbsentees();
-    finding_.parting->last_progress =
-        std::min(standoff_.laggards[0].since, ProcessOf(standoff_.laggards[0]).ending.time);
-    // Where most ranks finished, the few that went on are the odd ones.
-    const bool finished =
-        standoff_.verdict == Verdict::kLeft || standoff_.verdict == Verdict::kUnmatched;
-    const bool extra = finished && !init_ && standoff_.waiters.size() < standoff_.laggards.size();
-    const bool private_line = finished && IsPrivateLine();
-    Accuse(extra ? standoff_.waiters : standoff_.laggards);
-    if (private_line && standoff_.waiters.size() == standoff_.laggards.size())
-      Accuse(standoff_.waiters);
-    Summarise(extra);
-    if (finding_.severity == Severity::kError && Recovered()) {
-      finding_.severity = Severity::kNote;
-      finding_.summary += ", and the others recovered";
-    }
-    if (extra) TellOfWaiters();
+    Summarise();
+    if (facts_.recovered) out_.Summarise(", and the others recovered");
+    if (facts_.extra) TellOfWaiters();
     TellOfLaggards();
-    if (!extra) TellOfWaiters();
-    if (private_line) {
-      Say(fmt::format("{} never made a call from the line of {}.",
-                      Capitalised(Ranks(RanksOf(standoff_.laggards))), Ranks({waiter_.rank})));
+    if (!facts_.extra) TellOfWaiters();
+    if (facts_.private_line) {
+      out_.Say("{} never made a call from the line of {}.",
+               Capitalised(Ranks(RanksOf(standoff_.laggards))), Ranks({waiter_.rank}));
     }
+    if (facts_.circle) return TellOfCircle(*facts_.circle);
     TellOutcome();
-    Advise(private_line);
-    return std::move(finding_);
+    out_.Advise(Cure());
   }
 
  private:
-  const Process& ProcessOf(const Stance& stance) const {
-    return blame_.process(stance.seat.process);
+  const Stance& laggard() const { return standoff_.laggards[0]; }
+  const Ending& EndOf(const Stance& stance) const {
+    return ledger_.processes[stance.seat.process].ending;
   }
-  void Say(std::string text) { finding_.evidence.push_back({std::move(text)}); }
-
-  void Accuse(const std::vector<Stance>& stances) {
-    for (const Stance& stance : stances) {
-      finding_.processes.insert(stance.seat.process);
-      finding_.ranks.insert(stance.rank);
-    }
-  }
-
-  // As a job does that shrinks its communicator, or makes another, and ends well.
-  bool Recovered() const {
-    return std::ranges::all_of(standoff_.waiters, [&](const Stance& waiter) {
-      const auto& members = blame_.ledger().nccl->logs.at(waiter.seat.process).members;
-      const NcclMember& newest = members.rbegin()->second;
-      return newest.phase == NcclPhase::kReady && static_cast<Time>(newest.began) > waiter.since &&
-             blame_.EndedWell(waiter.seat.process);
-    });
-  }
-
-  bool IsPrivateLine() const {
-    if (init_ || standoff_.parties[0].channel != kCollectives) return false;
-    std::vector<NcclSeat> seats;
-    for (const Stance& laggard : standoff_.laggards) seats.push_back(laggard.seat);
-    return !SitesOf(blame_, seats)
-                .contains(SiteKey(blame_.SiteOf({waiter_.seat.process, waiter_.stack})));
-  }
-
-  std::string CallOf(const Stance& stance) const {
-    if (stance.point != nullptr) return names_.Describe(stance.point->call);
-    return blame_.ledger()
-        .nccl->logs.at(stance.seat.process)
-        .functions.at(stance.seat.member->call);
+  Site SiteOf(const Stance& stance) const {
+    return out_.blame.SiteOf({stance.seat.process, stance.stack});
   }
 
   // "Rank 3", or "Rank 3, for one,".
@@ -109,186 +47,164 @@ class Telling {
     return fmt::format("Rank {}{}", stances[0].rank, stances.size() > 1 ? ", for one," : "");
   }
 
-  void Summarise(bool extra) {
-    const Stance& laggard = standoff_.laggards[0];
+  void Summarise() {
     const std::string behind = Capitalised(Ranks(RanksOf(standoff_.laggards)));
     const std::string ahead = Ranks(RanksOf(standoff_.waiters));
+    const std::string when = Duration(out_.finding.time);
+    const bool one = standoff_.laggards.size() == 1;
     if (standoff_.verdict == Verdict::kDied) {
-      finding_.time = ProcessOf(laggard).ending.time;
-      const bool one = standoff_.laggards.size() == 1;
-      const std::string who = blame_.Who(laggard.seat.process);
-      finding_.summary = fmt::format("{} {}, which left {} without {} ({}, {} in)", behind,
-                                     one ? Describe(ProcessOf(laggard).ending) : "died", ahead,
-                                     one ? "it" : "them", one ? who.substr(who.find("pid")) : who,
-                                     Duration(finding_.time));
-      return;
+      const ProcessId id = laggard().seat.process;
+      return out_.Summarise("{} {}, which left {} without {} ({}, {} in)", behind,
+                            one ? Describe(EndOf(laggard())) : "died", ahead, one ? "it" : "them",
+                            one ? out_.blame.Pid(id) : out_.blame.Who(id), when);
     }
-    const std::string when = Duration(finding_.time);
-    const bool open = standoff_.verdict == Verdict::kLongWait && !ProcessOf(laggard).ending.over();
-    const char* has = standoff_.laggards.size() == 1 ? "has" : "have";
-    if (init_) {
-      finding_.summary = fmt::format("{} {} communicator {}, which {} began ({} in)", behind,
-                                     open ? fmt::format("{} not joined", has) : "never joined",
-                                     names_.id(), ahead, when);
-      return;
+    const bool open = standoff_.verdict == Verdict::kLongWait && !EndOf(laggard()).over();
+    const char* never = !open ? "never" : one ? "has not" : "have not";
+    if (standoff_.init()) {
+      return out_.Summarise("{} {} joined communicator {}, which {} began ({} in)", behind, never,
+                            names_.id(), ahead, when);
     }
     const std::string at = names_.Position(standoff_.parties, standoff_.position);
-    finding_.summary = fmt::format(
-        "{} (communicator {}, {} in)",
-        extra ? fmt::format("{} went on to {}, which the others never did", Capitalised(ahead), at)
-              : fmt::format("{} {} {}", behind,
-                            open ? fmt::format("{} not reached", has) : "never reached", at),
-        names_.id(), when);
+    facts_.extra
+        ? out_.Summarise("{} went on to {}, which the others never did", Capitalised(ahead), at)
+        : out_.Summarise("{} {} reached {}", behind, never, at);
+    out_.Summarise(" (communicator {}, {} in)", names_.id(), when);
   }
 
-  // The call that one of its threads is in, if any.
-  std::string Inside(const Stance& stance) const {
-    const auto log = blame_.ledger().nccl->logs.find(stance.seat.process);
-    if (log == blame_.ledger().nccl->logs.end() || log->second.entries.empty()) return "";
-    return log->second.functions.at(log->second.entries[0].call);
-  }
-
-  std::string WhatBecameOf(const Stance& laggard) const {
-    const Process& process = ProcessOf(laggard);
-    const NcclMember* member = laggard.seat.member;
-    if (standoff_.verdict != Verdict::kDied && member != nullptr &&
-        member->ending >= NcclAction::kFinalize && !blame_.EndedWell(laggard.seat.process)) {
+  std::string WhatBecameOfLaggard() const {
+    const auto [id, member] = laggard().seat;
+    const bool died = standoff_.verdict == Verdict::kDied;
+    if (!died && member != nullptr && member->ending >= NcclAction::kFinalize &&
+        !out_.blame.EndedWell(id)) {
       return member->ending == NcclAction::kAbort ? "aborted the communicator"
                                                   : "began to destroy the communicator";
     }
-    if (standoff_.verdict == Verdict::kDied || standoff_.verdict == Verdict::kLeft ||
-        standoff_.verdict == Verdict::kUnmatched || member == nullptr) {
-      return Describe(process.ending);
-    }
-    const std::string inside = Inside(laggard);
-    const std::string idle = Duration(std::max<Time>(process.ending.time - laggard.since, 0));
-    return fmt::format("{} for {}", inside.empty() ? "went no further" : "stayed in " + inside,
-                       idle);
+    if (died || standoff_.finished() || member == nullptr) return Describe(EndOf(laggard()));
+    const NcclLog& log = ledger_.nccl->logs.at(id);
+    return fmt::format("{} for {}",
+                       log.entries.empty() ? "went no further"
+                                           : "stayed in " + log.functions.at(log.entries[0].call),
+                       Duration(std::max<Time>(EndOf(laggard()).time - laggard().since, 0)));
   }
 
   void TellOfLaggards() {
-    const Stance& laggard = standoff_.laggards[0];
-    const std::set<int> ranks = RanksOf(standoff_.laggards);
     const std::string who = Speaker(standoff_.laggards);
-    if (init_) {
-      AddSide(blame_, {laggard.seat.process, 0}, "no init", ranks, finding_);
-      if (standoff_.verdict != Verdict::kDied) {
-        Say(fmt::format("{} made no call to join it, and {}{}.", who, WhatBecameOf(laggard),
-                        ProcessOf(laggard).ending.over()
-                            ? fmt::format(" ({} in)", Duration(ProcessOf(laggard).ending.time))
-                            : ""));
-      }
-      return;
+    const std::string fate = WhatBecameOfLaggard();
+    if (standoff_.init()) {
+      if (standoff_.verdict == Verdict::kDied) return;
+      const Ending& end = EndOf(laggard());
+      return out_.Say("{} made no call to join it, and {}{}.", who, fate,
+                      end.over() ? fmt::format(" ({} in)", Duration(end.time)) : "");
     }
-    AddSide(blame_, {laggard.seat.process, laggard.stack}, CallOf(laggard), ranks, finding_);
     const std::string_view noun = NounOf(standoff_.parties[0].channel);
-    const std::string text =
-        laggard.point == nullptr
-            ? fmt::format("{} {} after joining, with no {} made", who, WhatBecameOf(laggard), noun)
-            : fmt::format("{} {} after {} {}, {}", who, WhatBecameOf(laggard), noun,
-                          Count(laggard.point->position), CallOf(laggard));
-    finding_.evidence.push_back({text, finding_.holders.back().site});
+    if (laggard().point == nullptr)
+      return out_.SayAt(SiteOf(laggard()), "{} {} after joining, with no {} made", who, fate, noun);
+    out_.SayAt(SiteOf(laggard()), "{} {} after {} {}, {}", who, fate, noun,
+               Count(laggard().point->position), CallOf(ledger_, names_, laggard()));
   }
 
   void TellOfWaiters() {
-    if (!init_ && standoff_.position == 0) {
-      return Say(fmt::format("No rank had made a call that it had not. {} {}.",
-                             Speaker(standoff_.waiters), Describe(ProcessOf(waiter_).ending)));
+    if (standoff_.level()) {
+      return out_.Say("No rank had made a call that it had not. {} {}.", Speaker(standoff_.waiters),
+                      Describe(EndOf(waiter_)));
     }
-    const std::set<int> ranks = RanksOf(standoff_.waiters);
-    AddSide(blame_, {waiter_.seat.process, waiter_.stack}, CallOf(waiter_), ranks, finding_);
-    const bool later = waiter_.point != nullptr && waiter_.point->position != standoff_.position;
-    finding_.evidence.push_back(
-        {fmt::format("{} {} {}{}", Capitalised(Ranks(ranks)), init_ ? "waited in" : "went on to",
-                     CallOf(waiter_),
-                     later ? fmt::format(", {} calls later",
-                                         Count(waiter_.point->position - standoff_.position))
-                           : ""),
-         finding_.holders.back().site});
+    const uint64_t later =
+        waiter_.point != nullptr ? waiter_.point->position - standoff_.position : 0;
+    out_.SayAt(SiteOf(waiter_), "{} {} {}{}", Capitalised(Ranks(RanksOf(standoff_.waiters))),
+               standoff_.init() ? "waited in" : "went on to", CallOf(ledger_, names_, waiter_),
+               later != 0 ? fmt::format(", {} calls later", Count(later)) : "");
   }
 
   void TellOutcome() {
-    if (!init_ && standoff_.position == 0) return;
-    const Ending& ending = ProcessOf(waiter_).ending;
-    const std::string who = Speaker(standoff_.waiters);
-    const std::string waited = Duration(fates_.Waited(waiter_));
-    std::string text;
-    if (fates_.GaveUp(waiter_) && waiter_.seat.member->ending == NcclAction::kAbort) {
-      text = fmt::format("{} aborted the communicator {} after that call.", who, waited);
+    if (standoff_.level()) return;
+    const Ending& ending = EndOf(waiter_);
+    const std::string waited = Duration(facts_.waited);
+    std::string text = fmt::format("made that call {} before its trace ends", waited);
+    if (facts_.gave_up && waiter_.seat.member->ending == NcclAction::kAbort) {
+      text = fmt::format("aborted the communicator {} after that call", waited);
     } else if (ending.over()) {
-      text = fmt::format("{} {} {} after that call.", who, Describe(ending),
+      text = fmt::format("{} {} after that call", Describe(ending),
                          Duration(std::max<Time>(ending.time - waiter_.since, 0)));
-    } else {
-      text = fmt::format("{} made that call {} before its trace ends.", who, waited);
     }
-    Say(text + (standoff_.verdict <= Verdict::kStuck ? " The network is not at fault."
-                : standoff_.verdict == Verdict::kUnmatched
-                    ? " The call cannot have completed."
-                    : " This alone does not tell a hang from one rank's long work."));
+    out_.Say("{} {}. {}", Speaker(standoff_.waiters), text,
+             standoff_.verdict <= Verdict::kStuck ? "The network is not at fault."
+             : standoff_.verdict == Verdict::kUnmatched
+                 ? "The call cannot have completed."
+                 : "This alone does not tell a hang from one rank's long work.");
   }
 
-  void Advise(bool private_line) {
-    const int rank = standoff_.laggards[0].rank;
-    std::string advice;
+  void TellOfCircle(const Standoff& next) {
+    const auto waiter = std::ranges::find(next.waiters, laggard().seat.process,
+                                          [](const Stance& stance) { return stance.seat.process; });
+    out_.SayAt(SiteOf(*waiter),
+               "The ranks wait for each other. Rank {} is itself {} communicator {}",
+               laggard().rank, next.init() ? "joining" : "waiting on", next.communicator + 1);
+    out_.Advise(
+        standoff_.init() && next.init()
+            ? "Make each unique id on one rank and send it to the others, and create groups in the "
+              "same order on all ranks."
+            : "Have all ranks use their groups, and their sends and receives, in one order.");
+  }
+
+  std::string Cure() const {
     if (standoff_.verdict == Verdict::kDied) {
-      const Ending& ending = ProcessOf(standoff_.laggards[0]).ending;
-      advice =
+      const Ending& ending = EndOf(laggard());
+      const bool own =
           ending.how == Ending::How::kExited || (ending.how == Ending::How::kSignalled &&
-                                                 ending.code != SIGKILL && ending.code != SIGTERM)
-              ? fmt::format(
-                    "Look for the cause in rank {}'s own output. The other ranks' "
-                    "errors only follow from it.",
-                    rank)
-              : "Find out what ended it: the scheduler's log and `dmesg` on its host tell.";
-    } else if (standoff_.verdict != Verdict::kLeft && standoff_.verdict != Verdict::kUnmatched) {
-      advice = fmt::format(
+                                                 ending.code != SIGKILL && ending.code != SIGTERM);
+      return own ? fmt::format(
+                       "Look for the cause in rank {}'s own output. The other ranks' errors only "
+                       "follow from it.",
+                       laggard().rank)
+                 : "Find out what ended it: the scheduler's log and `dmesg` on its host tell.";
+    }
+    if (!standoff_.finished()) {
+      return fmt::format(
           "Find out what keeps rank {}: `py-spy dump` shows it while the job hangs. If that is "
           "work of its own, raise the process group's timeout.",
-          rank);
-    } else if (init_ || splits_) {
-      advice = "Have every rank create the group, in the same order as its others, before it ends.";
-    } else if (standoff_.parties[0].channel != kCollectives) {
-      advice = "Match each send with one receive.";
-    } else if (private_line) {
-      advice = "Have every rank run that line: move it out of any branch that depends on the rank.";
-    } else {
-      advice =
-          "Give every rank as many steps: even out the batches, or run the loop under DDP's "
-          "`model.join()`.";
+          laggard().rank);
     }
-    finding_.advice = {advice};
+    if (standoff_.init() || standoff_.splits())
+      return "Have every rank create the group, in the same order as its others, before it ends.";
+    if (standoff_.parties[0].channel != kCollectives) return "Match each send with one receive.";
+    if (facts_.private_line)
+      return "Have every rank run that line: move it out of any branch that depends on the rank.";
+    return "Give every rank as many steps: even out the batches, or run the loop under DDP's "
+           "`model.join()`.";
   }
 
-  Finding TellOfUnknownAbsentees() {
-    Accuse(standoff_.waiters);
-    finding_.ranks.clear();
+  void TellOfUnknownAbsentees() {
     const Communicator& communicator = names_.communicator();
-    finding_.summary = fmt::format(
+    out_.Summarise(
         "Communicator {} did not form: {} of its {} never joined or left no trace ({} in)",
         names_.id(), Count(communicator.size - communicator.seats.size()),
-        Count(communicator.size, "rank"), Duration(finding_.time));
+        Count(communicator.size, "rank"), Duration(out_.finding.time));
     TellOfWaiters();
     TellOutcome();
-    finding_.advice = {
-        "Check that every rank started and reached this line, and report on all "
-        "hosts' traces together."};
-    return std::move(finding_);
+    out_.Advise(
+        "Check that every rank started and reached this line, and report on all hosts' traces "
+        "together.");
   }
 
-  const Blame& blame_;
-  const Fates& fates_;
+  const Waiting& facts_;
   const Standoff& standoff_;
+  const Ledger& ledger_;
   CommunicatorNames names_;
   const Stance& waiter_;
-  bool init_;
-  bool splits_;
-  Finding finding_;
+  Words& out_;
 };
 
 }  // namespace
 
-Finding ExplainStandoff(const Blame& blame, const Fates& fates, const Standoff& standoff) {
-  return Telling(blame, fates, standoff).Tell();
+std::string CallOf(const Ledger& ledger, const CommunicatorNames& names, const Stance& stance) {
+  if (stance.point != nullptr) return names.Describe(stance.point->call);
+  if (stance.seat.member == nullptr) return "no init";
+  return ledger.nccl->logs.at(stance.seat.process).functions.at(stance.seat.member->call);
+}
+
+void Tell(const Waiting& facts, Words& out) {
+  Telling(facts, out).Tell();
+  TellOfOtherCommunicators(out);
 }
 
 }  // namespace gputrace

@@ -1,20 +1,17 @@
+// Calls that found no room in /dev/shm or among System V segments, and pages that found none.
 #include <algorithm>
-#include <array>
+#include <cerrno>
+#include <csignal>
 
-#include "spdlog/fmt/fmt.h"
 #include "tools/diagnose/diagnoses.h"
-#include "tools/diagnose/shm/shm_shortage.h"
+#include "tools/diagnose/shm/facts.h"
 #include "tools/ledger/less.h"
-#include "tools/words/wording.h"
 
 namespace gputrace {
 namespace {
 
-constexpr size_t kOutsideListed = 3;
-
-std::string Figure(uint64_t value, Order order) {
-  return order == Order::kByCount ? Count(value, "inode") : Bytes(value);
-}
+// The monitor sees that /dev/shm is full at its next sample, or as the last process ends.
+constexpr Time kFullAround = 5 * kSecond;
 
 bool Creates(const std::string& call) {
   return std::ranges::any_of(std::array{"open", "creat", "temp"}, [&](const char* part) {
@@ -22,35 +19,9 @@ bool Creates(const std::string& call) {
   });
 }
 
-std::string LetGo(const Holder& top) {
-  if (top.what == kRequestInFlight)
-    return "Ask for less in each process, or in fewer of them at once.";
-  if (top.name_only)
-    return "Remove each segment when you are done with it (shm_unlink, or SharedMemory.unlink()).";
-  if (top.what != kSharedTensor) return "Release and remove the segments that you are done with.";
-  return top.creator && top.creator != top.process
-             ? "Keep tensor.clone(), not the tensor that the other process sent."
-             : "Hold fewer shared tensors at once: fewer workers, or a lower prefetch_factor.";
-}
-
-void ExplainOutside(const Scene& scene, uint64_t others, Order order, Finding& finding) {
-  std::vector<OutsideFiles> outside = scene.outside.value_or(std::vector<OutsideFiles>());
-  std::ranges::stable_sort(outside, std::greater(),
-                           [&](const OutsideFiles& files) { return Weight(files.amount, order); });
-  const uint64_t listed = Weight(TotalOf(outside), order);
-  for (size_t i = 0; i < outside.size() && i < kOutsideListed; ++i) {
-    finding.evidence.push_back({fmt::format("  {}: {}, {}, of uid {}", outside[i].pattern,
-                                            Count(outside[i].amount.count, "file"),
-                                            Bytes(outside[i].amount.bytes), outside[i].uid)});
-  }
-  if (scene.outside && listed < others / 2) {
-    finding.evidence.push_back({fmt::format(
-        "{} is in no file that `ls` shows: some process still holds files that were removed.",
-        Figure(others - listed, order))});
-  }
-  finding.advice = {
-      "Remove what other jobs left in /dev/shm, once you know that they are done with it.",
-      fmt::format("Or {}.", kEnlargeShm)};
+const Cause& ShortageOf(Order unit, bool outside) {
+  if (outside) return causes::kShmOutside;
+  return unit == Order::kByCount ? causes::kShmInodes : causes::kShmBytes;
 }
 
 Finding Full(const Blame& blame, const Failure& failure, const format::ShmSpace& space) {
@@ -77,85 +48,81 @@ Finding Full(const Blame& blame, const Failure& failure, const format::ShmSpace&
                              : job < used / 2 && (inodes || !scene.unmeasured_segments);
   const bool outside = fits_alone && by_others;
 
-  Finding finding = blame.Begin(outside  ? causes::kShmOutside
-                                : inodes ? causes::kShmInodes
-                                         : causes::kShmBytes,
-                                failure, inodes ? "/dev/shm is out of inodes" : "/dev/shm is full");
+  Finding finding = blame.Begin(ShortageOf(order, outside), failure);
   finding.identity = {.host = blame.process(failure.process).host, .number = space.device};
-  finding.evidence.push_back(
-      {inodes
-           ? fmt::format(
-                 "{} of {} inodes used; {} of {} were free, so `df -h` looks fine (see `df -i`).",
-                 Count(used), Count(space.inodes), Bytes(space.free_bytes), Bytes(space.bytes))
-           : fmt::format("{} of {} used{}.", Bytes(used), Bytes(space.bytes),
-                         failure.size == 0
-                             ? ""
-                             : fmt::format(", and {} more was asked for", Bytes(failure.size)))});
-  if (outside) {
-    const uint64_t others = std::clamp(known_others, Less(used, job), used - held);
-    finding.evidence.push_back(
-        {fmt::format("This job holds only {}. No traced process made the other {}.",
-                     Figure(used - others, order), Figure(others, order))});
-    ExplainOutside(scene, others, order, finding);
-    return finding;
-  }
+  finding.facts.Set(ShmFull{space, order, used,
+                            outside ? std::clamp(known_others, Less(used, job), used - held) : 0,
+                            job + known_others < used / 2 ? used - job - known_others : 0});
   // The request itself is to blame when letting go of everything else would not have been enough.
-  if (holders.empty() || (!inodes && failure.size > job + space.free_bytes)) {
-    finding.evidence.push_back(
-        {"Releasing all that the job held would not have made room for the request at",
-         finding.failure->site});
-    finding.advice = {"Ask for less at once.", fmt::format("Or {}.", kEnlargeShm)};
-    holders.clear();
-  } else {
-    finding.evidence.push_back(DescribeShmHolder(blame, holders[0]));
-    AddRunnersUp(finding, holders, order, used);
-    finding.advice = {
-        LetGo(holders[0]),
-        inodes ? "Or send fewer, larger pieces, or remount /dev/shm with a higher nr_inodes."
-               : fmt::format("Or {}.", kEnlargeShm)};
+  if (!outside && (inodes || failure.size <= job + space.free_bytes))
+    blame.Accuse(finding, std::move(holders));
+  return finding;
+}
+
+Finding FullOfSystemV(const Blame& blame, const Failure& failure, const format::ShmSpace& space) {
+  const bool too_large = failure.error == EINVAL;
+  const Order order = !too_large && space.free_inodes == 0 ? Order::kByCount : Order::kByBytes;
+  std::vector<Holder> holders = blame.Holders(resources::kShm, failure.scene->holdings, order);
+  const uint64_t job = Weight(TotalOf(holders), order);
+  const uint64_t used = order == Order::kByCount ? space.inodes : space.bytes - space.free_bytes;
+  const bool outside = !too_large && job < used / 2;
+  using enum SystemVFull::Limit;
+  const auto limit = too_large ? kOneSegment : order == Order::kByCount ? kSegments : kBytes;
+  Finding finding = blame.Begin(ShortageOf(order, outside), failure);
+  finding.identity = {.resource = resources::kShm, .number = static_cast<uint64_t>(limit)};
+  finding.facts.Set(SystemVFull{space, limit});
+  if (!too_large && !outside) blame.Accuse(finding, std::move(holders));
+  return finding;
+}
+
+bool WasFullAround(const Ledger& ledger, const Process& process, uint64_t device) {
+  return std::ranges::any_of(ledger.stores, [&](const ShmStore& store) {
+    return store.device == device && store.host == process.host && store.last_full &&
+           *store.last_full > process.ending.time - kFullAround;
+  });
+}
+
+std::optional<Finding> FindOvercommit(const Blame& blame, ProcessId id) {
+  const Process& process = blame.process(id);
+  const bool bus_error =
+      process.ending.how == Ending::How::kSignalled && process.ending.code == SIGBUS;
+  if (process.promises_at_end.empty() || (!bus_error && !process.ending.vanished())) {
+    return std::nullopt;
   }
-  if (job + known_others < used / 2) {
-    finding.evidence.push_back(
-        {fmt::format("{} is unexplained.", Figure(used - job - known_others, order))});
-  }
-  finding.evidence.push_back({"kernel.shmmax and kernel.shmmni do not apply to /dev/shm."});
-  blame.Accuse(finding, std::move(holders));
+  const Promise& promise = *std::ranges::max_element(
+      process.promises_at_end, {},
+      [](const Promise& p) { return std::pair(p.past_free_space, p.size); });
+  const bool was_full = WasFullAround(blame.ledger(), process, promise.space.device);
+  if (!promise.past_free_space && !(bus_error && was_full)) return std::nullopt;
+
+  const Site site = blame.SiteOf(promise.sized_by);
+  Finding finding = {
+      .cause = &causes::kOvercommitted,
+      .severity = bus_error || was_full ? Severity::kError : Severity::kWarning,
+      .processes = {id},
+      .failure = FailedCall{promise.call, "SIGBUS", id, process.ending.time, promise.size,
+                            promise.name, site, promise.sized_by.stack},
+      .time = process.ending.time,
+      .identity = Identity{.host = process.host, .number = promise.space.device}};
+  finding.facts.Set(Overcommit{promise, bus_error});
+  blame.Accuse(finding, blame.Holders(resources::kShm,
+                                      {{.process = promise.sized_by.process,
+                                        .stack = promise.sized_by.stack,
+                                        .what = kSegment,
+                                        .amount = {1, promise.size},
+                                        .example = promise.name}},
+                                      Order::kByBytes));
   return finding;
 }
 
 }  // namespace
-
-Evidence DescribeShmHolder(const Blame& blame, const Holder& top) {
-  const std::string size = CommonSize(top);
-  const std::string what = fmt::format("{} ({})", Count(top.amount.count, top.what),
-                                       size.empty() ? Bytes(top.amount.bytes) : size);
-  const char* are = top.amount.count == 1 ? "is" : "are";
-  const char* them = top.amount.count == 1 ? "it" : "them";
-  const std::string who = blame.Who(top.process);
-  if (top.what == kRequestInFlight) {
-    return {fmt::format(
-                "At the same moment {} was asking for {}, which takes room even if it fails, at",
-                who, Bytes(top.amount.bytes)),
-            top.site};
-  }
-  if (top.name_only) {
-    return {fmt::format("{} {} closed but not removed; {} made {} at", what, are, who, them),
-            top.site};
-  }
-  if (!top.creator || *top.creator == top.process)
-    return {fmt::format("{} {} held by {}, from", what, are, who), top.site};
-  const bool parent = blame.process(*top.creator).parent == top.process;
-  return {fmt::format("{} made by {} {} held by {}, from", what, blame.Who(*top.creator), are,
-                      parent ? "its parent" : who),
-          top.site};
-}
 
 std::vector<Finding> DiagnoseShmExhaustion(const Blame& blame) {
   std::vector<Finding> findings;
   for (const Failure* failure : blame.Leads(Shortage::kShmSpace)) {
     const format::ShmSpace space = failure->scene->space.value_or(format::ShmSpace());
     findings.push_back(space.device == format::kSystemVDevice
-                           ? ExplainSystemV(blame, *failure, space)
+                           ? FullOfSystemV(blame, *failure, space)
                            : Full(blame, *failure, space));
   }
   for (ProcessId id = 0; id < blame.ledger().processes.size(); ++id) {

@@ -1,10 +1,8 @@
 #include <algorithm>
 #include <cerrno>
 
-#include "spdlog/fmt/fmt.h"
 #include "tools/diagnose/diagnoses.h"
-#include "tools/diagnose/shm/shm_orphans.h"
-#include "tools/words/wording.h"
+#include "tools/diagnose/shm/facts.h"
 
 namespace gputrace {
 namespace {
@@ -12,11 +10,48 @@ namespace {
 // A process removes its socket as it begins to exit, and PyTorch takes a while over the rest.
 constexpr Time kExitTime = 10 * kSecond;
 
-void BlameCreator(const Blame& blame, const Failure& failure, Finding& finding) {
-  finding.evidence.push_back({"The failing call came from", finding.failure->site});
+// Runtimes such as OpenMP leave a small marker for each process. A page or less is no waste,
+// unless there are enough of them to use up inodes.
+constexpr uint64_t kMarkerSize = 4096;
+constexpr uint64_t kManyOrphans = 256;
+constexpr uint64_t kWastedBytes = 1 << 20;
+
+std::optional<Finding> FindOrphans(const Blame& blame, const ShmStore& store) {
+  bool all_over = true;
+  for (const Process& process : blame.ledger().processes) {
+    if (process.host != store.host) continue;
+    // Someone may yet remove them, or has done so unrecorded.
+    if (process.ending.how == Ending::How::kRunning || process.attach ||
+        (!process.whole() && !store.left_verified)) {
+      return std::nullopt;
+    }
+    all_over &= process.ending.over();
+  }
+  std::vector<Holder> holders = blame.Holders(resources::kShm, store.left, Order::kByBytes);
+  const Amount total = TotalOf(holders);
+  if (total.count < kManyOrphans && total.bytes <= total.count * kMarkerSize) return std::nullopt;
+
+  const Holder& top = holders[0];
+  const Process& creator = blame.process(top.process);
+  // A job that ends well may leave files there on purpose, as a copy of its data.
+  const bool accident = blame.EndedBadly(top.process) || top.what != kSegment ||
+                        top.example.find("/psm_") != std::string::npos;
+  const bool matters = total.bytes >= kWastedBytes || total.count >= kManyOrphans;
+  Finding finding = {
+      .cause = &causes::kOrphaned,
+      .severity = accident && matters && all_over ? Severity::kWarning : Severity::kNote,
+      .time = creator.ending.time};
+  finding.facts.Set(Orphans{store, total});
+  blame.Accuse(finding, std::move(holders));
+  return finding;
+}
+
+Finding BlameCreator(const Blame& blame, const Cause& cause, const Failure& failure, auto facts) {
+  Finding finding = blame.Begin(cause, failure);
   finding.identity = {.site = SiteKey(finding.failure->site)};
+  finding.facts.Set(facts);
   const auto& creator = failure.history.creator;
-  if (!creator) return;
+  if (!creator) return finding;
   const Holding holding = {.process = creator->process,
                            .stack = creator->stack,
                            .what = kSegment,
@@ -24,41 +59,6 @@ void BlameCreator(const Blame& blame, const Failure& failure, Finding& finding) 
                            .example = failure.name,
                            .creator = creator};
   blame.Accuse(finding, blame.Holders(resources::kShm, {holding}, Order::kByBytes));
-}
-
-Finding NameTaken(const Blame& blame, const Failure& failure) {
-  Finding finding = blame.Begin(causes::kNameTaken, failure, "A segment's name is taken");
-  if (const auto& creator = failure.history.creator; creator && !failure.history.remover) {
-    finding.evidence.push_back({fmt::format("{} had already been made by {}, at", failure.name,
-                                            blame.Who(creator->process)),
-                                blame.SiteOf(*creator)});
-    finding.advice = {
-        "Give each segment its own name, or let one process create it and the others attach."};
-  } else {
-    finding.evidence.push_back({fmt::format(
-        "No traced process made {}: it is left from an earlier run, or belongs to another job.",
-        failure.name)});
-    finding.advice = {
-        "Remove it if nothing uses it, and put the pid or the job's id in such names."};
-  }
-  BlameCreator(blame, failure, finding);
-  return finding;
-}
-
-Finding RemovedOutside(const Blame& blame, const Failure& failure) {
-  Finding finding =
-      blame.Begin(causes::kRemovedOutside, failure, "A segment was removed from outside");
-  // Code that tidies up commonly shrugs this off.
-  if (failure.call.find("link") != std::string::npos && !blame.EndedBadly(failure.process)) {
-    finding.severity = Severity::kNote;
-  }
-  finding.evidence.push_back(
-      {fmt::format("No traced process removed {}, which {} made at", failure.name,
-                   blame.Who(failure.history.creator->process)),
-       blame.SiteOf(*failure.history.creator)});
-  finding.advice = {
-      "Find what cleans /dev/shm: systemd-logind at logout (RemoveIPC=no), or a Slurm epilog."};
-  BlameCreator(blame, failure, finding);
   return finding;
 }
 
@@ -72,19 +72,11 @@ bool IsShmManager(const Process& process) {
   return !process.command.empty() && process.command[0].ends_with("torch_shm_manager");
 }
 
-Finding SenderExited(const Blame& blame, const Failure& failure, ProcessId id,
-                     std::string_view why) {
-  const Process& sender = blame.process(id);
-  Finding finding = blame.Begin(causes::kSenderExited, failure, "The sender is gone");
-  finding.evidence = {{fmt::format("The sender ({}) {} before what it shared was received at",
-                                   blame.Who(id), Describe(sender.ending)),
-                       finding.failure->site},
-                      {std::string(why)}};
-  finding.advice = {sender.ending.failed()
-                        ? "Find out why the sender died: this failure only follows from that."
-                        : "Keep the sender alive until all is received: have it wait on an Event."};
+Finding BlameSender(const Blame& blame, const Failure& failure, SenderExited facts) {
+  Finding finding = blame.Begin(causes::kSenderExited, failure);
   finding.identity = {.site = SiteKey(finding.failure->site)};
-  blame.Involve(finding, id);
+  finding.facts.Set(facts);
+  blame.Involve(finding, facts.sender);
   return finding;
 }
 
@@ -94,15 +86,12 @@ std::optional<Finding> SocketGone(const Blame& blame, const Failure& failure) {
   if (id == failure.process || !EndedBy(owner, failure.time)) return std::nullopt;
   if (!IsShmManager(owner)) {
     if (!owner.sent_segments) return std::nullopt;
-    return SenderExited(blame, failure, id,
-                        "A queue carries only an address, from which the fd has to be fetched.");
+    return BlameSender(blame, failure, {id, SenderExited::Lost::kSocket});
   }
   if (owner.ending.failed() || !owner.parent || !blame.process(*owner.parent).ending.over()) {
-    return SenderExited(blame, failure, id,
-                        "It is torch_shm_manager, which the file_system strategy depends on.");
+    return BlameSender(blame, failure, {id, SenderExited::Lost::kManager});
   }
-  return SenderExited(blame, failure, *owner.parent,
-                      "Once it was gone, its torch_shm_manager removed the segments and left too.");
+  return BlameSender(blame, failure, {*owner.parent, SenderExited::Lost::kManagersSegments});
 }
 
 // A name that is gone while its maker works on is the job's own doing, and no ending's.
@@ -115,7 +104,7 @@ std::optional<Finding> NameGone(const Blame& blame, const Failure& failure) {
       leaving > blame.process(failure.process).ending.time) {
     return std::nullopt;
   }
-  return SenderExited(blame, failure, id, fmt::format("{} was removed with it.", failure.name));
+  return BlameSender(blame, failure, {id, SenderExited::Lost::kName});
 }
 
 }  // namespace
@@ -132,12 +121,13 @@ std::vector<Finding> DiagnoseShmLifetime(const Blame& blame) {
     const bool by_name = failure.shortage == Shortage::kShmName;
     if (by_name && failure.error == EEXIST) {
       // Trying to create and then attaching is how processes agree on a segment.
-      if (!blame.Survived(failure)) add(NameTaken(blame, failure));
+      if (!blame.Survived(failure))
+        add(BlameCreator(blame, causes::kNameTaken, failure, NameTaken()));
     } else if (by_name && !failure.history.remover) {
-      add(RemovedOutside(blame, failure));
-      if (!all_seen)
-        findings.back().evidence.push_back(
-            {"Part of the job is missing from the trace, and may have removed it."});
+      add(BlameCreator(blame, causes::kRemovedOutside, failure, RemovedOutside{all_seen}));
+      // Code that tidies up commonly shrugs this off.
+      if (failure.call.find("link") != std::string::npos && !blame.EndedBadly(failure.process))
+        findings.back().severity = Severity::kNote;
     } else if ((by_name || failure.shortage == Shortage::kPeer) &&
                blame.EndedBadly(failure.process) && !failure.recovered && !blame.WentOn(failure)) {
       // Closing down, a healthy job also reaches for peers that are gone.

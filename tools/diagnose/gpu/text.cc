@@ -1,0 +1,361 @@
+// What befell a call to a GPU, in words.
+#include <algorithm>
+
+#include "absl/strings/ascii.h"
+#include "tools/diagnose/advice.h"
+#include "tools/diagnose/gpu/facts.h"
+
+namespace gputrace {
+namespace {
+
+// With under a tenth in use, a card holds no more than contexts and a display.
+constexpr uint64_t kEmptyShare = 10;
+constexpr uint64_t kExclusiveMode = 3;  // NVML_COMPUTEMODE_EXCLUSIVE_PROCESS
+constexpr uint64_t kProhibitedMode = 2;
+
+constexpr const char* kSetDevice =
+    "Call torch.cuda.set_device(local_rank) before anything touches CUDA, and load checkpoints "
+    "with map_location=\"cpu\".";
+
+std::string Wanted(const Failure& failure) {
+  if (failure.size != 0) return "get " + Bytes(failure.size);
+  const ResourceId resource(failure.resource);
+  if (resource == resources::kContext || failure.call == "cudaSetDevice") return "make a context";
+  if (resource == resources::kGpuModule) return "load its kernels";
+  if (resource == resources::kEvent) return "make an event";
+  if (resource->provider != Resource::Provider::kCuda) return "run " + failure.call;
+  return fmt::format("make a {}", resource->name.substr(resource->name.find('-') + 1));
+}
+
+// "15 tensors (2 MiB each)"
+std::string Pieces(const Holder& holder, std::string_view what) {
+  const std::string size = CommonSize(holder);
+  return Count(holder.amount.count, what) + (size.empty() ? "" : " (" + size + ")");
+}
+
+// For the start of a sentence. Names of libraries keep their own case.
+std::string Sentence(std::string name) {
+  if (name.find(' ') != std::string::npos) name[0] = absl::ascii_toupper(name[0]);
+  return name;
+}
+
+// The environment tells only what was asked for: PyTorch reads it once, and has calls that override
+// it.
+bool AsksForExpandableSegments(const Process& process, Time time) {
+  return std::ranges::any_of(
+      std::array{"PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_ALLOC_CONF"}, [&](const char* name) {
+        return VariableAt(process, name, time).value.find("expandable_segments:True") !=
+               std::string::npos;
+      });
+}
+
+constexpr const char* kNotInForce =
+    "The environment asks for expandable segments, but PyTorch was not using them: set the "
+    "variable before torch is imported, and do not turn them off afterwards.";
+
+void TellOfLiveMemory(const GpuEvidence& e, Words& out) {
+  const bool pytorch = e.live_owner == kPyTorch;
+  if (out.held()) {
+    out.SayAt(out.top().site, "{} is still in use, in {} from", Bytes(out.top().amount.bytes),
+              Pieces(out.top(), pytorch ? "tensor" : "block"));
+  }
+  if (const uint64_t others = BytesIn(e.table, kOtherProcesses); others > e.shortfall) {
+    out.Say("Processes outside this job held {}, which would have been enough for this request.",
+            Bytes(others));
+  }
+  if (!pytorch) return out.Advise("Free what you no longer need, or work in smaller pieces.");
+  if (e.cache_emptied) out.Say("The cache is not the cause: PyTorch had already emptied it.");
+  out.Advise(
+      "If they are left from earlier steps, keep loss.item() or x.detach() instead, and evaluate "
+      "under torch.no_grad().");
+  out.Advise(
+      "If one step needs them all, use smaller batches, activation checkpointing or a lower "
+      "precision.");
+}
+
+void TellOfFlush(const GpuEvidence& e, Words& out) {
+  out.Say(
+      "PyTorch then gave its idle cache back and asked again. That costs time, but raises no "
+      "error.");
+  if (e.expandable) return;
+  out.Advise(AsksForExpandableSegments(out.process(), e.failure.time)
+                 ? kNotInForce
+                 : "If it happens often, set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True.");
+}
+
+// A MemPool's segments look like any others here, so each advice has a cure that fits both.
+void TellOfCallBesideCache(const GpuEvidence& e, Words& out) {
+  const bool stream = ResourceId(e.failure.resource) == resources::kStream;
+  out.Say("{} memory outside PyTorch's cache and cannot use what lies idle in it.",
+          stream                ? "A stream takes"
+          : e.asker == kPyTorch ? "This call takes"
+                                : Sentence(OwnerName(e.asker)) + " allocates");
+  out.Advise(e.asker == kNcclOwner
+                 ? "Run one collective before training, or call torch.cuda.empty_cache() first."
+             : stream ? "Make a stream or run one collective before training, or call "
+                        "torch.cuda.empty_cache() first."
+                      : "Call torch.cuda.empty_cache() first, and delete any torch.cuda.MemPool "
+                        "that you are done with, which keeps its part of the cache.");
+}
+
+void TellOfIdleCache(const GpuEvidence& e, Words& out) {
+  if (e.flushed()) return TellOfFlush(e, out);
+  const CardUser& user = e.user;
+  if (out.held()) {
+    out.SayAt(out.top().site, "{} of the idle cache was first needed at",
+              Bytes(out.top().amount.bytes));
+  }
+  if (user.captured > user.releasable + user.pool_idle) {
+    out.Say("CUDA graphs own {} of it, and keep that for as long as they exist.",
+            Bytes(user.captured));
+    out.Advise("Delete the graphs that you no longer replay, or let them share one pool.");
+  } else if (user.pool_idle > user.releasable &&
+             (e.live_owner != kPyTorch || user.live + user.idle != 0)) {
+    out.Say("A stream-ordered pool keeps what is freed into it, and lends it to nothing else.");
+    out.Advise("Trim the pool first (cudaMemPoolTrimTo), or lower its release threshold.");
+  } else if (e.failure.cache_kept) {
+    out.Say(
+        "PyTorch did not give its idle cache back: it cannot while it captures a CUDA graph or "
+        "allocates from a MemPool.");
+    out.Advise(
+        "Call torch.cuda.empty_cache() just before the capture, or the use of the pool, begins.");
+  } else if (e.for_tensor()) {
+    out.Say(
+        "PyTorch had already emptied its cache, so what still lies idle is probably in a private "
+        "pool.");
+    out.Advise("Delete each torch.cuda.MemPool or CUDA graph when you are done with it.");
+  } else {
+    TellOfCallBesideCache(e, out);
+  }
+}
+
+void TellOfFragmentation(const GpuEvidence& e, Words& out) {
+  out.Say(
+      "{} is idle, but in pieces of at most {}. A segment cannot be released while one tensor "
+      "lives in it.",
+      Bytes(e.pinned_idle()), Bytes(e.user.largest_free));
+  if (out.held()) {
+    out.SayAt(out.top().site, "{} of that is held in place by {} from",
+              Bytes(out.top().amount.bytes), Pieces(out.top(), "tensor"));
+  }
+  out.Advise(e.expandable
+                 ? "Make long-lived tensors before the temporary ones, or keep them on the CPU."
+             : AsksForExpandableSegments(out.process(), e.failure.time)
+                 ? kNotInForce
+                 : "Set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True, or make long-lived "
+                   "tensors before the temporary ones.");
+}
+
+void TellOfOversized(const GpuEvidence& e, Words& out) {
+  out.Say("This one request is {}.", e.failure.size > e.table.capacity
+                                         ? "larger than the card: freeing memory would not help"
+                                         : "for most of the card");
+  out.Advise(
+      "Check the shapes on that line (a broadcast, an attention matrix), and work in chunks.");
+}
+
+void TellOfMemoryFraction(const GpuEvidence& e, Words& out) {
+  out.Say(
+      "PyTorch refused this itself, at {} reserved, and never asked the driver: it has been given "
+      "a limit.",
+      Bytes(e.user.live + e.user.idle));
+  out.Advise(
+      "Raise or remove torch.cuda.set_per_process_memory_fraction(), or "
+      "per_process_memory_fraction in PYTORCH_CUDA_ALLOC_CONF.");
+}
+
+Time FirstAllocationBy(std::string_view owner, const Words& out) {
+  Time first = out.call().time;
+  const Account* memory = FindAccount(out.process(), resources::kGpuMemory);
+  if (memory == nullptr) return first;
+  for (const Tally& tally : memory->tallies) {
+    if (out.blame.OriginOf(tally.stack).owner == owner) first = std::min(first, tally.since);
+  }
+  return first;
+}
+
+void TellOfOtherLibrary(const GpuEvidence& e, Words& out) {
+  const std::string& owner = e.library.owner;
+  if (out.held()) {
+    out.SayAt(out.top().site, "{} took {}{} at", Sentence(OwnerName(owner)),
+              Bytes(out.top().amount.bytes),
+              e.live_owner == kPyTorch ? ", which PyTorch can neither see nor use," : "");
+  }
+  out.Advise(
+      owner == "cupy" ? "Call cupy.get_default_memory_pool().free_all_blocks(), or limit that pool."
+      : owner == "xla" ? AdviseXlaPool(out.process(), e.failure.time, FirstAllocationBy(owner, out))
+      : owner == kNcclOwner ? "Make fewer process groups: each has buffers of its own."
+                            : "Free what it no longer needs, or limit its pool.");
+}
+
+void TellOfOtherProcess(const GpuEvidence& e, Words& out) {
+  const uint64_t others = BytesIn(e.table, kOtherProcesses);
+  const bool most = others * 2 > e.table.capacity - e.free_bytes;
+  out.Say("Processes outside this job held {}. {}", Bytes(others),
+          most ? "Your code is not the cause." : "Without them, this request would have fitted.");
+  out.Advise(
+      fmt::format("Look at `nvidia-smi` on {}: end what is left from an earlier run, or ask for a "
+                  "card of your own.",
+                  e.table.host));
+}
+
+void TellOfStrayRanks(const GpuEvidence& e, Words& out) {
+  const bool strays = !e.strays.empty();
+  const size_t count = e.crowd().size();
+  if (out.held()) {
+    out.SayAt(out.top().site, "{} of this job {} this card{}. The first touch by {} was at",
+              Count(count, strays ? "process" : "other process"), count == 1 ? "uses" : "use",
+              !strays      ? " too"
+              : count == 1 ? " in place of its own"
+                           : " in place of their own",
+              out.blame.Who(out.top().process));
+  }
+  out.Advise(out.process().visible_devices > 1
+                 ? kSetDevice
+                 : "Start fewer processes for each card, or make more cards visible to them.");
+}
+
+void TellOfUnexplained(const GpuEvidence& e, Words& out) {
+  if (!e.table.measured) {
+    out.Say("What was traced does not fill the card, and nothing measured the rest.");
+    return out.Advise(
+        "Run again under `gputrace run`, whose monitor asks NVML who else is on the card.");
+  }
+  if (e.untraced > e.free_bytes) {
+    out.Say("{} is in use that the trace cannot account for.", Bytes(e.untraced));
+    return out.Advise(AdviseLazyLoading(out.process(), e.failure.time));
+  }
+  const bool empty = e.free_bytes >= e.table.capacity - e.table.capacity / kEmptyShare;
+  out.Say(
+      "The card {}: {} of {} was free. That points at the driver or the node, and not at your "
+      "code.",
+      empty ? "was empty" : "had room", Bytes(e.free_bytes), Bytes(e.table.capacity));
+  if (const uint64_t errors = out.blame.ledger().cards[e.scene.card].ecc_errors)
+    out.Say("It has had {}.", Count(errors, "uncorrected ECC error"));
+  if (const uint64_t limit = out.scene().limits.address_space) {
+    out.Say("`ulimit -v` allows {}, and CUDA reserves a great deal of address space.",
+            Bytes(limit));
+  }
+  out.Advise(fmt::format(
+      "Exclude the node ({}) for now, and have its administrator look for Xid errors in dmesg.",
+      e.table.host));
+}
+
+void TellOfCall(Words& out) {
+  out.Summarise("{} failed with {} {}", out.call().call, out.call().error, out.WhoAndWhen());
+  out.SayAt(out.call().site, "");
+}
+
+}  // namespace
+
+void Tell(const GpuEvidence& facts, Words& out) {
+  static const std::map<const Cause*, void (*)(const GpuEvidence&, Words&)> kTellers = {
+      {&causes::kLiveMemory, TellOfLiveMemory},
+      {&causes::kIdleCache, TellOfIdleCache},
+      {&causes::kFragmentation, TellOfFragmentation},
+      {&causes::kOversized, TellOfOversized},
+      {&causes::kMemoryFraction, TellOfMemoryFraction},
+      {&causes::kOtherLibrary, TellOfOtherLibrary},
+      {&causes::kOtherProcess, TellOfOtherProcess},
+      {&causes::kStrayRanks, TellOfStrayRanks},
+      {&causes::kGpuUnexplained, TellOfUnexplained}};
+  const bool room = out.finding.Is(causes::kMemoryFraction) ||
+                    (out.finding.Is(causes::kGpuUnexplained) && facts.free_bytes > facts.untraced);
+  out.Summarise("GPU {} {}: {} could not {} {}{}", facts.table.device,
+                room                                       ? "reports \"out of memory\""
+                : out.finding.severity != Severity::kError ? "ran out of memory"
+                                                           : "is out of memory",
+                OwnerName(facts.asker), Wanted(facts.failure), out.WhoAndWhen(),
+                out.WhatFollowed());
+  out.SayAt(out.call().site, "");
+  kTellers.at(out.finding.cause)(facts, out);
+}
+
+void Tell(const OutOfPinned& facts, Words& out) {
+  out.Summarise("Out of pinned host memory: {} could not get {} {}{}", out.call().call,
+                Bytes(out.call().size), out.WhoAndWhen(), out.WhatFollowed());
+  out.SayAt(out.call().site, "");
+  out.Say(
+      "CUDA says \"out of memory\", but the GPU is not the cause: this call locks pages of the "
+      "host's RAM.");
+  if (out.call().size <= facts.held && out.held()) {
+    out.SayAt(out.top().site, "The process had {} pinned already, {} of it from", Bytes(facts.held),
+              Bytes(out.top().amount.bytes));
+  }
+  out.Advise(
+      "Pin less at once (pin_memory=False, a lower prefetch_factor), or give the job more RAM.");
+}
+
+void Tell(const OutOfUnknownCard& /*facts*/, Words& out) {
+  TellOfCall(out);
+  out.Say(
+      "It had no context yet, so no card is known to be full. That points at the driver or the "
+      "node.");
+  out.Advise(
+      "Check `ulimit -v`, since CUDA reserves a great deal of address space, and try another "
+      "node.");
+}
+
+void Tell(const ApiError& facts, Words& out) {
+  TellOfCall(out);
+  const GpuStatus status = facts.status != nullptr ? *facts.status : GpuStatus();
+  if (status.advice != nullptr) out.Advise(status.advice);
+  if (status.of_kernel) out.Advise(AdviseLaunchBlocking(out.process(), out.call().time));
+  if (out.finding.Is(causes::kCudnnError))
+    out.Advise(AdviseCudnnLog(out.process(), out.call().time));
+  if (out.scene().card == nullptr) return;
+  const Card& card = out.blame.ledger().cards[out.scene().card->card];
+  if (card.compute_mode == kExclusiveMode)
+    out.Say("The card is in exclusive mode, and takes one process at a time.");
+  if (card.compute_mode == kProhibitedMode)
+    out.Say("The card's compute mode prohibits all contexts.");
+  if (card.ecc_errors != 0)
+    out.Say("The card has had {}.", Count(card.ecc_errors, "uncorrected ECC error"));
+}
+
+void Tell(const HandleMisuse& facts, Words& out) {
+  const Misuse& misuse = facts.misuse;
+  const Site creator = out.blame.SiteOf({out.call().process, misuse.creator});
+  out.SayAt(out.call().site, "");
+  if (misuse.kind == Misuse::Kind::kDestroyedBefore) {
+    const Time since = misuse.time - misuse.destroyed;
+    out.Summarise("A {} was destroyed twice, by {}", misuse.what, misuse.call);
+    out.SayAt(creator, "The last one at that address was destroyed {} before, and came from",
+              since < kMillisecond ? "just" : Duration(since));
+    out.Advise(
+        "Give each handle one owner, and set it to null once it is destroyed. Look for a copied "
+        "wrapper object, or a clean-up that runs on two paths.");
+  } else if (misuse.kind == Misuse::Kind::kOtherType) {
+    out.Summarise("{} was given a {}", misuse.call, misuse.what);
+    out.SayAt(creator, "That came from");
+    out.Advise("Destroy it with the function that matches the one that created it.");
+  } else {
+    out.Summarise("{} was given a handle that is not live", misuse.call);
+    out.Say("{} was never created, or was destroyed long before.", out.call().name);
+    out.Advise(
+        "Check that its creation succeeded, that the variable is initialised, and that nothing "
+        "else destroys it.");
+  }
+  out.Summarise(" {}", out.WhoAndWhen());
+  if (facts.none_created)
+    out.Say("No creation at all was seen, so the process may make its handles out of sight.");
+  if (misuse.repeats > 1) out.Say("It happened {} there.", Count(misuse.repeats, "time"));
+  if (facts.crashed) {
+    out.Say("Soon after, the process {}.", Describe(out.process().ending));
+  } else if (!facts.none_created) {
+    out.Say("That can damage the heap, and crash the job anywhere later.");
+  }
+}
+
+void Tell(const StrayContexts& facts, Words& out) {
+  out.Summarise("{} on GPU {}, which is another rank's card",
+                Count(facts.total.count, "stray context"), facts.device);
+  out.SayAt(out.top().site, "The first touch by {} was at", out.blame.Who(out.top().process));
+  out.Say("A context takes hundreds of MiB from the card for as long as its process lives.{}",
+          facts.total.bytes == 0
+              ? ""
+              : fmt::format(" Stray data took another {}.", Bytes(facts.total.bytes)));
+  out.Advise(kSetDevice);
+}
+
+}  // namespace gputrace
