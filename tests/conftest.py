@@ -27,6 +27,7 @@ def pytest_addoption(parser):
     parser.addoption("--python", action="append", default=[], help="another interpreter to test")
     parser.addoption("--full", action="store_true", help="add the long runs, and run all live")
     parser.addoption("--record", action="store_true", help="for scripts/record")
+    parser.addoption("--old-torch-python", action="append", default=[], help="has an older PyTorch")
 
 
 def pytest_generate_tests(metafunc):
@@ -34,6 +35,11 @@ def pytest_generate_tests(metafunc):
         others = metafunc.config.getoption("--python")
         names = ["default"] + [Path(path).parent.parent.name for path in others]
         metafunc.parametrize("any_python", [sys.executable, *others], ids=names)
+    if "any_torch_python" in metafunc.fixturenames:
+        option = metafunc.config.getoption
+        paths = [option("--torch-python") or "none", *option("--old-torch-python")]
+        names = [Path(path).parent.parent.name for path in paths]
+        metafunc.parametrize("any_torch_python", paths, ids=names)
 
 
 def pytest_collection_modifyitems(config, items):
@@ -42,7 +48,8 @@ def pytest_collection_modifyitems(config, items):
     def wanted(item):
         if item.get_closest_marker("full") and not config.getoption("--full"):
             return False
-        return "torch_python" not in item.fixturenames or config.getoption("--torch-python")
+        needs_torch = {"torch_python", "any_torch_python"} & set(item.fixturenames)
+        return not needs_torch or config.getoption("--torch-python")
 
     config.hook.pytest_deselected(items=[item for item in items if not wanted(item)])
     items[:] = [item for item in items if wanted(item)]

@@ -29,8 +29,9 @@ LIBRARY = [
 ]
 MAY_INCLUDE = {
     "trace_format": [],
+    "cpython": [],
     **{
-        folder: [*FORMAT, "include/", *(f"{lower}/" for lower in LIBRARY[:place])]
+        folder: [*FORMAT, "cpython/", "include/", *(f"{lower}/" for lower in LIBRARY[:place])]
         for place, folder in enumerate(LIBRARY)
     },
     "tools/ledger": FORMAT,
@@ -38,7 +39,7 @@ MAY_INCLUDE = {
     "tools/words": LEDGER,
     "tools/read": SYSTEM,
     "tools/symbolize": SYSTEM,
-    "tools/inspect": [*SYSTEM, *OWNERSHIP, "cpython/"],
+    "tools/inspect": [*SYSTEM, *OWNERSHIP, *LINE_TABLE, "cpython/"],
     "tools/replay": [*READ, *OWNERSHIP, *LINE_TABLE],
     "tools/diagnose": [*WORDS, *OWNERSHIP],
     "tools/views": DIAGNOSE,
@@ -52,7 +53,9 @@ MAY_INCLUDE = {
     "tools/doctor": [*REPLAY, *WORDING, "tools/symbolize/"],
     "tools/cli": [*FORMAT, "tools/"],
 }
-OURS = re.compile(r'^#include "((?:interpose|tools|trace_format|tests|include)/[^"]+)"', re.M)
+OURS = re.compile(
+    r'^#include "((?:cpython|interpose|tools|trace_format|tests|include)/[^"]+)"', re.M
+)
 
 
 def test_every_folder_has_its_place():
@@ -62,7 +65,7 @@ def test_every_folder_has_its_place():
         for path in (ROOT / top).iterdir()
         if path.is_dir()
     }
-    assert folders | {"trace_format"} == set(MAY_INCLUDE)
+    assert folders | {"trace_format", "cpython"} == set(MAY_INCLUDE)
 
 
 def test_no_folders_may_include_each_other():

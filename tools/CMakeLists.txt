@@ -1,4 +1,4 @@
-gputrace_join(hot read ledger replay fold)
+gputrace_join(hot read ledger replay fold inspect)
 gputrace_join(cold system words symbolize views render dump monitor pack spool diagnose
   diagnose/growth diagnose/fds diagnose/shm diagnose/limits diagnose/host diagnose/gpu diagnose/nccl)
 gputrace_join(commands cli attach doctor)

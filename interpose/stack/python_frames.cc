@@ -21,7 +21,6 @@ namespace gputrace::interpose {
 namespace {
 
 constexpr uintptr_t kCodeUnit = 2;
-constexpr uintptr_t kReferenceTags = 3;      // The low bits of a frame's references, since 3.14.
 constexpr size_t kSmallestChunk = 16 << 10;  // Of the memory that CPython stacks frames in.
 constexpr size_t kFrameHeaderSize = 80;      // Covers the fields we read, in every version.
 // More than the native frames between two evaluator calls usually take. Beyond it we ask the

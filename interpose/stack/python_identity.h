@@ -7,7 +7,7 @@
 #include <cstdint>
 #include <string_view>
 
-#include "interpose/stack/python_layouts.h"
+#include "cpython/layouts.h"
 #include "interpose/stack/python_objects.h"
 
 namespace gputrace::interpose {
@@ -69,8 +69,8 @@ class CodeFingerprint {
 
   void AddStr(uintptr_t object, size_t samples) {
     if (AddCachedHash(object)) return;
-    const PythonStr str = ReadStr(layout_, object);
-    AddSamples({str.data, str.length * str.width}, samples);
+    const PythonStr str = ReadStr(OwnMemory(), layout_, object);
+    AddSamples({reinterpret_cast<const char*>(str.data), str.length * str.width}, samples);
   }
 
   void AddBytes(uintptr_t object, size_t samples) {

@@ -4,22 +4,13 @@
 #include <atomic>
 #include <cstdint>
 
+#include "cpython/layouts.h"
+#include "cpython/published.h"
 #include "interpose/stack/python_frames.h"
-#include "interpose/stack/python_layouts.h"
 #include "interpose/stack/python_objects.h"
 
 namespace gputrace::interpose {
 namespace {
-
-// Release levels in PY_VERSION_HEX. Structures are frozen from the first candidate on.
-constexpr uint32_t kAlpha = 0xa;
-constexpr uint32_t kBeta = 0xb;
-constexpr uint32_t kCandidate = 0xc;
-constexpr uint32_t kFinal = 0xf;
-
-constexpr uint64_t kPublishedCookie = 0x7970677562656478;  // "xdebugpy"
-// No field of a thread state or a frame that we read lies further in.
-constexpr uint64_t kLargestOffset = 1024;
 
 enum class State { kEmpty, kInspecting, kRefused, kAccepted };
 
@@ -87,35 +78,6 @@ uint32_t ReadVersion(const Symbols& symbols) {
   return ParseVersion(reinterpret_cast<const char* (*)()>(symbols.get_version)());
 }
 
-// Takes the offsets in threads and frames, which a patch release may move. Those in objects have to
-// match: fields that are not published lie between them, and a match also shows that the list
-// itself has not moved.
-bool ApplyPublishedOffsets(uintptr_t published, PythonLayout& layout) {
-  const auto matches = [&](FieldOffset at, FieldOffset field) {
-    return ReadField<uint64_t>(published, at) == field;
-  };
-  const auto take = [&](FieldOffset at, FieldOffset& field) {
-    if (field == kNoField) return true;
-    const auto offset = ReadField<uint64_t>(published, at);
-    field = static_cast<FieldOffset>(offset);
-    return offset <= kLargestOffset;
-  };
-  const PythonPublishedLayout& at = layout.published;
-  return matches(at.code_file, layout.code.file) &&
-         matches(at.code_function, layout.code.function) &&
-         matches(at.code_line_table, layout.code.line_table) &&
-         matches(at.code_first_line, layout.code.first_line) &&
-         matches(at.code_bytecode, layout.code.bytecode) &&
-         matches(at.bytes_data, layout.object.bytes_data) &&
-         matches(at.str_state, layout.str.state) &&
-         matches(at.str_ascii_data, layout.str.ascii_data) &&
-         take(at.thread_frame, layout.thread.frame) &&
-         take(at.frame_previous, layout.frame.previous) && take(at.frame_code, layout.frame.code) &&
-         take(at.frame_instruction, layout.frame.instruction) &&
-         take(at.frame_owner, layout.frame.owner) &&
-         take(at.frame_thread_bytecode_index, layout.frame.thread_bytecode_index);
-}
-
 // Fills `runtime`, and `interpreter` too if it returns true. All that it reads is static data of
 // the interpreter's module, valid before Py_Initialize.
 bool Inspect(const Symbols& symbols) {
@@ -127,7 +89,7 @@ bool Inspect(const Symbols& symbols) {
   const uint32_t level = runtime.version >> 4 & 0xf;
   if (major != 3 || symbols.published == 0) return false;
 
-  const bool publishes = minor >= 13;
+  const bool publishes = minor >= kFirstMinorToPublish;
   if (publishes) {
     if (ReadField<uint64_t>(symbols.published, 0) != kPublishedCookie ||
         ReadField<uint64_t>(symbols.published, kPublishedVersion) != runtime.version) {
@@ -152,7 +114,8 @@ bool Inspect(const Symbols& symbols) {
                  .code_type = symbols.code_type,
                  .this_thread_state = reinterpret_cast<void* (*)()>(symbols.this_thread_state),
                  .is_finalizing = reinterpret_cast<int (*)()>(symbols.is_finalizing)};
-  if (publishes && !ApplyPublishedOffsets(symbols.published, interpreter.layout)) return false;
+  if (publishes && !ApplyPublishedOffsets(OwnMemory(), symbols.published, interpreter.layout))
+    return false;
   runtime.support = PythonSupport::kSupported;
   return true;
 }

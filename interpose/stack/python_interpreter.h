@@ -3,7 +3,7 @@
 
 #include <cstdint>
 
-#include "interpose/stack/python_layouts.h"
+#include "cpython/layouts.h"
 
 namespace gputrace::interpose {
 

@@ -5,7 +5,8 @@
 #include <cstdint>
 #include <string_view>
 
-#include "interpose/stack/python_layouts.h"
+#include "cpython/layouts.h"
+#include "cpython/text.h"
 
 namespace gputrace::interpose {
 
@@ -15,22 +16,13 @@ T ReadField(uintptr_t object, size_t offset) {
   return *reinterpret_cast<const volatile T*>(object + offset);
 }
 
-struct PythonStr {
-  const char* data;
-  size_t length;   // In characters.
-  uint32_t width;  // Bytes per character.
-  bool ascii;
+// For the code in cpython/.
+struct OwnMemory {
+  template <typename T>
+  static T Read(uintptr_t address) {
+    return ReadField<T>(address, 0);
+  }
 };
-
-inline PythonStr ReadStr(const PythonLayout& layout, uintptr_t str) {
-  const uint32_t state = ReadField<uint32_t>(str, layout.str.state) >> layout.str.kind_shift;
-  const bool compact = state & 8;
-  const bool ascii = state & 16;
-  const uintptr_t data = compact ? str + (ascii ? layout.str.ascii_data : layout.str.compact_data)
-                                 : ReadField(str, layout.str.compact_data);
-  const size_t length = data == 0 ? 0 : ReadField(str, layout.object.size);
-  return {reinterpret_cast<const char*>(data), length, state & 7, ascii};
-}
 
 inline std::string_view ReadBytes(const PythonLayout& layout, uintptr_t bytes) {
   return {reinterpret_cast<const char*>(bytes + layout.object.bytes_data),

@@ -4,7 +4,7 @@
 #include <cstdlib>
 #include <string>
 
-#include "interpose/stack/python_layouts.h"
+#include "cpython/layouts.h"
 
 namespace gputrace::interpose {
 namespace {

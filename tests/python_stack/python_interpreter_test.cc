@@ -9,8 +9,8 @@
 #include <map>
 #include <string>
 
+#include "cpython/layouts.h"
 #include "interpose/stack/python_frames.h"
-#include "interpose/stack/python_layouts.h"
 #include "tests/catch.h"
 
 namespace gputrace::interpose {

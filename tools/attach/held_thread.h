@@ -14,7 +14,7 @@
 #include <string>
 #include <string_view>
 
-#include "tools/attach/remote_modules.h"
+#include "tools/system/remote_modules.h"
 
 namespace gputrace {
 

@@ -5,8 +5,8 @@
 #include <cstring>
 
 #include "spdlog/fmt/fmt.h"
-#include "tools/attach/proc_files.h"
 #include "tools/system/file.h"
+#include "tools/system/proc_files.h"
 #include "trace_format/control.h"
 
 namespace gputrace {

@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "tools/attach/held_thread.h"
-#include "tools/attach/remote_modules.h"
+#include "tools/system/remote_modules.h"
 
 namespace gputrace {
 

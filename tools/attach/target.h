@@ -7,7 +7,7 @@
 
 #include "absl/status/status.h"
 #include "spdlog/fmt/fmt.h"
-#include "tools/attach/proc_files.h"
+#include "tools/system/proc_files.h"
 
 namespace gputrace {
 

@@ -2,9 +2,11 @@
 // and sizes, and never a value.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 namespace gputrace::inspect {
@@ -12,7 +14,7 @@ namespace gputrace::inspect {
 // Something that the ledger knows a process to hold.
 struct Claim {
   enum class Kind : uint8_t {
-    kMemory,   // `key` is an address: of a tensor's block, a malloc block or a mapping.
+    kMemory,  // `key` is an address: of a tensor's block, a malloc block or a mapping.
     kFd,
     kThread,   // `key` is a tid or a pthread_t.
     kProcess,  // `key` is a child's pid, as its parent knows it.
@@ -34,6 +36,12 @@ enum class How : uint8_t {
   kGarbage,    // In a cycle that awaits the collector.
   kNative,     // No Python object accounts for it. Nothing else in the Keeper is set.
 };
+
+// As JSON has it.
+constexpr std::string_view NameOf(How how) {
+  constexpr std::array kNames = {"direct", "graph", "view", "traceback", "garbage", "native"};
+  return kNames[static_cast<size_t>(how)];
+}
 
 struct SourceLine {
   std::string file;  // As its code objects name it.
@@ -88,7 +96,8 @@ struct Kept {
   std::vector<uint32_t> claims;  // Indices in the group, rising. A shared range is in several.
 };
 
-// All that a keeper holds, for when there is no ledger. A tensor counts with its whole storage, once.
+// All that a keeper holds, for when there is no ledger. A tensor counts with its whole storage,
+// once.
 struct Contents {
   uint64_t gpu_tensors = 0;  // This and the next five are bytes.
   uint64_t cpu_tensors = 0;
@@ -113,7 +122,7 @@ struct Holdings {
 
 // A cell of a notebook.
 struct Cell {
-  uint32_t number = 0;  // As in "In [2]".
+  uint32_t number = 0;             // As in "In [2]".
   std::vector<std::string> lines;  // Without their ends.
 };
 

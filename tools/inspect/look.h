@@ -35,6 +35,8 @@ struct Group {
   std::string_view package;
 };
 
+struct Target;
+
 class Look {
  public:
   struct State;
@@ -59,7 +61,8 @@ class Look {
   // must be among those that LookInside was given.
   std::vector<Kept> KeepersOf(const Group& group) const;
 
-  // Those with the most bytes first, and then those with the most fds, threads and processes.
+  // The `most` with the most bytes, and then as many more for each of mapped files, fds, threads
+  // and processes.
   std::vector<Holdings> Largest(size_t most) const;
 
   // Empty unless IPython compiled a cell under that file name.
@@ -79,6 +82,8 @@ class Look {
 //   kUnimplemented       its Python is one whose layout is unknown;
 //   kPermissionDenied    we may not read it.
 absl::StatusOr<Look> LookInside(pid_t pid, const LookLimits& limits,
+                                std::span<const Claim> known = {});
+absl::StatusOr<Look> LookInside(Target target, const LookLimits& limits,
                                 std::span<const Claim> known = {});
 
 }  // namespace gputrace::inspect

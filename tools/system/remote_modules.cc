@@ -1,4 +1,4 @@
-#include "tools/attach/remote_modules.h"
+#include "tools/system/remote_modules.h"
 
 #include <elf.h>
 

@@ -1,10 +1,10 @@
-// Where each CPython version keeps the fields that the walker reads, on 64-bit Linux.
+// Where each CPython version keeps its threads, frames, code and text, on 64-bit Linux.
 // tests/python_stack/test_python_layouts.py checks every figure against an interpreter's headers.
 #pragma once
 
 #include <cstdint>
 
-namespace gputrace::interpose {
+namespace gputrace {
 
 // Bytes from the start of a structure.
 using FieldOffset = uint16_t;
@@ -90,6 +90,7 @@ struct PythonLayout {
 inline constexpr uint8_t kFrameOwnedByGenerator = 1;
 inline constexpr uint8_t kFrameOwnedByEvaluator = 3;  // The marker that each evaluator call links.
 inline constexpr uint32_t kCodeNewLocals = 2;         // Set for functions only.
+inline constexpr uintptr_t kReferenceTags = 3;  // The low bits of a frame's references, since 3.14.
 inline constexpr FieldOffset kExceptionStatePrevious = 8;
 inline constexpr FieldOffset kExceptionStateToFrame = 32;  // Within a generator.
 inline constexpr FieldOffset kThreadBytecodesEntries = 8;
@@ -196,4 +197,4 @@ constexpr const PythonLayout* FindPythonLayout(uint32_t minor, bool free_threade
   return nullptr;
 }
 
-}  // namespace gputrace::interpose
+}  // namespace gputrace

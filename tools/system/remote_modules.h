@@ -5,8 +5,8 @@
 #include <string_view>
 #include <vector>
 
-#include "tools/attach/proc_files.h"
 #include "tools/system/file.h"
+#include "tools/system/proc_files.h"
 
 namespace gputrace {
 

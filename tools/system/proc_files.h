@@ -1,4 +1,4 @@
-// What /proc tells of a process that is to be attached to.
+// What /proc tells of another process: its status, mappings, threads and children.
 #pragma once
 
 #include <sys/types.h>

@@ -1,4 +1,4 @@
-#include "tools/attach/proc_files.h"
+#include "tools/system/proc_files.h"
 
 #include <array>
 #include <sstream>

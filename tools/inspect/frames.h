@@ -1,0 +1,32 @@
+// The Python stacks of another process's threads.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "tools/inspect/interpreter.h"
+#include "tools/inspect/keeper.h"
+
+namespace gputrace::inspect {
+
+struct PythonThread {
+  uint64_t id = 0;  // Its pthread_t.
+  // Innermost first: frame objects up to 3.10, and then _PyInterpreterFrames. The thread runs on,
+  // so the innermost may have returned already.
+  std::vector<Address> frames;
+};
+
+// The oldest first.
+std::vector<PythonThread> ReadThreads(const Interpreter& python);
+
+// 0 if that is no frame, or one without Python code.
+Address CodeOf(const Interpreter& python, Address frame);
+
+// Its file, its name and its first line.
+SourceLine DescribeCode(const Interpreter& python, Address code);
+
+// The line that the frame is running, or 0.
+uint32_t CurrentLine(const Interpreter& python, Address frame);
+
+}  // namespace gputrace::inspect

@@ -1,0 +1,146 @@
+#include "tools/inspect/target.h"
+
+#include <sys/stat.h>
+#include <sys/uio.h>
+
+#include <cerrno>
+#include <ctime>
+
+#include "absl/container/flat_hash_set.h"
+#include "spdlog/fmt/fmt.h"
+#include "tools/system/file.h"
+#include "tools/system/proc.h"
+#include "tools/system/proc_files.h"
+#include "tools/system/remote_modules.h"
+
+namespace gputrace::inspect {
+namespace {
+
+constexpr int64_t kSecond = 1'000'000'000;
+constexpr size_t kLongestSource = 4 << 20;
+// Too short for a process to rearrange its heap, and enough for threads that poll.
+constexpr int64_t kRestingTime = 2'000'000;
+
+class ProcessMemory : public MemorySource {
+ public:
+  explicit ProcessMemory(pid_t pid) : pid_(pid) {}
+
+  size_t Read(Address address, std::span<char> out) override {
+    const iovec local = {out.data(), out.size()};
+    // NOLINTNEXTLINE(performance-no-int-to-ptr): it is never dereferenced here.
+    const iovec remote = {reinterpret_cast<void*>(address), out.size()};
+    const ssize_t got = process_vm_readv(pid_, &local, 1, &remote, 1, 0);
+    return got < 0 ? 0 : got;
+  }
+
+ private:
+  pid_t pid_;
+};
+
+std::vector<Region> RegionsOf(const std::vector<MappedRange>& ranges) {
+  absl::flat_hash_set<std::string_view> with_code;
+  for (const MappedRange& range : ranges) {
+    if (range.inode != 0 && range.access.ends_with("xp")) with_code.insert(range.path);
+  }
+  std::vector<Region> regions;
+  for (const MappedRange& range : ranges) {
+    // The list was read in pieces, while it may have been changing.
+    if (!regions.empty() && range.start < regions.back().end) continue;
+    const bool anonymous = range.inode == 0 && !range.path.starts_with("[v");
+    // A heap grows into the space that its allocator has reserved.
+    if (anonymous && range.access == "---p") continue;
+    const Region::Kind kind = !range.access.ends_with('p')     ? Region::Kind::kForbidden
+                              : anonymous                      ? Region::Kind::kAnonymous
+                              : with_code.contains(range.path) ? Region::Kind::kModule
+                                                               : Region::Kind::kForbidden;
+    regions.push_back({range.start, range.end, kind});
+  }
+  return regions;
+}
+
+PythonSymbols FindPythonSymbols(const File& memory, const std::vector<MappedRange>& ranges) {
+  PythonSymbols symbols;
+  // A program that has its own copy of a library's variable lies below the library.
+  for (const RemoteModule& module : ModulesOf(memory, ranges)) {
+    const auto find = [&](Address& address, std::string_view name) {
+      if (address == 0) address = module.Find(name).address;
+    };
+    find(symbols.type_type, "PyType_Type");
+    find(symbols.code_type, "PyCode_Type");
+    find(symbols.version, "Py_Version");
+    find(symbols.runtime, "_PyRuntime");
+    if (symbols.runtime != 0 && symbols.type_type != 0) break;
+  }
+  return symbols;
+}
+
+int64_t Nanoseconds(const timespec& time) { return time.tv_sec * kSecond + time.tv_nsec; }
+
+std::optional<int64_t> CpuTimeOf(pid_t pid) {
+  clockid_t clock = 0;
+  timespec time = {};
+  if (clock_getcpuclockid(pid, &clock) != 0 || clock_gettime(clock, &time) != 0) return {};
+  return Nanoseconds(time);
+}
+
+// `started` is on the monotonic clock.
+std::string ReadSource(pid_t pid, uint64_t started, const std::string& name) {
+  const std::string path =
+      fmt::format("/proc/{}/{}{}", pid, name.starts_with('/') ? "root" : "cwd/", name);
+  struct stat status = {};
+  if (stat(path.c_str(), &status) != 0 || !S_ISREG(status.st_mode) ||
+      static_cast<size_t>(status.st_size) > kLongestSource) {
+    return {};
+  }
+  timespec now = {};
+  clock_gettime(CLOCK_REALTIME, &now);
+  // An edit since the start may have moved its lines. The start is known to a tick.
+  const int64_t age = Nanoseconds(now) - Nanoseconds(status.st_mtim);
+  if (age + kSecond / 10 < static_cast<int64_t>(MonotonicNow() - started)) return {};
+  return File(path).Read(0, status.st_size);
+}
+
+absl::Status NoRights(pid_t pid) {
+  return absl::PermissionDeniedError(
+      fmt::format("no right to read the memory of process {}: that takes the same user and "
+                  "kernel.yama.ptrace_scope 0, or being its ancestor, or CAP_SYS_PTRACE",
+                  pid));
+}
+
+}  // namespace
+
+absl::StatusOr<Target> OpenProcess(pid_t pid) {
+  const auto gone = [&] { return absl::NotFoundError(fmt::format("there is no process {}", pid)); };
+  const std::optional<ProcessState> state = StateOf(pid);
+  if (!state || state->dead) return gone();
+  const std::optional<int64_t> cpu_time = CpuTimeOf(pid);
+
+  const File memory(fmt::format("/proc/{}/mem", pid));
+  if (!memory.ok()) return errno == EACCES || errno == EPERM ? NoRights(pid) : gone();
+  const std::vector<MappedRange> ranges = MappingsOf(pid);
+  if (ranges.empty()) return gone();
+
+  Target target = {.memory = std::make_unique<ProcessMemory>(pid),
+                   .regions = RegionsOf(ranges),
+                   .symbols = FindPythonSymbols(memory, ranges)};
+  char byte = 0;
+  if (target.symbols.type_type == 0) {
+    if (MappingsOf(pid).empty()) return gone();
+    return absl::FailedPreconditionError(fmt::format("process {} does not run CPython", pid));
+  }
+  if (target.memory->Read(target.symbols.type_type, {&byte, 1}) == 0) {
+    if (errno == ESRCH || errno == EFAULT) return gone();
+    return absl::PermissionDeniedError(
+        fmt::format("process_vm_readv is refused for process {}, as by a seccomp filter", pid));
+  }
+  target.source = [pid, started = state->started](const std::string& file) {
+    return ReadSource(pid, started, file);
+  };
+  target.has_rested = [pid, cpu_time] {
+    const std::optional<int64_t> now = CpuTimeOf(pid);
+    return cpu_time && now && *now - *cpu_time < kRestingTime;
+  };
+  return target;
+}
+
+}  // namespace gputrace::inspect
