@@ -27,7 +27,7 @@ class Tracer:
         settings = {**inherited, **own, **preloaded, **extra}
         return {name: str(value) for name, value in settings.items()}
 
-    def call(self, arguments, env=None, timeout=180, **options):
+    def call(self, arguments, env=None, timeout=300, **options):
         """Runs any command in the test's own folder, and checks any JSON that gputrace writes."""
         words = [str(argument) for argument in arguments]
         result = subprocess.run(

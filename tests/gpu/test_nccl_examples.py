@@ -46,6 +46,7 @@ def test_uneven_batches(example):
     assert_culprit(awaited, NCCL / "uneven_batches.py")
 
 
+@pytest.mark.full  # docs/nccl.md shows a recording of it.
 def test_a_collective_on_rank_zero_only(example):
     odd, usual = mismatch(example("rank_zero_only.py"), "operation", 0)
     assert_culprit(odd, NCCL / "rank_zero_only.py")

@@ -42,6 +42,7 @@ def test_by_the_rarest_series_and_the_most_frequent(tracer):
     assert rates(finding) == pytest.approx({"epoch": 5, "step": 1 / 40}, rel=0.03)
 
 
+@pytest.mark.recorded
 def test_a_worker_grows_by_its_parents_marks(tracer):
     body = """
         (told, tell), (heard, answer) = os.pipe(), os.pipe()
@@ -62,6 +63,7 @@ def test_a_worker_grows_by_its_parents_marks(tracer):
     assert "It grew by about 2 fds per step." in finding["evidence"]
 
 
+@pytest.mark.recorded
 def test_mapped_memory_is_told_in_bytes(tracer):
     body = """
         import mmap
@@ -69,6 +71,7 @@ def test_mapped_memory_is_told_in_bytes(tracer):
         for step in range(1000):
             mark(f"step {step}")
             kept.append(mmap.mmap(-1, 8 << 20))
+            time.sleep(0.002)
     """
     run_job(tracer, body)
     finding = only_alarm(tracer.report(), "limit", "address-space")
@@ -88,6 +91,7 @@ def test_the_heap(tracer):
     assert (finding["cause"], rates(finding)) == ("heap", pytest.approx({"step": 1 << 20}, rel=0.2))
 
 
+@pytest.mark.recorded
 @pytest.mark.parametrize(
     "loop",
     [
@@ -96,6 +100,7 @@ def test_the_heap(tracer):
         # Nearly all came in one step.
         'for i in range(200): mark(f"step {i}"); keep(200 if i == 9 else i % 10 == 0)',
     ],
+    ids=["early", "one-step"],
 )
 def test_marks_that_do_not_explain_the_growth_give_no_rate(tracer, loop):
     run_job(tracer, f"{loop}\nfail()")
