@@ -151,7 +151,8 @@ TEST_CASE("A page stays within its bound whatever the report holds") {
   Report report = {.processes = std::vector(300, ProcessRow{.command = {name}}),
                    .gaps = std::vector(200, name)};
   for (uint32_t line = 1; line <= 100; ++line) {
-    report.findings.push_back({.summary = "finding " + std::to_string(line) + name,
+    report.findings.push_back({.cause = &causes::kGrowing,
+                               .summary = "finding " + std::to_string(line) + name,
                                .evidence = {{name, Site{name, line, name}}}});
   }
   std::ostringstream out;
