@@ -67,6 +67,22 @@ TEST_CASE("A stall does not make a burst a leak") {
   CHECK(VerdictsOn(run) == Verdicts{"error fd-exhaustion/burst: 64 at line 7"});
 }
 
+TEST_CASE("Fds that come slowly are a leak: in batches, or with a stall at the end") {
+  const auto [batch, stall] =
+      GENERATE(table<uint64_t, Time>({{1, 0}, {1, 600 * kSecond}, {4, 0}, {10, 0}, {12, 0}}));
+  ScriptedRun run;
+  Script& job = run.Start(10);
+  job.Write(format::Limits{60, 1024});
+  for (uint64_t fd = 0; fd < 60; ++fd) {
+    if (fd % batch == 0) run.Wait(fd == 58 ? kSecond + stall : kSecond);
+    job.Open(fd, kCulprit);
+  }
+  job.FailToOpen(9);
+  job.Exit(1);
+  CAPTURE(batch, stall);
+  CHECK(VerdictsOn(run) == Verdicts{"error fd-exhaustion/leak: 60 at line 7"});
+}
+
 TEST_CASE("A leak that met the limit is one however late it began") {
   ScriptedRun run;
   Script& job = run.Start(10);

@@ -25,17 +25,20 @@ bool PiledUp(const Holder& top, const std::vector<Arrival>& arrivals, const Proc
       (!top.inherited && traffic >= kTrafficPerKept * arrivals.size())) {
     return true;
   }
-  Floors held;
-  for (const Arrival& arrival : arrivals) held.push_back({arrival.time, held.size() + 1});
-  const Work work = {held.front().time, held.back().time, 0, &process.turnover};
-  const Growth growth = JudgeGrowth(held, work, 1);
-  if (growth.shape < Growth::Shape::kFilling) return false;
-  // A burst climbs as evenly as a leak does. It leaves no time for anything else.
-  const uint64_t bytes = std::min<uint64_t>(top.amount.bytes / held.size(), 1ULL << 50);
+  const uint64_t bytes = std::min<uint64_t>(top.amount.bytes / arrivals.size(), 1ULL << 50);
   const Time opening =
       bytes == 0 ? kOpening : 2 * kOpening + static_cast<Time>(bytes * kFillingPerByte);
-  return growth.growing() ? growth.span() / static_cast<Time>(growth.gain) > opening
-                          : (work.end - work.start) / static_cast<Time>(held.size()) > opening;
+  // A round is the fds that came with no time for anything else between them.
+  Floors rounds;
+  for (size_t i = 0; i < arrivals.size(); ++i) {
+    if (i + 1 == arrivals.size() || arrivals[i + 1].time - arrivals[i].time > opening)
+      rounds.push_back({arrivals[i].time, i + 1});
+  }
+  if (2 * rounds.size() > arrivals.size() + 2) return true;
+  // A busy machine also cuts a burst into rounds, but does not leave it so little of the time.
+  const Work work = {arrivals.front().time, arrivals.back().time, 0, &process.turnover};
+  return (work.end - work.start) / static_cast<Time>(arrivals.size()) > opening &&
+         JudgeGrowth(rounds, work, 1).shape >= Growth::Shape::kFilling;
 }
 
 // ENFILE, or an EMFILE with fds to spare, which is how inotify reports its limit for each user.
