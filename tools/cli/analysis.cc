@@ -120,8 +120,7 @@ std::vector<LibraryRow> Analysis::Libraries() const {
   return rows;
 }
 
-bool Meets(const Report& report, std::string_view threshold) {
-  const Severity least = threshold == "error" ? Severity::kError : Severity::kWarning;
+bool Meets(const Report& report, Severity least) {
   return std::ranges::any_of(report.findings,
                              [&](const Finding& finding) { return finding.severity >= least; });
 }

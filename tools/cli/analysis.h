@@ -31,7 +31,7 @@ class Analysis {
   StackNames names_;
 };
 
-// Whether a finding is at least as severe as "warning" or "error".
-bool Meets(const Report& report, std::string_view threshold);
+// Whether a finding is at least so severe.
+bool Meets(const Report& report, Severity least);
 
 }  // namespace gputrace

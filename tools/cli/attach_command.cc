@@ -10,7 +10,6 @@
 #include "tools/attach/container.h"
 #include "tools/attach/target.h"
 #include "tools/cli/commands.h"
-#include "tools/cli/implied_format.h"
 #include "tools/system/proc.h"
 
 namespace gputrace {

@@ -52,7 +52,7 @@ int Repeat(const std::vector<std::string>& command, const fs::path& stem, bool c
     options.traces = {run.string()};
     const auto analysis = Analysis::Of(options);
     if (!analysis.ok()) return Fail(analysis.status());
-    found = Meets((*analysis)->BuildReport(), options.fail_on);
+    found = Meets((*analysis)->BuildReport(), options.fail_on.value_or(Severity::kWarning));
     Say(fmt::format("run {} of {} {}, with {} finding.", ++done, repeats,
                     HowItEnded(outcome.wait_status), found ? "a" : "no"));
     if (found || outcome.interrupted) break;

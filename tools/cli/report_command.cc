@@ -34,8 +34,8 @@ int ReportCommand(const ReportOptions& options, int fallback) {
     if (options.format == "html") return RenderHtml(report, overview, names, out);
     RenderText(report, names, StyleFor(options, fallback), out);
   });
-  if (status != 0 || options.fail_on.empty()) return status;
-  return Meets(report, options.fail_on) ? kThresholdMet : 0;
+  if (status != 0 || !options.fail_on) return status;
+  return Meets(report, *options.fail_on) ? kThresholdMet : 0;
 }
 
 const Command kReportCommand = {

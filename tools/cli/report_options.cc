@@ -1,9 +1,35 @@
 #include "tools/cli/report_options.h"
 
-#include "tools/cli/implied_format.h"
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_join.h"
 #include "tools/read/suppression_file.h"
 
 namespace gputrace {
+
+namespace {
+
+// Without --format, it is the one that the output's ending names, or else the command's first.
+absl::Status SettleFormat(const std::vector<std::string>& formats, ReportOptions& options) {
+  if (!options.format.empty()) return absl::OkStatus();
+  const std::string name = absl::AsciiStrToLower(options.output);
+  const std::string implied = name.ends_with(".html") || name.ends_with(".htm")     ? "html"
+                              : name.ends_with(".json") || name.ends_with(".jsonl") ? "json"
+                              : name.ends_with(".folded")                           ? "folded"
+                                                                                    : "";
+  options.format = std::ranges::count(formats, implied) != 0 ? implied : formats[0];
+  if (implied.empty() || options.format == implied) return absl::OkStatus();
+  return absl::InvalidArgumentError("this command writes " + absl::StrJoin(formats, " or ") +
+                                    ", not the " + implied + " that " + options.output +
+                                    " asks for.");
+}
+
+}  // namespace
+
+absl::Status RequireFileForPage(const ReportOptions& options) {
+  if (options.format != "html" || !options.output.empty()) return absl::OkStatus();
+  return absl::InvalidArgumentError(
+      "--format html needs a file here, as in `--output report.html`.");
+}
 
 void AddTraces(CommandLine& line, ReportOptions& options) {
   line.Operands("TRACE", options.traces,
@@ -50,10 +76,16 @@ void AddFindingOptions(CommandLine& line, ReportOptions& options) {
   AddOutput(line, options);
   AddColour(line, options);
   line.Flag("--stacks", options.stacks, "Show full stacks");
-  line.Choice("--fail-on", {"warning", "error"}, options.fail_on,
+  line.Choice("--fail-on", {"warning", "error"}, options.threshold,
               "Exit with status 1 if a finding is at least so severe");
   line.Texts("--suppressions", "FILE", options.suppression_files,
              "Hide the findings that this file names");
+  line.Check([&options] {
+    for (const Severity severity : {Severity::kWarning, Severity::kError}) {
+      if (options.threshold == NameOf(severity)) options.fail_on = severity;
+    }
+    return absl::OkStatus();
+  });
   // Before a job runs, so that a typing mistake does not cost a night.
   line.Check([&options] {
     auto rules = ReadSuppressions(options.suppression_files);

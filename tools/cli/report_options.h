@@ -16,7 +16,8 @@ struct ReportOptions {
   std::string format = "text";
   std::string output;
   std::string colour = "auto";
-  std::string fail_on;
+  std::string threshold;  // As it was typed.
+  std::optional<Severity> fail_on;
   std::string from;
   std::string to;
   std::vector<std::string> suppression_files;
@@ -35,6 +36,9 @@ void AddFormat(CommandLine& line, ReportOptions& options,
 void AddOutput(CommandLine& line, ReportOptions& options);
 void AddColour(CommandLine& line, ReportOptions& options);
 void AddStretch(CommandLine& line, ReportOptions& options);
+
+// For a command whose own output mixes with a job's.
+absl::Status RequireFileForPage(const ReportOptions& options);
 
 // All that a command needs which ends in a report.
 void AddFindingOptions(CommandLine& line, ReportOptions& options);

@@ -6,7 +6,6 @@
 
 #include "spdlog/fmt/fmt.h"
 #include "tools/cli/commands.h"
-#include "tools/cli/implied_format.h"
 #include "tools/cli/repeat.h"
 #include "tools/cli/traced_run.h"
 #include "tools/cli/under_launcher.h"
@@ -60,7 +59,7 @@ int Run(CommandLine& line) {
   const fs::path run = fs::path(folder.empty() ? RunsFolder() : folder) / RunName();
   unsetenv(format::kStartVariable);
   setenv("LD_PRELOAD", WithPreload(*library).c_str(), 1);
-  if (repeats != 0 || !options.fail_on.empty()) Job::SetStatusAfterCrash(kBadUsage);
+  if (repeats != 0 || options.fail_on) Job::SetStatusAfterCrash(kBadUsage);
   if (repeats != 0) return Repeat(command, run, chose, repeats, std::move(options));
 
   const uint64_t start = MonotonicNow();
@@ -72,7 +71,7 @@ int Run(CommandLine& line) {
   } catch (const std::exception& trouble) {
     Fail(trouble.what());
   }
-  if (outcome.wait_status == 0 && !options.fail_on.empty()) return verdict;
+  if (outcome.wait_status == 0 && options.fail_on) return verdict;
   Job::EndLike(outcome.wait_status);
 }
 

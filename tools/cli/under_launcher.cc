@@ -63,7 +63,7 @@ int ReportAfterRun(const RunOutcome& outcome, uint64_t start, ReportOptions opti
   // Reading the run would hang as well, and the job's status would never be passed on.
   if (Spool::Stalled()) return kBadUsage;
   // A check that could not be made must not pass.
-  if (std::error_code error; options.fail_on.empty() && !fs::is_directory(run, error)) return 0;
+  if (std::error_code error; !options.fail_on && !fs::is_directory(run, error)) return 0;
   options.traces = {run.string()};
   const auto launch = format::LaunchOf(Variable);
   if (!launch || launch->size <= 1) return ReportCommand(options, STDERR_FILENO);

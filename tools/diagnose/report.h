@@ -20,6 +20,12 @@ namespace gputrace {
 
 enum class Severity { kNote, kWarning, kError };
 
+constexpr const char* NameOf(Severity severity) {
+  return severity == Severity::kError     ? "error"
+         : severity == Severity::kWarning ? "warning"
+                                          : "note";
+}
+
 struct Holder {
   ResourceId resource;
   ProcessId process = 0;

@@ -18,6 +18,24 @@ std::vector<std::pair<ResourceId, const Account&>> AccountsOf(const Process& pro
   return accounts;
 }
 
+std::vector<Holding> HoldingsOf(const Ledger& ledger, ProcessId id, ResourceId resource,
+                                HeldAt at) {
+  std::vector<Holding> holdings;
+  const Account* account = FindAccount(ledger.processes[id], resource);
+  if (account == nullptr) return holdings;
+  for (const Tally& tally : account->tallies) {
+    holdings.push_back({.process = id,
+                        .stack = tally.stack,
+                        .what = tally.what,
+                        .inherited = tally.inherited,
+                        .amount = at == HeldAt::kPeak  ? account->AtPeak(tally)
+                                  : at == HeldAt::kEnd ? tally.live
+                                                       : tally.Gained(),
+                        .example = tally.example});
+  }
+  return holdings;
+}
+
 std::vector<Holding> LiveHoldings(const Ledger& ledger, ProcessId id, std::string_view resource) {
   std::vector<Holding> holdings;
   const Account* account = FindAccount(ledger.processes[id], ResourceId(resource));

@@ -58,6 +58,18 @@ std::string Title(const CommunicatorRow& row) {
                       : fmt::format(", made by {} at {}", row.made_by, Where(row.site)));
 }
 
+std::string Describe(const Folded& folded) {
+  std::string text = fmt::format("Folded up to {}", Duration(folded.until.value_or(0)));
+  if (folded.processes != 0) {
+    text += fmt::format(", with {} only counted", Count(folded.processes, "finished process"));
+    if (folded.failed != 0) text += fmt::format(" ({} ended badly)", Count(folded.failed));
+  }
+  return text +
+         (folded.divided
+              ? ". Within that time growth is approximate, and counts and peaks are of all of it."
+              : ".");
+}
+
 const ProcessRow& RootOf(const Report& report) {
   return report.processes[report.end.leader.value_or(0)];
 }

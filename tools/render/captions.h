@@ -19,6 +19,8 @@ std::string Title(const Report& report, const CardTable& card);
 std::string Title(const HostTable& table);
 std::string Title(const CommunicatorRow& row);
 
+std::string Describe(const Folded& folded);
+
 // The process that stands for the job. The report has at least one.
 const ProcessRow& RootOf(const Report& report);
 

@@ -156,16 +156,17 @@ void RenderText(const Comparison& comparison, const TextStyle& style, std::ostre
 }
 
 void RenderJson(const Comparison& comparison, std::ostream& out) {
-  const auto text = [](const std::string& value) { return value.empty() ? Json() : Json(value); };
   const auto growth = [](const GrowthDifference& pair) {
     return Json{{"resource", pair.shown().holder.resource->name},
-                {"unit", pair.shown().in_bytes ? "bytes" : "count"},
+                {"unit", UnitName(pair.shown().in_bytes)},
                 {"good", Of(pair.good)},
                 {"bad", Of(pair.bad)}};
   };
-  const auto setup = [&](const SetupDifference& row) {
-    return Json{
-        {"topic", row.topic}, {"name", row.name}, {"good", text(row.good)}, {"bad", text(row.bad)}};
+  const auto setup = [](const SetupDifference& row) {
+    return Json{{"topic", row.topic},
+                {"name", row.name},
+                {"good", TextOrNull(row.good)},
+                {"bad", TextOrNull(row.bad)}};
   };
   Print({{"schema", kSchema},
          {"good", Of(comparison.good.report, comparison.only_good)},

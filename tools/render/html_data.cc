@@ -6,7 +6,6 @@
 #include "tools/diagnose/gpu/card_table.h"
 #include "tools/diagnose/nccl/nccl_wording.h"
 #include "tools/render/captions.h"
-#include "tools/render/folded.h"
 #include "tools/render/html_code.h"
 #include "tools/render/text_parts.h"
 #include "tools/render/verdict.h"

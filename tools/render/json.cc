@@ -1,9 +1,7 @@
 // Fields are only ever added: programs are written against them.
 #include "tools/diagnose/blame.h"
-#include "tools/render/folded.h"
+#include "tools/diagnose/nccl/nccl_report.h"
 #include "tools/render/json_values.h"
-#include "tools/render/marks_json.h"
-#include "tools/render/nccl.h"
 #include "tools/render/render.h"
 
 namespace gputrace {
@@ -32,17 +30,12 @@ Json Of(const Ending& ending) {
 }
 
 Json Of(const ResourceRow& row) {
-  return {{"resource", row.resource->name},
-          {"process", row.process},
-          {"acquired", row.acquired},
-          {"released", row.released},
-          {"inherited", row.inherited},
-          {"untraced", row.untraced},
-          {"live", row.live.count},
-          {"live_bytes", row.live.bytes},
-          {"peak", row.peak.count},
-          {"peak_bytes", row.peak.bytes},
-          {"limit", row.limit != 0 ? Json(row.limit) : Json()}};
+  return {{"resource", row.resource->name}, {"process", row.process},
+          {"acquired", row.acquired},       {"released", row.released},
+          {"inherited", row.inherited},     {"untraced", row.untraced},
+          {"live", row.live.count},         {"live_bytes", row.live.bytes},
+          {"peak", row.peak.count},         {"peak_bytes", row.peak.bytes},
+          {"limit", CountOrNull(row.limit)}};
 }
 
 Json Of(const ItemRow& row) {
@@ -97,12 +90,79 @@ Json Of(const HostTable& table) {
                 {"parts", Of(at.parts)}};
   };
   return {{"host", table.host},
-          {"cgroup", table.cgroup.empty() ? Json() : Json(table.cgroup)},
+          {"cgroup", TextOrNull(table.cgroup)},
           {"moment", table.at_kill ? "kill" : "peak"},
           {"time", Seconds(table.time)},
           {"limit", table.limit},
           {"used", table.used},
           {"rows", Each(table.rows, row)}};
+}
+
+Json Of(const Folded& folded) {
+  const auto totals = [](const auto& entry) {
+    return Json{{"resource", entry.first},
+                {"acquired", entry.second.acquired},
+                {"released", entry.second.released}};
+  };
+  return {{"until", Seconds(folded.until.value_or(0))},
+          {"divided", folded.divided},
+          {"processes", folded.processes},
+          {"failed", folded.failed},
+          {"resources", Each(folded.resources, totals)}};
+}
+
+Json Of(const Phase& phase) {
+  return {{"text", phase.text},     {"in", phase.in},       {"during", phase.during},
+          {"raised", phase.raised}, {"after", phase.after}, {"before", phase.before}};
+}
+
+Json Of(const GrowthPerMark& rate) {
+  return {{"per", rate.per},
+          {"resource", rate.resource->name},
+          {"unit", UnitName(rate.in_bytes)},
+          {"amount", rate.amount}};
+}
+
+Json Of(const NcclRankRow& row) {
+  return {{"rank", row.rank},
+          {"communicator_rank", OrNull(row.own_rank)},
+          {"process", row.process},
+          {"device", OrNull(row.device)},
+          {"state", row.state},
+          {"collectives", row.collectives},
+          {"messages", row.messages},
+          {"bytes", row.bytes},
+          {"gpu_bytes", row.cost.gpu_bytes},
+          {"shm_bytes", row.cost.shm_bytes},
+          {"sockets", row.cost.sockets},
+          {"inside", TextOrNull(row.inside)}};
+}
+
+Json Of(const NcclOperationRow& row) {
+  return {{"function", row.function},
+          {"calls", row.total.calls},
+          {"captured", row.total.captured},
+          {"bytes", row.total.bytes},
+          {"site", Of(row.site)}};
+}
+
+Json Of(const CommunicatorRow& row) {
+  const auto plain = [](const auto& item) { return Of(item); };
+  return {{"id", row.id},
+          {"parent", OrNull(row.parent)},
+          {"size", CountOrNull(row.size)},
+          {"made_by", TextOrNull(row.made_by)},
+          {"site", Of(row.site)},
+          {"agreement", row.agreement},
+          {"ranks", Each(row.ranks, plain)},
+          {"operations", Each(row.operations, plain)}};
+}
+
+Json Of(const Parting& parting) {
+  return {{"communicator", parting.communicator},
+          {"agreed", parting.agreed},
+          {"position", CountOrNull(parting.position)},
+          {"ranks", parting.ranks}};
 }
 
 class JsonReport {
@@ -124,7 +184,7 @@ class JsonReport {
         return entry;
       });
     }
-    if (report_.nccl != nullptr) json["communicators"] = CommunicatorsAsJson(report_);
+    if (report_.nccl != nullptr) json["communicators"] = Each(report_.nccl->communicators, plain);
     for (const Section& section : report_.sections) json[section.key] = OfHolders(section.holders);
     if (!report_.items.empty()) json["items"] = Each(report_.items, plain);
     if (report_.subject == Subject::kCalls) {
@@ -171,7 +231,7 @@ class JsonReport {
                  {"rank", OrNull(process.rank)},
                  {"parent", OrNull(process.parent)},
                  {"command", process.command},
-                 {"python", process.python.empty() ? Json() : Json(process.python)},
+                 {"python", TextOrNull(process.python)},
                  {"start", Seconds(process.start)},
                  {"end", Of(process.ending)}};
     if (const auto& peak = process.peak_memory) {
@@ -243,10 +303,10 @@ class JsonReport {
             {"card", finding.card ? Of(*finding.card) : Json()},
             {"host", finding.host ? Of(*finding.host) : Json()},
             {"split", finding.split.empty() ? Json() : Of(finding.split)},
-            {"parting", PartingAsJson(finding)},
+            {"parting", finding.parting != nullptr ? Of(*finding.parting) : Json()},
             {"forecast", finding.forecast ? Of(*finding.forecast) : Json()},
-            {"phase", PhaseAsJson(finding)},
-            {"growth_per", GrowthPerMarkAsJson(finding)},
+            {"phase", finding.phase ? Of(*finding.phase) : Json()},
+            {"growth_per", Each(finding.growth_per, [](const auto& rate) { return Of(rate); })},
             {"holders", OfHolders(finding.holders)},
             {"effects",
              Each(finding.effects, [&](const Finding& effect) { return OfFinding(effect); })}};

@@ -22,11 +22,11 @@ Json Of(const Site& site) {
 Json Of(const Forecast& forecast) {
   const auto left = forecast.TimeLeft();
   return {{"resource", forecast.resource->name},
-          {"unit", forecast.in_bytes ? "bytes" : "count"},
+          {"unit", UnitName(forecast.in_bytes)},
           {"per_second", forecast.per_second},
           {"measured_over", Seconds(forecast.measured_over)},
           {"level", forecast.level},
-          {"limit", forecast.limit != 0 ? Json(forecast.limit) : Json()},
+          {"limit", CountOrNull(forecast.limit)},
           {"limit_name", forecast.limit_name},
           {"seconds_left", left ? Json(Seconds(*left)) : Json()}};
 }

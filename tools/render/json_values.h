@@ -18,6 +18,10 @@ Json OrNull(const std::optional<Value>& value) {
   return value ? Json(*value) : Json();
 }
 
+inline Json TextOrNull(const std::string& text) { return text.empty() ? Json() : Json(text); }
+inline Json CountOrNull(uint64_t count) { return count == 0 ? Json() : Json(count); }
+inline const char* UnitName(bool in_bytes) { return in_bytes ? "bytes" : "count"; }
+
 Json Each(const auto& items, const auto& convert) {
   Json list = Json::array();
   for (const auto& item : items) list.push_back(convert(item));

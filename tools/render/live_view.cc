@@ -108,7 +108,7 @@ void RenderJson(const LiveView& view, const Report& report, std::ostream& out) {
     return Json{{"process", at.holder.process},
                 {"pid", report.processes[at.holder.process].pid},
                 {"resource", at.holder.resource->name},
-                {"unit", at.in_bytes ? "bytes" : "count"},
+                {"unit", UnitName(at.in_bytes)},
                 {"held", at.peak()},
                 {"per_second", at.per_second()},
                 {"site", Of(at.holder.site)}};

@@ -4,7 +4,6 @@
 #include "tools/diagnose/nccl/nccl_report.h"
 #include "tools/diagnose/nccl/nccl_wording.h"
 #include "tools/render/captions.h"
-#include "tools/render/nccl.h"
 #include "tools/render/text_parts.h"
 #include "tools/words/wording.h"
 
@@ -67,8 +66,7 @@ void WriteOperations(const CommunicatorRow& communicator, bool all, Page& page) 
 }
 
 void Write(const Report& report, const CommunicatorRow& row, bool all, Page& page) {
-  page.Break();
-  page.Paragraph("", Title(row), Ink::kPlain, Ink::kBold);
+  page.Heading(Title(row));
   if (!row.agreement.empty()) page.Paragraph("  ", row.agreement);
   WriteRanks(report, row, all, page);
   WriteOperations(row, all, page);

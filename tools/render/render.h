@@ -36,10 +36,4 @@ std::string Printable(std::string_view text);
 
 std::string Hex(std::string_view bytes);
 
-constexpr const char* NameOf(Severity severity) {
-  return severity == Severity::kError     ? "error"
-         : severity == Severity::kWarning ? "warning"
-                                          : "note";
-}
-
 }  // namespace gputrace

@@ -3,15 +3,11 @@
 
 #include "spdlog/fmt/fmt.h"
 #include "tools/diagnose/blame.h"
+#include "tools/diagnose/gpu/card_table.h"
 #include "tools/diagnose/host/heap_holders.h"
 #include "tools/render/captions.h"
-#include "tools/render/card_text.h"
-#include "tools/render/folded.h"
-#include "tools/render/host_text.h"
-#include "tools/render/nccl.h"
 #include "tools/render/page.h"
 #include "tools/render/render.h"
-#include "tools/render/suppression_text.h"
 #include "tools/render/text_parts.h"
 #include "tools/render/verdict.h"
 #include "tools/words/wording.h"
@@ -25,6 +21,55 @@ bool IsOfCuda(ResourceId resource) {
   using enum Resource::Provider;
   return resource->provider == kCuda || resource->provider == kCudnn ||
          resource->provider == kCublas;
+}
+
+void WriteCardRows(const CardTable& table, Page& page) {
+  std::vector<BarRow> rows;
+  for (const CardRow& row : table.rows)
+    rows.push_back({Label(row), row.bytes, row.owner == kFree, row.note});
+  page.Bars(2, rows, table.capacity, true);
+  if (table.managed != 0) {
+    page.Paragraph(
+        "  ",
+        fmt::format("Apart from that, {} is managed memory, which moves between card and host.",
+                    Bytes(table.managed)));
+  }
+}
+
+void WriteHostRows(const HostTable& table, Page& page) {
+  std::vector<BarRow> rows;
+  for (const HostRow& row : table.rows)
+    rows.push_back({row.label, row.bytes, row.owner == HostRow::Owner::kFree, row.note});
+  page.Bars(4, rows, table.limit, false);
+}
+
+void WriteHostTable(const HostTable& table, Page& page) {
+  page.Heading(Title(table));
+  WriteHostRows(table, page);
+}
+
+void WriteSuppressions(const Report& report, Page& page) {
+  constexpr size_t kIdleNamed = 3;
+  std::vector<std::string> idle;
+  for (const auto& [rule, hidden, kept] : report.suppressions) {
+    const std::string place = fmt::format("{}:{}", BaseName(rule.source), rule.source_line);
+    if (hidden.empty() && kept == 0) idle.push_back(place);
+    if (hidden.empty()) continue;
+    page.Paragraph(
+        "Suppressed: ",
+        fmt::format("{} by `{}` ({})", Count(hidden.size(), "finding"), rule.text, place),
+        Ink::kDim, Ink::kDim);
+  }
+  // A subject's report shows only some findings, so it cannot tell.
+  if (idle.empty() || report.subject != Subject::kEverything) return;
+  std::string places;
+  for (size_t i = 0; i < std::min(idle.size(), kIdleNamed); ++i)
+    places += (i == 0 ? "" : ", ") + idle[i];
+  if (idle.size() > kIdleNamed)
+    places += fmt::format(" and {} more", Count(idle.size() - kIdleNamed));
+  page.Paragraph(
+      "", fmt::format("{} matched no finding: {}.", Count(idle.size(), "suppression"), places),
+      Ink::kDim, Ink::kDim);
 }
 
 class TextReport {
@@ -88,8 +133,7 @@ class TextReport {
   }
 
   void Write(const CardTable& card) {
-    page_.Break();
-    page_.Paragraph("", Title(report_, card), Ink::kPlain, Ink::kBold);
+    page_.Heading(Title(report_, card));
     WriteCardRows(card, page_);
     Write(Section{.title = "Its top lines", .holders = card.holders});
   }

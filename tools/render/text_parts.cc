@@ -63,12 +63,10 @@ std::string Describe(const StretchNote& stretch) {
 }
 
 void WriteHeadline(const Finding& finding, Page& page) {
-  if (finding.severity == Severity::kError)
-    page.Paragraph("ERROR  ", finding.summary, Ink::kRed, Ink::kBold);
-  if (finding.severity == Severity::kWarning)
-    page.Paragraph("WARNING  ", finding.summary, Ink::kYellow, Ink::kBold);
-  if (finding.severity == Severity::kNote)
-    page.Paragraph("NOTE  ", finding.summary, Ink::kBlue, Ink::kBold);
+  static constexpr std::array kLabels = {"NOTE  ", "WARNING  ", "ERROR  "};
+  static constexpr std::array kInks = {Ink::kBlue, Ink::kYellow, Ink::kRed};
+  const auto severity = static_cast<size_t>(finding.severity);
+  page.Paragraph(kLabels[severity], finding.summary, kInks[severity], Ink::kBold);
 }
 
 void WriteBriefly(const Finding& finding, Page& page) {

@@ -35,4 +35,6 @@ void WriteBriefly(const Finding& finding, Page& page);
 
 void WriteOmitted(uint64_t omitted, Page& page);
 
+void WriteCommunicators(const Report& report, bool all, Page& page);
+
 }  // namespace gputrace

@@ -3,7 +3,6 @@
 #include <array>
 
 #include "spdlog/fmt/fmt.h"
-#include "tools/render/suppression_text.h"
 #include "tools/symbolize/ownership.h"
 #include "tools/words/wording.h"
 
@@ -37,7 +36,8 @@ std::string ClaimOf(const Report& report) {
   static constexpr std::array kClaims = {"No findings",           "No leaks",
                                          "No findings on fds",    "No findings on shared memory",
                                          "No findings on memory", "No findings on NCCL"};
-  if (AnySuppressed(report)) return "No findings but those that were suppressed.";
+  if (std::ranges::any_of(report.suppressions, [](const auto& row) { return !row.hidden.empty(); }))
+    return "No findings but those that were suppressed.";
   const bool everything = report.subject == Subject::kEverything;
   const std::string claim =
       kClaims.at(static_cast<size_t>(report.subject)) + std::string(ReachOf(report));

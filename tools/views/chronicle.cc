@@ -102,9 +102,7 @@ class Chronicler {
 
   void AddFinding(const Finding& finding) {
     Event event = {finding.summary, finding.time};
-    event.details = {{"severity", finding.severity == Severity::kError     ? "error"
-                                  : finding.severity == Severity::kWarning ? "warning"
-                                                                           : "note"},
+    event.details = {{"severity", NameOf(finding.severity)},
                      {"kind", std::string(finding.cause->kind->name)},
                      {"cause", std::string(finding.cause->name)}};
     if (const Site* site = BlamedSite(finding)) event.details.emplace_back("site", Where(*site));

@@ -131,19 +131,10 @@ std::optional<Moment> AtFailure(const Blame& blame, const Report& report, Resour
 }
 
 std::vector<Holding> OfAccount(const Blame& blame, ProcessId id, ResourceId resource, When when) {
-  const Process& process = blame.process(id);
-  const Account* account = FindAccount(process, resource);
-  std::vector<Holding> holdings;
-  if (account == nullptr) return holdings;
-  for (const Tally& tally : account->tallies) {
-    // What a fork copies would otherwise be there again for every worker.
-    if (tally.inherited && process.parent) continue;
-    holdings.push_back({.process = id,
-                        .stack = tally.stack,
-                        .what = tally.what,
-                        .inherited = tally.inherited,
-                        .amount = when == When::kPeak ? account->AtPeak(tally) : tally.live});
-  }
+  std::vector<Holding> holdings =
+      HoldingsOf(blame.ledger(), id, resource, when == When::kPeak ? HeldAt::kPeak : HeldAt::kEnd);
+  // What a fork copies would otherwise be there again for every worker.
+  if (blame.process(id).parent) std::erase_if(holdings, std::mem_fn(&Holding::inherited));
   return holdings;
 }
 

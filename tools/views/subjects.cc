@@ -18,8 +18,6 @@ namespace {
 
 constexpr size_t kHoldersListed = 10;
 
-enum class ListedAt { kPeak, kEnd };
-
 // NCCL is also whatever it held, was refused on a card, or failed because of.
 bool InvolvesNccl(const Blame& blame, const Finding& finding) {
   const Holder* top = finding.holders.empty() ? nullptr : finding.holders.data();
@@ -51,34 +49,15 @@ std::optional<ResourceId> ResourceOf(Subject subject) {
   return subject == Subject::kOom ? std::optional(resources::kMapping) : std::nullopt;
 }
 
-std::vector<Holding> Held(const Ledger& ledger, ResourceId resource, ListedAt moment) {
+std::vector<Holder> HoldersOfJob(const Blame& blame, ResourceId resource, HeldAt at) {
   std::vector<Holding> holdings;
-  for (ProcessId id = 0; id < ledger.processes.size(); ++id) {
-    const Account* account = FindAccount(ledger.processes[id], resource);
-    if (account == nullptr) continue;
-    for (const Tally& tally : account->tallies) {
-      // What a fork copies would otherwise be listed again for every worker.
-      if (tally.inherited) continue;
-      holdings.push_back(
-          {.process = id,
-           .stack = tally.stack,
-           .what = tally.what,
-           .amount = moment == ListedAt::kPeak ? account->AtPeak(tally) : tally.Gained(),
-           .example = tally.example});
-    }
+  for (ProcessId id = 0; id < blame.ledger().processes.size(); ++id) {
+    // What a fork copies would otherwise be listed again for every worker.
+    std::ranges::remove_copy_if(HoldingsOf(blame.ledger(), id, resource, at),
+                                std::back_inserter(holdings), &Holding::inherited);
   }
-  return holdings;
-}
-
-Section List(const Blame& blame, std::string key, std::string title, ResourceId resource,
-             ListedAt moment) {
-  const Order order = resource == resources::kShm || resource == resources::kMapping
-                          ? Order::kByBytes
-                          : Order::kByCount;
-  return {std::move(key),
-          std::move(title),
-          {},
-          blame.Holders(resource, Held(blame.ledger(), resource, moment), order)};
+  const bool sized = resource == resources::kShm || resource == resources::kMapping;
+  return blame.Holders(resource, holdings, sized ? Order::kByBytes : Order::kByCount);
 }
 
 std::vector<std::string> DescribeStores(const Ledger& ledger) {
@@ -108,7 +87,7 @@ std::vector<Section> NeverReleased(const Blame& blame, bool all) {
   Section section = {"never_released", "Never released"};
   for (ResourceId resource : held) {
     if (!all && resource->provider == Resource::Provider::kKernel) continue;
-    std::ranges::move(List(blame, "", "", resource, ListedAt::kEnd).holders,
+    std::ranges::move(HoldersOfJob(blame, resource, HeldAt::kEndLessStart),
                       std::back_inserter(section.holders));
   }
   if (!all)
@@ -123,7 +102,7 @@ std::vector<Section> SectionsOf(const Blame& blame, Subject subject, bool all) {
   if (!ResourceOf(subject)) return {};
   const ResourceId resource = *ResourceOf(subject);
   std::vector<Section> sections = {
-      List(blame, "at_peak", "Held at each process's peak", resource, ListedAt::kPeak)};
+      {"at_peak", "Held at each process's peak", {}, HoldersOfJob(blame, resource, HeldAt::kPeak)}};
   if (subject == Subject::kOom) sections[0].notes = UnexplainedMemoryFailures(blame, true);
   if (subject == Subject::kOom) sections.push_back(HeapAtPeak(blame));
   if (subject != Subject::kShm) return sections;

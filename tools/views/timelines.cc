@@ -257,16 +257,8 @@ class Drawing {
   }
 
   void HoldPeak(ProcessId id, ResourceId resource) {
-    const Account* account = FindAccount(blame_.process(id), resource);
-    if (account == nullptr) return;
-    for (const Tally& tally : account->tallies) {
-      if (tally.what == kCacheSegment) continue;
-      Hold(resource, {.process = id,
-                      .stack = tally.stack,
-                      .what = tally.what,
-                      .inherited = tally.inherited,
-                      .amount = account->AtPeak(tally),
-                      .example = tally.example});
+    for (const Holding& holding : HoldingsOf(blame_.ledger(), id, resource, HeldAt::kPeak)) {
+      if (holding.what != kCacheSegment) Hold(resource, holding);
     }
   }
 
