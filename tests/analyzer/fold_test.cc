@@ -1,47 +1,16 @@
 // A folded trace gives the reports that the whole one would.
 #include "tools/fold/fold.h"
 
-#include <nlohmann/json.hpp>
-#include <sstream>
-
 #include "tests/analyzer/random_job.h"
 #include "tests/analyzer/random_record.h"
+#include "tests/analyzer/reports_of.h"
 #include "tests/catch.h"
 #include "tools/fold/sieve.h"
-#include "tools/render/render.h"
-#include "tools/views/subjects.h"
 
 namespace gputrace {
 namespace {
 
 using Json = nlohmann::json;
-
-Json ReportsOf(const Ledger& ledger) {
-  ScriptedStacks stacks(ledger);
-  Json reports = Json::array();
-  for (const Subject subject : {Subject::kEverything, Subject::kLeaks, Subject::kFds, Subject::kShm,
-                                Subject::kOom, Subject::kCalls}) {
-    std::ostringstream out;
-    RenderJson(BuildReport(ledger, stacks, subject, true), stacks, out);
-    Json& report = reports.emplace_back(Json::parse(out.str()));
-    report.erase("folded");
-    if (report.contains("items")) std::sort(report["items"].begin(), report["items"].end());
-  }
-  return reports;
-}
-
-// Each place where they differ, or nothing.
-std::string Differences(const Json& whole, const Json& folded) {
-  std::string text;
-  for (const Json& change : Json::diff(whole, folded)) {
-    const Json::json_pointer path(change["path"]);
-    const bool was = change["op"] != "add";
-    text += (was ? whole[path].dump() : "nothing").substr(0, 200) + ": " +
-            change.dump().substr(0, 300) + "\n";
-    if (text.size() > 1500) break;
-  }
-  return text;
-}
 
 std::string FirstPlaceOf(ScriptedRun& run) { return PlaceOf(run.Open().files[0].header); }
 

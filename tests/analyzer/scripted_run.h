@@ -11,7 +11,7 @@
 
 #include "tools/ledger/stack_source.h"
 #include "tools/monitor/trace_writer.h"
-#include "tools/replay/replay.h"
+#include "tools/replay/replayer.h"
 
 namespace gputrace {
 

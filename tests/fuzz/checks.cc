@@ -11,7 +11,7 @@
 #include "tools/fold/fold.h"
 #include "tools/read/checkpoint.h"
 #include "tools/render/render.h"
-#include "tools/replay/replay.h"
+#include "tools/replay/replayer.h"
 #include "tools/symbolize/stack_names.h"
 #include "tools/views/comparison.h"
 #include "tools/views/live_view.h"

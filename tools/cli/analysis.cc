@@ -8,7 +8,7 @@
 #include "spdlog/fmt/fmt.h"
 #include "tools/cli/progress.h"
 #include "tools/read/stretch.h"
-#include "tools/replay/replay.h"
+#include "tools/replay/replayer.h"
 #include "tools/symbolize/library_version.h"
 #include "tools/system/proc.h"
 #include "tools/views/subjects.h"

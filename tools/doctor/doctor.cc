@@ -6,7 +6,7 @@
 
 #include "tools/doctor/verdicts.h"
 #include "tools/read/setting.h"
-#include "tools/replay/replay.h"
+#include "tools/replay/replayer.h"
 #include "tools/symbolize/stack_names.h"
 #include "trace_format/mailbox.h"
 #include "trace_format/names.h"

@@ -22,10 +22,18 @@ Cut CutAt(TraceFile& file, uint64_t until, bool ended) {
   FoldedPart part = file.folded ? *file.folded : FoldedPart();
   Cut cut = {.whole = ended};
   uint64_t spent_from = sizeof(format::FileHeader);
-  SegmentReader reader(file);
+  TraceFile anew = file;
+  if (file.folded) {
+    auto copy = std::make_shared<FoldedPart>(part);
+    for (auto& [offset, taken] : copy->from.open) taken = 0;
+    anew.folded = copy;
+  }
+  SegmentReader reader(anew);
   reader.SkipKept();
   for (;;) {
-    const auto segment = reader.Next();
+    auto segment = reader.Next();
+    if (segment && part.from.open.contains(segment->offset))
+      segment->folded = part.from.open[segment->offset];
     cut.frontier.resume = reader.offset();
     if (!segment) break;
     if (segment->start_time >= until && segment->offset >= part.from.resume) {

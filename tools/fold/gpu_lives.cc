@@ -124,26 +124,26 @@ void GpuLives::ReleaseContext(const Position& at, const format::Release& record)
   device.life = nullptr;
 }
 
-Life* GpuLives::Take(const Position& at, GpuTable table, uint32_t resource,
+Life* GpuLives::Take(const Position& at, Resource::Table table, uint32_t resource,
                      const format::Acquire& record) {
-  if (table == GpuTable::kHandle) return AcquireHandle(at, record);
-  if (table == GpuTable::kRange) return Map(at, record);
-  if (table == GpuTable::kContext) return AcquireContext(at, record);
+  if (table == Resource::Table::kGpuHandles) return AcquireHandle(at, record);
+  if (table == Resource::Table::kGpuRanges) return Map(at, record);
+  if (table == Resource::Table::kContexts) return AcquireContext(at, record);
   Block& block = blocks_[{resource, record.key.value}];
   if (block.life != nullptr)
     judge_.End(block.life, at.Beside(-2), format::Release{record.call, record.key});
   const GpuTraits traits = GpuTraits::Of(record.traits);
   const bool on_card = record.size != 0 && traits.kind <= GpuKind::kPooled;
-  const bool owned = table != GpuTable::kTensor && traits.kind != GpuKind::kPooled;
+  const bool owned = table != Resource::Table::kTensors && traits.kind != GpuKind::kPooled;
   block = {NewLife(at, record), owned ? std::max<uint64_t>(traits.device, on_card ? 1 : 0) : 0};
   return block.life.get();
 }
 
-void GpuLives::Take(const Position& at, GpuTable table, uint32_t resource,
+void GpuLives::Take(const Position& at, Resource::Table table, uint32_t resource,
                     const format::Release& record) {
-  if (table == GpuTable::kHandle) return ReleaseHandle(at, record);
-  if (table == GpuTable::kRange) return Unmap(at, record);
-  if (table == GpuTable::kContext) return ReleaseContext(at, record);
+  if (table == Resource::Table::kGpuHandles) return ReleaseHandle(at, record);
+  if (table == Resource::Table::kGpuRanges) return Unmap(at, record);
+  if (table == Resource::Table::kContexts) return ReleaseContext(at, record);
   const auto block = blocks_.find(std::pair(resource, record.key.value));
   if (block == blocks_.end()) return;
   judge_.End(block->second.life, at, record);

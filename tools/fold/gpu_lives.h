@@ -18,8 +18,10 @@ class GpuLives {
 
   // `resource` is any number that stands for the call's. Returns the life that the record began or
   // joined, if any.
-  Life* Take(const Position& at, GpuTable table, uint32_t resource, const format::Acquire& record);
-  void Take(const Position& at, GpuTable table, uint32_t resource, const format::Release& record);
+  Life* Take(const Position& at, Resource::Table table, uint32_t resource,
+             const format::Acquire& record);
+  void Take(const Position& at, Resource::Table table, uint32_t resource,
+            const format::Release& record);
 
   void KeepHeld() const;
 

@@ -11,7 +11,7 @@
 
 #include <algorithm>
 
-#include "tools/replay/nccl_book.h"
+#include "tools/replay/nccl_logger.h"
 
 namespace gputrace {
 
@@ -65,7 +65,7 @@ class NcclCheckpoint {
     return records;
   }
 
-  NcclBook book_;
+  NcclLogger book_;
   uint64_t last_time_ = 0;
 };
 

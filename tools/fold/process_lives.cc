@@ -33,8 +33,9 @@ ProcessLives::ProcessLives(Survey& survey, uint32_t file, PlannedFile& plan, Pla
 void ProcessLives::Take(const Position& at, const format::Call& record) {
   own_.Add(at, record);
   const std::string_view resource = record.resource;
-  const GpuTable gpu = GpuTableOf(resource);
-  const Table table = gpu != GpuTable::kNone                         ? Table::kGpu
+  const Resource::Table gpu =
+      ResourceNamed(resource).on_gpu() ? ResourceNamed(resource).table : Resource::Table::kNone;
+  const Table table = gpu != Resource::Table::kNone                  ? Table::kGpu
                       : resource == format::kFd                      ? Table::kFds
                       : resource == format::kMapping                 ? Table::kMappings
                       : resource == format::kLockedMemory            ? Table::kLocks
@@ -67,8 +68,8 @@ void ProcessLives::Take(const Position&, const format::FoldedBackward& record) {
 void ProcessLives::Take(const Position& at, const format::Acquire& record) {
   const Call call = CallOf(record.call, record.key);
   if (call.table == Table::kGpu) {
-    if (call.gpu == GpuTable::kContext) place_.NoteContext();
-    const auto backward = BackwardFor(record.stack, call.gpu == GpuTable::kTensor);
+    if (call.gpu == Resource::Table::kContexts) place_.NoteContext();
+    const auto backward = BackwardFor(record.stack, call.gpu == Resource::Table::kTensors);
     Life* life = gpu_.Take(at, call.gpu, call.resource, record);
     if (life != nullptr && backward) life->Add(at.Beside(-1), *backward);
   } else if (call.table == Table::kFds) {

@@ -74,7 +74,7 @@ class ProcessLives {
   enum class Table : uint8_t { kNone, kFds, kMappings, kLocks, kHeap, kHandles, kGpu };
   struct Call {
     Table table = Table::kNone;
-    GpuTable gpu = GpuTable::kNone;
+    Resource::Table gpu = Resource::Table::kNone;
     uint32_t resource = 0;
   };
 

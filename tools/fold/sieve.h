@@ -21,10 +21,10 @@ concept RuleOf =
 // A record with no rule is kept, which is safe and unbounded. A test asks this of every type. The
 // rule for a summary is that the next fold writes a new one.
 template <typename Record>
-concept HasFoldingRule =
-    RuleOf<ProcessLives, Record> || RuleOf<PlaceLives, Record> || RuleOf<Stories, Record> ||
-    format::FoldedRecord<Record> ||
-    AnyOf<Record, format::Thread, format::Fork, format::FdName, format::FdListing>;
+concept HasFoldingRule = RuleOf<ProcessLives, Record> || RuleOf<PlaceLives, Record> ||
+                         RuleOf<Stories, Record> || format::FoldedRecord<Record> ||
+                         AnyOf<Record, format::Thread, format::Fork, format::FdName,
+                               format::FdListing, format::FoldedState>;
 
 // What the checkpoint has of one file.
 struct SievedFile {

@@ -4,7 +4,7 @@
 
 #include "tools/fold/mark_checkpoint.h"
 #include "tools/replay/image.h"
-#include "tools/replay/replay.h"
+#include "tools/replay/replayer.h"
 
 namespace gputrace {
 namespace {
@@ -14,9 +14,9 @@ class Summary {
  public:
   Summary(Image& image, uint32_t file, uint64_t start, SurveyedFile& out)
       : image_(image),
-        table_(image.books().ledger.stacks),
-        process_(image.books().ledger.processes[image.books().process]),
-        now_(image.books().now + 1),
+        table_(image.context().ledger.stacks),
+        process_(image.context().ledger.processes[image.context().process]),
+        now_(image.context().now + 1),
         start_(start),
         at_{start + now_, 0, file},
         out_(out) {}
@@ -162,9 +162,9 @@ class Surveyor : public ImageWatcher {
 
   void FileEnds(size_t file, Image& image) override {
     SurveyedFile& out = survey_.files[file];
-    out.process = image.books().process;
+    out.process = image.context().process;
     for (const auto& [id, stack] : image.definitions().stacks())
-      out.stacks.Add(id, stack, image.books().ledger.stacks);
+      out.stacks.Add(id, stack, image.context().ledger.stacks);
     std::vector<format::FoldedCalls>& calls = calls_[file];
     for (const auto& [id, call] : image.definitions().calls()) {
       if (call.releases + call.others + call.failures != 0)
@@ -175,13 +175,13 @@ class Surveyor : public ImageWatcher {
 
   void BooksClose(size_t file, Image& image, bool finished) override {
     SurveyedFile& out = survey_.files[file];
-    if (finished) out.finished = survey_.TimeOf(image.books().now);
+    if (finished) out.finished = survey_.TimeOf(image.context().now);
     image.definitions().AddCallCounts(out.calls);
     Summary(image, file, survey_.start, out).Write(calls_[file]);
     calls_.erase(file);
     image.marks().ThinAll();
-    out.marks =
-        KeptMarks(image.books().ledger.processes[image.books().process].marks, file, survey_.start);
+    out.marks = KeptMarks(image.context().ledger.processes[image.context().process].marks, file,
+                          survey_.start);
   }
 
  private:

@@ -5,12 +5,18 @@
 #include <string_view>
 
 #include "tools/ledger/account.h"
+#include "tools/ledger/resource.h"
 
 namespace gputrace {
 
 // Whether it is one of cuDNN's or cuBLAS's.
 inline bool IsLibraryHandle(std::string_view resource) {
-  return resource.starts_with("cudnn") || resource.starts_with("cublas");
+  return ResourceNamed(resource).table == Resource::Table::kLibraryHandles;
+}
+
+// cuBLASLt takes a cuBLAS handle wherever it takes its own.
+inline bool StandsFor(std::string_view held, std::string_view wanted) {
+  return held == "cublas-handle" && wanted == "cublaslt-handle";
 }
 
 // Empty if the resource's own name says it all.

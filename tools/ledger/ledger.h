@@ -140,7 +140,7 @@ struct Ending {
   bool exit_lost = false;  // It is gone, and its records had stopped before, so it may have exited.
 };
 
-// One fd, mapping or segment.
+// One thing that a process holds: an fd, a mapping, a segment, a block or a handle.
 struct Item {
   std::string resource;
   uint64_t key = 0;
@@ -150,6 +150,9 @@ struct Item {
   StackId stack = 0;
   bool inherited = false;
   bool untraced = false;
+  Time since = 0;           // With the resource and the key, this tells it from any other.
+  bool on_segment = false;  // An fd or a mapping of shared memory.
+  uint64_t stands_for = 0;  // For a sampled heap block: its own bytes and those not sampled.
 };
 
 struct VariableChange {

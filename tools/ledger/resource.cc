@@ -16,6 +16,8 @@ namespace {
 
 using Provider = Resource::Provider;
 using Size = Resource::Size;
+using Table = Resource::Table;
+using Errors = Resource::Errors;
 
 // Libraries keep a dozen fds or threads, and a few mebibytes, for their own ends.
 constexpr uint64_t kFew = 16;
@@ -23,8 +25,10 @@ constexpr uint64_t kLittle = 16 << 20;
 
 constexpr std::string_view kFreeBlocks = "Free each block when you are done with it, or reuse one.";
 
-constexpr Resource Handle(std::string_view name, Provider provider) {
+constexpr Resource Handle(std::string_view name, Provider provider, Table table, Errors errors) {
   return {.name = name,
+          .table = table,
+          .errors = errors,
           .sort = Resource::Sort::kHandle,
           .provider = provider,
           .least_growth = {kFew / 2},
@@ -32,8 +36,14 @@ constexpr Resource Handle(std::string_view name, Provider provider) {
           .cure = "Destroy each one when you are done with it, or create one and reuse it."};
 }
 
+constexpr Resource CudaObject(std::string_view name) {
+  return Handle(name, Provider::kCuda, Table::kGpuObjects, Errors::kCuda);
+}
+
 constexpr Resource Blocks(std::string_view name, Provider provider, uint64_t least_count) {
   return {.name = name,
+          .table = provider == Provider::kNccl ? Table::kHandles : Table::kGpuBlocks,
+          .errors = provider == Provider::kNccl ? Errors::kLibrary : Errors::kCuda,
           .provider = provider,
           .size = Size::kTelling,
           .least_growth = {least_count, kLittle},
@@ -51,8 +61,11 @@ constexpr Resource Threads(std::string_view name) {
 }
 
 constexpr auto kResources = std::to_array<Resource>({
-    Handle("", Provider::kOther),
+    Handle("", Provider::kOther, Table::kNone, Errors::kErrnoOfFiles),
+    Handle(format::kCudaCall, Provider::kOther, Table::kNone, Errors::kCuda),
     {.name = format::kFd,
+     .table = Table::kFds,
+     .errors = Errors::kErrnoOfFiles,
      .provider = Provider::kKernel,
      .size = Size::kForeign,
      .least_growth = {kFew},
@@ -60,6 +73,8 @@ constexpr auto kResources = std::to_array<Resource>({
      .cure = "Close each one when you are done with it, as a `with` block does."},
     {.name = format::kShm,
      .noun = "segment",
+     .table = Table::kSegments,
+     .errors = Errors::kErrnoOfFiles,
      .provider = Provider::kKernel,
      .size = Size::kTelling,
      .least_growth = {kFew},
@@ -67,18 +82,24 @@ constexpr auto kResources = std::to_array<Resource>({
      .subject = Subject::kShm,
      .cure = "Close and unlink each segment when you are done with it."},
     {.name = format::kMapping,
+     .table = Table::kMappings,
+     .errors = Errors::kErrnoOfFiles,
      .provider = Provider::kKernel,
      .size = Size::kTelling,
      .least_growth = {kFew},
      .subject = Subject::kOom,
      .cure = "Unmap each one when you are done with it."},
     {.name = format::kLockedMemory,
+     .table = Table::kLocks,
      .provider = Provider::kKernel,
      .size = Size::kTelling,
      .least_growth = {kFew},
      .within = &resources::kMapping,
      .cure = "Unlock each range when you are done with it."},
-    {.name = format::kHeap, .size = Size::kTelling, .least_growth = {0, kLittle}},
+    {.name = format::kHeap,
+     .table = Table::kHeap,
+     .size = Size::kTelling,
+     .least_growth = {0, kLittle}},
     {.name = "host-memory", .size = Size::kTelling},
     {.name = "process-memory", .size = Size::kTelling},
     Threads(format::kThread),
@@ -89,6 +110,8 @@ constexpr auto kResources = std::to_array<Resource>({
      .cure = "Make the pool or DataLoader once and reuse it, or let go of each one that you are "
              "done with, so that its workers end."},
     {.name = format::kTensor,
+     .table = Table::kTensors,
+     .errors = Errors::kCuda,
      .size = Size::kTelling,
      .least_growth = {0, kLittle},
      .within = &resources::kGpuMemory,
@@ -98,20 +121,28 @@ constexpr auto kResources = std::to_array<Resource>({
     Blocks(kManagedMemory, Provider::kOther, kFew),
     Blocks(format::kPinnedMemory, Provider::kOther, 0),
     Blocks(format::kNcclMemory, Provider::kNccl, kFew),
-    Handle(format::kNcclComm, Provider::kNccl),
-    Handle(format::kGpuHandle, Provider::kOther),
-    Handle(format::kContext, Provider::kCuda),
-    Handle(format::kStream, Provider::kCuda),
-    Handle(format::kEvent, Provider::kCuda),
+    Handle(format::kNcclComm, Provider::kNccl, Table::kHandles, Errors::kLibrary),
+    Handle(format::kGpuHandle, Provider::kOther, Table::kGpuHandles, Errors::kCuda),
+    Handle(format::kGpuRange, Provider::kOther, Table::kGpuRanges, Errors::kCuda),
+    Handle(format::kContext, Provider::kCuda, Table::kContexts, Errors::kCuda),
+    CudaObject(format::kStream),
+    CudaObject(format::kEvent),
     // Kernels are loaded as they are first needed.
-    {.name = format::kGpuModule, .sort = Resource::Sort::kHandle, .provider = Provider::kCuda},
+    {.name = format::kGpuModule,
+     .table = Table::kGpuObjects,
+     .errors = Errors::kCuda,
+     .sort = Resource::Sort::kHandle,
+     .provider = Provider::kCuda},
 });
 
 // For the names that have no row, by how they begin. The first that fits is taken.
-constexpr std::array kFamilies = {Handle("cudnn", Provider::kCudnn),
-                                  Handle("cublas", Provider::kCublas),
-                                  Handle("cuda-", Provider::kCuda),
-                                  Handle("nccl-", Provider::kNccl), Handle("", Provider::kOther)};
+constexpr std::array kFamilies = {
+    Handle("cudnn", Provider::kCudnn, Table::kLibraryHandles, Errors::kLibrary),
+    Handle("cublas", Provider::kCublas, Table::kLibraryHandles, Errors::kLibrary),
+    CudaObject("cuda-"),
+    Handle("nccl-", Provider::kNccl, Table::kHandles, Errors::kLibrary),
+    Handle("", Provider::kOther, Table::kHandles, Errors::kErrno),
+};
 
 // A name without a row does not compile.
 consteval ResourceId Listed(std::string_view name) {

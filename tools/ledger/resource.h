@@ -32,10 +32,39 @@ struct Resource {
     kForeign,     // It is that of something else: an fd's segment, or a thread's untouched stack.
   };
 
+  // Which of replay's tables holds it, and so what an acquisition and a release do.
+  enum class Table : uint8_t {
+    kNone,
+    kHandles,         // A key, and perhaps a size.
+    kLibraryHandles,  // The same, where destroying one that is not there is a misuse.
+    kFds,
+    kMappings,
+    kSegments,
+    kLocks,
+    kHeap,
+    kGpuBlocks,  // This and all after it are parts of DeviceMemory.
+    kGpuObjects,
+    kGpuHandles,
+    kGpuRanges,
+    kTensors,
+    kContexts,
+  };
+
+  // What the `error` and the `device` of a refusal are.
+  enum class Errors : uint8_t {
+    kErrno,
+    kErrnoOfFiles,  // A device is a file system of shared memory.
+    kCuda,          // A device is a GPU.
+    kLibrary,       // The same, but no status means that the GPU is out of memory.
+  };
+
+  bool on_gpu() const { return table >= Table::kGpuBlocks; }
   bool in_bytes() const { return size == Size::kTelling; }
 
   std::string_view name;
   std::string_view noun;  // For one of them, if the name will not do.
+  Table table = Table::kHandles;
+  Errors errors = Errors::kErrno;
   Sort sort = Sort::kOther;
   Provider provider = Provider::kOther;
   Size size = Size::kIncidental;
@@ -46,6 +75,7 @@ struct Resource {
 };
 
 // A name that has no row gets one: that of a plain handle, or of its library's handles.
+// The empty name is that of calls which acquire nothing.
 const Resource& ResourceNamed(std::string_view name);
 
 // A resource, as a reference to its row. Ids sort by name.

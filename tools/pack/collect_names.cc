@@ -2,7 +2,7 @@
 
 #include <set>
 
-#include "tools/replay/replay.h"
+#include "tools/replay/replayer.h"
 #include "tools/symbolize/library_version.h"
 #include "tools/symbolize/stack_names.h"
 

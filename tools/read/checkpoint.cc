@@ -123,14 +123,6 @@ void KeepLatestCheckpoints(std::vector<TraceFile>& files) {
   });
 }
 
-std::set<uint64_t> CheckpointsOf(const Trace& trace) {
-  std::set<uint64_t> checksums;
-  for (const TraceFile& file : trace.files) {
-    if (IsCheckpoint(file)) checksums.insert(file.header.checksum);
-  }
-  return checksums;
-}
-
 }  // namespace
 
 std::string PlaceOf(const FileHeader& header) {
@@ -149,10 +141,10 @@ Unfolded Unfold(Trace& trace) {
     trace.gaps.push_back(fmt::format("{} is damaged, so some folded processes may be missing.",
                                      file.path.filename().string()));
   }
-  std::map<decltype(IdentityOf({})), TraceFile> folded;
+  std::map<FileIdentity, TraceFile> folded;
   for (TraceFile& file : listed) folded.emplace(IdentityOf(file.header), std::move(file));
 
-  std::set<decltype(IdentityOf({}))> found;
+  std::set<FileIdentity> found;
   std::vector<TraceFile> files;
   for (TraceFile& file : trace.files) {
     const auto part = folded.find(IdentityOf(file.header));
@@ -175,6 +167,14 @@ Unfolded Unfold(Trace& trace) {
                            [](const TraceFile& file) { return IdentityOf(file.header); });
   trace.files = std::move(files);
   return result;
+}
+
+std::set<uint64_t> CheckpointsOf(const Trace& trace) {
+  std::set<uint64_t> checksums;
+  for (const TraceFile& file : trace.files) {
+    if (IsCheckpoint(file)) checksums.insert(file.header.checksum);
+  }
+  return checksums;
 }
 
 std::optional<Trace> ReopenIfFolded(const Trace& trace) {

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <map>
 #include <optional>
+#include <set>
 
 #include "tools/read/trace.h"
 #include "trace_format/records/folded.h"
@@ -53,6 +54,9 @@ inline bool IsCutShort(const TraceFile& file) { return file.folded && file.folde
 inline bool IsAllFolded(const TraceFile& file) {
   return file.folded && file.folded->remainder != format::Remainder::kOnDisk;
 }
+
+// Their checksums, which every fold changes.
+std::set<uint64_t> CheckpointsOf(const Trace& trace);
 
 // The same trace opened again, if it has been folded since. A reader that found a file's records
 // gone was overtaken by that fold.

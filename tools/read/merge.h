@@ -4,6 +4,7 @@
 #pragma once
 
 #include <algorithm>
+#include <deque>
 #include <memory>
 #include <optional>
 #include <span>
@@ -31,40 +32,63 @@ void PassOver(format::Decoder& decoder, uint64_t& tid);
 template <typename Sink>
 class Merge {
  public:
-  Merge(std::span<const TraceFile> files, Sink& sink) : sink_(sink) {
-    for (const TraceFile& file : files) {
-      Push(std::make_unique<Cursor>(sources_.size(), file.header.start_time));
-      sources_.push_back({SegmentReader(file)});
-    }
+  Merge(std::span<const TraceFile> files, Sink& sink)
+      : sink_(sink), own_readers_(files.begin(), files.end()) {
+    for (SegmentReader& reader : own_readers_) Add(reader);
   }
 
-  void Run() {
+  // One pass of the `readers`. It begins and ends each file anew, unless that is closed.
+  Merge(std::deque<SegmentReader>& readers, Sink& sink) : sink_(sink) {
+    for (SegmentReader& reader : readers) Add(reader);
+  }
+
+  // Takes the records that are stamped before `until`. A file that has later ones is not ended.
+  void Run(uint64_t until = UINT64_MAX) {
+    if (until != UINT64_MAX) Push(std::make_unique<Cursor>(Cursor{{kStop, 0, until}}));
     while (!heap_.empty()) {
       std::ranges::pop_heap(heap_, Later);
       std::unique_ptr<Cursor> cursor = std::move(heap_.back());
       heap_.pop_back();
       while (Step(*cursor)) TradeForEarliest(cursor);
       const size_t file = cursor->place.file;
+      if (file == kStop) break;
       if (--sources_[file].cursors == 0) sink_.End(file, sources_[file].reader.damage());
     }
+    for (const auto& cursor : heap_) PutBack(*cursor);
+    for (const Source& source : sources_) source.reader.EndPass();
   }
 
  private:
+  // The file of a cursor that waits for the pass's end, so that no record need be compared with it.
+  static constexpr size_t kStop = SIZE_MAX;
+
   struct Source {
-    SegmentReader reader;
+    SegmentReader& reader;
     size_t cursors = 1;
   };
 
   // Waits for a file to start, then for a segment to start, then stands at each record.
   struct Cursor {
-    Cursor(size_t file, uint64_t time) : place{.file = file, .time = time}, start(time) {}
     auto Rank() const { return std::tuple(place.time, start, place.file, order); }
     RecordPlace place;
-    uint64_t start;
+    uint64_t start = 0;
     uint64_t order = 0;
+    size_t unread = 0;  // With the record that it stands at.
     std::optional<LoadedSegment> segment;
     std::unique_ptr<format::Decoder> decoder;
   };
+
+  void Add(SegmentReader& reader) {
+    const uint64_t start = reader.file().header.start_time;
+    if (!reader.closed())
+      Push(std::make_unique<Cursor>(Cursor{{sources_.size(), 0, start}, start}));
+    sources_.push_back({reader});
+  }
+
+  void PutBack(const Cursor& cursor) {
+    if (const auto& segment = cursor.segment)
+      sources_[cursor.place.file].reader.PutBack(*segment, segment->records.size() - cursor.unread);
+  }
 
   static bool Later(const std::unique_ptr<Cursor>& a, const std::unique_ptr<Cursor>& b) {
     return a->place.time != b->place.time ? a->place.time > b->place.time : a->Rank() > b->Rank();
@@ -91,14 +115,15 @@ class Merge {
   void QueueNextSegment(size_t file) {
     auto segment = sources_[file].reader.Next();
     if (!segment) return;
-    auto cursor = std::make_unique<Cursor>(file, segment->start_time);
-    cursor->place.time = std::max(segment->start_time, segment->not_before);
+    const RecordPlace place = {file, 0, std::max(segment->start_time, segment->not_before)};
+    auto cursor = std::make_unique<Cursor>(Cursor{place, segment->start_time});
+    cursor->unread = segment->records.size() - segment->folded;
     cursor->segment = std::move(segment);
     ++sources_[file].cursors;
     Push(std::move(cursor));
   }
 
-  // Records are coded against those before them, so the folded ones are decoded too.
+  // Records are coded against those before them, so those that were taken are decoded too.
   static void Open(Cursor& cursor) {
     const LoadedSegment& segment = *cursor.segment;
     cursor.decoder = std::make_unique<format::Decoder>(segment.records, segment.start_time);
@@ -121,9 +146,13 @@ class Merge {
   // Returns whether the cursor has more.
   bool Step(Cursor& cursor) {
     RecordPlace& place = cursor.place;
-    if (!cursor.segment) sink_.Begin(place.file);
+    if (!cursor.segment) {
+      if (place.file == kStop) return false;
+      sink_.Begin(place.file);
+      QueueNextSegment(place.file);
+      return false;
+    }
     if (!cursor.decoder) QueueNextSegment(place.file);
-    if (!cursor.segment) return false;
     Damage& damage = sources_[place.file].reader.damage();
     bool at_record = cursor.decoder != nullptr;
     if (!at_record) Open(cursor);
@@ -139,16 +168,22 @@ class Merge {
     };
     for (;; at_record = true) {
       if (at_record && !decoder.Visit(handle)) PassUnknown(cursor, damage);
+      cursor.unread = decoder.unread();
       if (!decoder.Next()) break;
       place.time = std::max(decoder.time(), cursor.segment->not_before);
       if (!heap_.empty() && place.time >= heap_.front()->place.time) return true;
     }
-    if (decoder.damaged() && !cursor.segment->torn) damage.damaged_bytes += decoder.unread() + 1;
+    if (decoder.damaged() && !cursor.segment->torn) {
+      damage.damaged_bytes += decoder.unread() + 1;
+    } else if (!cursor.segment->sealed || cursor.segment->torn) {
+      PutBack(cursor);
+    }
     return false;
   }
 
   Sink& sink_;
   RecordMask mask_;
+  std::deque<SegmentReader> own_readers_;
   std::vector<Source> sources_;
   std::vector<std::unique_ptr<Cursor>> heap_;
   uint64_t last_order_ = 0;

@@ -23,6 +23,15 @@ class RunClock {
     return static_cast<int64_t>(lead_ + std::min(time - std::min(time, start_), kLongest));
   }
 
+  // The way back. The latest time of all stays that.
+  uint64_t OfHost(int64_t time) const {
+    if (time == INT64_MAX) return UINT64_MAX;
+    const auto since = static_cast<uint64_t>(std::max<int64_t>(time, 0));
+    return start_ + since - std::min(since, lead_);
+  }
+
+  bool operator==(const RunClock&) const = default;
+
  private:
   static constexpr uint64_t kLongest = uint64_t{1} << 58;  // Nine years: sums cannot overflow.
   uint64_t start_;

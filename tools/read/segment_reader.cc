@@ -4,7 +4,6 @@
 #include <cstring>
 
 #include "tools/read/bytes_read.h"
-#include "tools/read/checkpoint.h"
 #include "tools/read/segment_header.h"
 
 namespace gputrace {
@@ -19,9 +18,26 @@ std::optional<SegmentHeader> HeaderAt(const TraceBytes& bytes, uint64_t offset) 
 
 }  // namespace
 
-SegmentReader::SegmentReader(const TraceFile& file)
-    : file_(&file), in_kept_(file.folded != nullptr) {
-  if (in_kept_) damage_ = {file.folded->damaged_bytes, file.folded->torn_bytes};
+SegmentReader::SegmentReader(TraceFile file)
+    : file_(std::move(file)), in_kept_(file_.folded != nullptr) {
+  if (!in_kept_) return;
+  damage_ = {file_.folded->damaged_bytes, file_.folded->torn_bytes};
+  due_ = file_.folded->from.open;
+}
+
+// What was missing from the end may have come.
+void SegmentReader::Update(const format::FileHeader& header) {
+  file_.header = header;
+  damage_.torn_bytes = file_.folded != nullptr ? file_.folded->torn_bytes : 0;
+}
+
+void SegmentReader::PutBack(const LoadedSegment& segment, uint64_t taken) {
+  if (segment.offset != 0) put_back_[segment.offset] = taken;
+}
+
+void SegmentReader::EndPass() {
+  SkipKept();
+  due_.merge(put_back_);
 }
 
 // Whatever must be passed over before the header's `end` is damage. Beyond it lie only zeros, or
@@ -49,6 +65,7 @@ std::optional<SegmentHeader> SegmentReader::FindHeader(const TraceBytes& bytes, 
 
 std::optional<LoadedSegment> SegmentReader::Load(const TraceBytes& bytes, uint64_t offset,
                                                  const SegmentHeader& header) {
+  trace_bytes_read += header.size;
   const uint32_t room = header.size - sizeof header;
   LoadedSegment segment = {.start_time = header.start_time, .offset = offset, .size = header.size};
   const auto read = [&](const SegmentHeader& fields) {
@@ -74,7 +91,6 @@ std::optional<LoadedSegment> SegmentReader::NextIn(const TraceFile& file, uint64
     const auto header = FindHeader(bytes, std::min(file.header.end, stop));
     if (!header || offset_ >= stop) break;
     offset_ += header->size;
-    trace_bytes_read += header->size;
     if (auto segment = Load(bytes, offset_ - header->size, *header)) return segment;
   }
   if (file.packed || file.path.empty()) return std::nullopt;
@@ -88,15 +104,18 @@ std::optional<LoadedSegment> SegmentReader::NextIn(const TraceFile& file, uint64
 }
 
 std::optional<LoadedSegment> SegmentReader::NextOpen() {
-  const auto& open = file_->folded->from.open;
-  for (auto at = open.upper_bound(last_open_); at != open.end(); ++at) {
-    last_open_ = at->first;
-    const TraceBytes bytes(*file_);
-    const auto header = HeaderAt(bytes, at->first);
+  while (!due_.empty()) {
+    auto open = due_.extract(due_.begin());
+    const TraceBytes bytes(file_);
+    const auto header = HeaderAt(bytes, open.key());
     // A copy gets its checkpoint first, and may not have come as far as that yet.
-    if (!header && at->first < file_->header.end) damage_.damaged_bytes += kSegmentAlignment;
-    if (auto segment = header ? Load(bytes, at->first, *header) : std::nullopt) {
-      segment->folded = std::min<uint64_t>(at->second, segment->records.size());
+    if (!header && open.key() < file_.header.end) {
+      damage_.damaged_bytes += kSegmentAlignment;
+    } else if (!header ||
+               (open.mapped() != 0 && header->committed <= open.mapped() && header->seal == 0)) {
+      put_back_.insert(std::move(open));
+    } else if (auto segment = Load(bytes, open.key(), *header)) {
+      segment->folded = std::min<uint64_t>(open.mapped(), segment->records.size());
       return segment;
     }
   }
@@ -104,20 +123,22 @@ std::optional<LoadedSegment> SegmentReader::NextOpen() {
 }
 
 void SegmentReader::SkipKept() {
-  if (std::exchange(in_kept_, false)) offset_ = file_->folded->from.resume;
+  if (std::exchange(in_kept_, false)) offset_ = file_.folded->from.resume;
 }
 
 std::optional<LoadedSegment> SegmentReader::Next() {
-  const FoldedPart* part = file_->folded.get();
-  if (part == nullptr) return NextIn(*file_, UINT64_MAX);
+  const FoldedPart* part = file_.folded.get();
   if (in_kept_ && part->kept.stored != nullptr) {
-    if (auto segment = NextIn(part->kept, UINT64_MAX)) return segment;
+    if (auto segment = NextIn(part->kept, UINT64_MAX)) {
+      segment->offset = 0;
+      return segment;
+    }
   }
   SkipKept();
-  if (IsAllFolded(*file_)) return std::nullopt;
+  if (IsAllFolded(file_)) return std::nullopt;
   auto segment = NextOpen();
-  if (!segment) segment = NextIn(*file_, part->to ? part->to->resume : UINT64_MAX);
-  if (!segment) return std::nullopt;
+  if (!segment) segment = NextIn(file_, part && part->to ? part->to->resume : UINT64_MAX);
+  if (!segment || part == nullptr) return segment;
   segment->not_before = part->not_before;
   if (part->to && part->to->open.contains(segment->offset)) {
     segment->records.resize(

@@ -1,11 +1,13 @@
 // Reads a file's segments in order, past damage. Those that a checkpoint has for it come first.
+// A file that is still being written is read in passes, each of which gives what the last left.
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <string>
 
-#include "tools/read/trace.h"
+#include "tools/read/checkpoint.h"
 #include "tools/read/trace_bytes.h"
 
 namespace gputrace {
@@ -21,9 +23,10 @@ struct LoadedSegment {
   std::string records;
   bool torn = false;
   bool sealed = false;
-  uint64_t offset = 0;
+  uint64_t offset = 0;  // 0 for one of a checkpoint's.
   uint32_t size = 0;
-  // So many bytes of `records` are folded, and the rest count as stamped no earlier than this.
+  // So many bytes of `records` were taken before, and the rest count as stamped no earlier than
+  // this.
   uint64_t folded = 0;
   uint64_t not_before = 0;
 };
@@ -31,12 +34,24 @@ struct LoadedSegment {
 // It keeps no fd between calls, since a run can have more files than a process may open.
 class SegmentReader {
  public:
-  explicit SegmentReader(const TraceFile& file);
+  explicit SegmentReader(TraceFile file);
 
   std::optional<LoadedSegment> Next();
   // Passes over the checkpoint's segments.
   void SkipKept();
 
+  // The next pass is to give the segment again, of which so many bytes of records were `taken`.
+  void PutBack(const LoadedSegment& segment, uint64_t taken);
+  void EndPass();
+  // Before a pass, with the header as it is by then.
+  void Update(const format::FileHeader& header);
+  // No more can come, so later passes need not look.
+  void Close() { closed_ = true; }
+
+  const TraceFile& file() const { return file_; }
+  // Between passes.
+  Frontier frontier() const { return {offset_, due_}; }
+  bool closed() const { return closed_; }
   uint64_t offset() const { return offset_; }
   Damage& damage() { return damage_; }
 
@@ -47,10 +62,13 @@ class SegmentReader {
   std::optional<LoadedSegment> Load(const TraceBytes& bytes, uint64_t offset,
                                     const format::SegmentHeader& header);
 
-  const TraceFile* file_;
+  TraceFile file_;
   bool in_kept_;
-  uint64_t last_open_ = 0;
+  bool closed_ = false;
   uint64_t offset_ = sizeof(format::FileHeader);
+  // Open segments, as in Frontier: those that this pass has yet to give, and those for the next.
+  std::map<uint64_t, uint64_t> due_;
+  std::map<uint64_t, uint64_t> put_back_;
   Damage damage_;
 };
 

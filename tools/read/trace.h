@@ -47,8 +47,9 @@ struct Trace {
 absl::StatusOr<Trace> OpenTrace(const std::vector<std::string>& places, std::string_view host = {});
 
 // Equal for copies of one file. Files of one clock are in its order.
-inline auto IdentityOf(const format::FileHeader& header) {
-  return std::tuple(header.boot, header.start_time, header.pid);
+using FileIdentity = std::tuple<uint64_t, uint64_t, uint32_t>;
+inline FileIdentity IdentityOf(const format::FileHeader& header) {
+  return {header.boot, header.start_time, header.pid};
 }
 
 // An error completes "<path> ...". It is kUnimplemented for a newer format, and kUnavailable for a

@@ -7,28 +7,29 @@
 
 namespace gputrace {
 
-AddressSpace::AddressSpace(const Books& books)
-    : books_(books), account_(books.AccountOf(format::kMapping)) {
+AddressSpace::AddressSpace(const Context& context)
+    : context_(context), account_(context.AccountOf(format::kMapping)) {
   account_.peak_by_bytes = true;
 }
 
 What AddressSpace::WhatIs(const Mapping& mapping) const {
-  if (mapping.segment) return books_.segments.WhatIs(mapping.segment);
+  if (mapping.segment) return context_.segments.WhatIs(mapping.segment);
   if ((mapping.traits & format::kMappingAnonymous) == 0) return kMappedFile;
   return (mapping.traits & format::kMappingShared) != 0 ? kSharedMapping : kPrivateMemory;
 }
 
 void AddressSpace::Insert(uint64_t start, Mapping mapping) {
-  books_.segments.Use(mapping.segment, UseOf(mapping));
+  context_.segments.Use(mapping.segment, UseOf(mapping));
   mapping.tally =
-      books_.TallyFor(account_, mapping.stack, WhatIs(mapping), mapping.inherited, mapping.name);
-  account_.Change(mapping.tally, books_.now, 1, mapping.end - start);
+      context_.TallyFor(account_, mapping.stack, WhatIs(mapping), mapping.inherited, mapping.name);
+  account_.Change(mapping.tally, context_.now, 1, mapping.end - start);
   mappings_.emplace(start, std::move(mapping));
 }
 
 void AddressSpace::Inherit(const Mappings& mappings) {
   for (auto [start, mapping] : mappings) {
     mapping.inherited = true;
+    mapping.since = context_.now;
     ++account_.inherited;
     Insert(start, std::move(mapping));
   }
@@ -47,15 +48,15 @@ void AddressSpace::Cut(uint64_t start, uint64_t end, Unmapped& cut) {
     for (const auto& [piece_start, piece_end] :
          {std::pair(from, start), std::pair(end, mapping.end)}) {
       if (piece_start >= piece_end) continue;
-      books_.segments.Use(mapping.segment, UseOf(mapping));
+      context_.segments.Use(mapping.segment, UseOf(mapping));
       mappings_.emplace(piece_start, mapping).first->second.end = piece_end;
       ++pieces;
     }
-    books_.segments.EndUse(mapping.segment, UseOf(mapping));
+    context_.segments.EndUse(mapping.segment, UseOf(mapping));
     cut.split_first |= from < start;
     cut.split_last = end < mapping.end;
     mapping.end = std::min(mapping.end, end);
-    account_.Change(mapping.tally, books_.now, pieces, std::max(from, start) - mapping.end);
+    account_.Change(mapping.tally, context_.now, pieces, std::max(from, start) - mapping.end);
     if (pieces < 0) {
       ++account_.released;
       ++cut.released;
@@ -93,6 +94,7 @@ void AddressSpace::Map(uint64_t tid, StackId stack, const format::Acquire& recor
   mapping.end = EndOfRange(start, record.size);
   mapping.stack = stack;
   mapping.inherited = false;
+  mapping.since = context_.now;
   Unmapped replaced;
   Cut(start, mapping.end, replaced);
   ++account_.acquired;
@@ -141,7 +143,7 @@ std::vector<Holding> AddressSpace::Holdings() const {
   HoldingSums sums;
   const Mapping* previous = nullptr;
   for (const auto& [start, mapping] : mappings_) {
-    Holding& holding = sums.Add({.process = books_.process,
+    Holding& holding = sums.Add({.process = context_.process,
                                  .stack = mapping.stack,
                                  .what = WhatIs(mapping),
                                  .inherited = mapping.inherited},
@@ -158,15 +160,16 @@ std::vector<Holding> AddressSpace::Holdings() const {
 
 void AddressSpace::AddItems(std::vector<Item>& items) const {
   for (const auto& [start, mapping] : mappings_) {
-    items.push_back({std::string(format::kMapping), start, mapping.end - start, WhatIs(mapping),
-                     mapping.name.empty() ? books_.segments.NameOf(mapping.segment) : mapping.name,
-                     mapping.stack, mapping.inherited});
+    items.push_back(
+        {std::string(format::kMapping), start, mapping.end - start, WhatIs(mapping),
+         mapping.name.empty() ? context_.segments.NameOf(mapping.segment) : mapping.name,
+         mapping.stack, mapping.inherited, false, mapping.since, bool(mapping.segment)});
   }
 }
 
 void AddressSpace::LetGo() {
   for (const auto& [start, mapping] : mappings_) {
-    books_.segments.EndUse(mapping.segment, UseOf(mapping));
+    context_.segments.EndUse(mapping.segment, UseOf(mapping));
   }
   mappings_.clear();
 }

@@ -6,7 +6,7 @@
 
 #include "absl/container/btree_map.h"
 #include "absl/container/flat_hash_map.h"
-#include "tools/replay/books.h"
+#include "tools/replay/context.h"
 
 namespace gputrace {
 
@@ -21,10 +21,11 @@ class AddressSpace {
     bool inherited = false;
     uint32_t opens = 1;
     Account::TallyId tally = 0;
+    Time since = 0;
   };
   using Mappings = absl::btree_map<uint64_t, Mapping>;  // By start; they never overlap.
 
-  explicit AddressSpace(const Books& books);
+  explicit AddressSpace(const Context& context);
 
   void Inherit(const Mappings& mappings);
 
@@ -54,10 +55,10 @@ class AddressSpace {
   void Cut(uint64_t start, uint64_t end, Unmapped& cut);
   What WhatIs(const Mapping& mapping) const;
   SegmentUse UseOf(const Mapping& mapping) const {
-    return {books_.process, mapping.stack, mapping.inherited, true};
+    return {context_.process, mapping.stack, mapping.inherited, true};
   }
 
-  Books books_;
+  Context context_;
   Account& account_;
   Mappings mappings_;
   absl::flat_hash_map<uint64_t, Unmapped> last_unmapped_;  // By thread.

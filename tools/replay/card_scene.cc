@@ -74,7 +74,7 @@ CardUser DeviceMemory::Describe(CardId card) const {
   const uint64_t number = OnCard(card)->first;
   const Device& device = OnCard(card)->second;
   CardUser user = {
-      .process = books_.process, .has_context = device.contexts > 0, .traced = device.traced()};
+      .process = context_.process, .has_context = device.contexts > 0, .traced = device.traced()};
   user.pool_idle = user.traced - device.owned - device.pooled;
   // Without tensor records, as with another backend or no caching, the allocator's blocks are its
   // tensors.
@@ -88,7 +88,7 @@ CardUser DeviceMemory::Describe(CardId card) const {
     if (cached && block.in_cache && address) {
       segments.push_back(SpanOf(*address, block.size, block.stack, block.traits.captured, joins));
     } else {
-      blocks.Add({.process = books_.process, .stack = block.stack, .what = "device block"},
+      blocks.Add({.process = context_.process, .stack = block.stack, .what = "device block"},
                  block.size, "");
     }
   };
@@ -109,7 +109,7 @@ CardUser DeviceMemory::Describe(CardId card) const {
   for (const auto& [address, tensor] : tensors_) {
     if (tensor.traits.device != number) continue;
     spans.push_back(SpanOf(address, tensor.size, tensor.stack));
-    tensors.Add({.process = books_.process, .stack = tensor.stack, .what = "tensor"}, tensor.size,
+    tensors.Add({.process = context_.process, .stack = tensor.stack, .what = "tensor"}, tensor.size,
                 "");
   }
   user.tensors = tensors.Take();
@@ -131,7 +131,7 @@ void DeviceMemory::Describe(uint64_t device, Scene& scene) {
   const auto pinned = process().accounts.find(format::kPinnedMemory);
   if (pinned == process().accounts.end()) return;
   for (const Tally& tally : pinned->second.tallies) {
-    scene.holdings.push_back({.process = books_.process,
+    scene.holdings.push_back({.process = context_.process,
                               .stack = tally.stack,
                               .what = tally.what,
                               .amount = tally.live});

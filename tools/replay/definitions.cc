@@ -4,23 +4,12 @@
 
 #include "tools/replay/bounds.h"
 #include "tools/symbolize/line_table.h"
-#include "trace_format/gpu.h"
 #include "trace_format/varint.h"
 
 namespace gputrace {
 
-GpuTable GpuTableOf(std::string_view resource) {
-  if (resource == format::kGpuMemory || resource == format::kPinnedMemory) return GpuTable::kBlock;
-  if (resource == format::kGpuHandle) return GpuTable::kHandle;
-  if (resource == format::kGpuRange) return GpuTable::kRange;
-  if (resource == format::kTensor) return GpuTable::kTensor;
-  if (resource == format::kContext) return GpuTable::kContext;
-  return resource.starts_with("cuda-") ? GpuTable::kObject : GpuTable::kNone;
-}
-
 void Definitions::Add(const format::Call& call) {
-  calls_.try_emplace(call.id, CallInfo{std::string(call.function), std::string(call.resource),
-                                       GpuTableOf(call.resource)});
+  calls_.try_emplace(call.id, call.function, call.resource);
 }
 
 void Definitions::Add(const format::Module& module) {
@@ -100,7 +89,7 @@ void Definitions::ForgetCalls() {
   for (auto& [id, call] : calls_) call.releases = call.others = call.failures = 0;
 }
 
-void Definitions::AddCallCounts(std::map<std::string, CallCount>& counts) const {
+void Definitions::AddCallCounts(CallCounts& counts) const {
   for (const auto& [id, call] : calls_) {
     // What else a releasing call writes, as mremap does, belongs to the same call.
     const uint64_t calls = call.releases != 0 ? call.releases : call.others;

@@ -6,19 +6,20 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/node_hash_map.h"
 #include "tools/ledger/ledger.h"
+#include "tools/ledger/resource.h"
 #include "trace_format/encoder.h"
 
 namespace gputrace {
 
-// Which of DeviceMemory's tables a call's resource goes in.
-enum class GpuTable : uint8_t { kNone, kBlock, kObject, kHandle, kRange, kTensor, kContext };
-
-GpuTable GpuTableOf(std::string_view resource);
+using CallCounts = std::map<std::string, CallCount>;  // By function.
 
 struct CallInfo {
+  CallInfo(std::string_view function = "a call", std::string_view resource = {})
+      : function(function), resource(resource), row(&ResourceNamed(resource)) {}
+
   std::string function;
   std::string resource;
-  GpuTable table = GpuTable::kNone;
+  const Resource* row;
   Account* account = nullptr;  // Found on first use.
   uint64_t releases = 0;
   uint64_t others = 0;
@@ -52,7 +53,7 @@ class Definitions {
   const absl::node_hash_map<uint64_t, CallInfo>& calls() const { return calls_; }
   const absl::flat_hash_map<uint64_t, StackId>& stacks() const { return stacks_; }
 
-  void AddCallCounts(std::map<std::string, CallCount>& counts) const;
+  void AddCallCounts(CallCounts& counts) const;
   void ForgetCalls();
 
  private:
@@ -72,8 +73,8 @@ class Definitions {
   StackTable& table_;
   Process& process_;
   absl::node_hash_map<uint64_t, CallInfo> calls_;
-  CallInfo unknown_call_ = {"a call"};
-  CallInfo unknown_fd_call_ = {"a call", std::string(format::kFd)};
+  CallInfo unknown_call_;
+  CallInfo unknown_fd_call_ = {"a call", format::kFd};
   absl::flat_hash_map<uint64_t, CodeInfo> codes_;
   IdMap modules_;
   IdMap python_frames_;

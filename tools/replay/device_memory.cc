@@ -36,7 +36,7 @@ DeviceMemory::Device& DeviceMemory::DeviceOf(uint64_t device, std::string_view u
     const CardId card = cards_.Find(process().host, uuid, device - 1);
     entry->second = {card, process().cards.size()};
     process().cards.push_back({card, device - 1});
-    cards_.Join(card, books_.process, *this);
+    cards_.Join(card, context_.process, *this);
   }
   return entry->second;
 }
@@ -52,7 +52,7 @@ bool DeviceMemory::HasContext(CardId card) const { return OnCard(card)->second.c
 
 void DeviceMemory::Observe(const format::GpuDevice& record) {
   if (record.device == 0) return;
-  books_.ledger.cards[DeviceOf(record.device, record.uuid.bytes).card].capacity =
+  context_.ledger.cards[DeviceOf(record.device, record.uuid.bytes).card].capacity =
       std::min(record.capacity, kLargest);
   process().visible_devices = record.visible;
 }
@@ -60,7 +60,7 @@ void DeviceMemory::Observe(const format::GpuDevice& record) {
 void DeviceMemory::Observe(const format::GpuSpace& record) {
   if (record.device == 0) return;
   Device& device = DeviceOf(record.device);
-  books_.ledger.cards[device.card].capacity = std::min(record.capacity, kLargest);
+  context_.ledger.cards[device.card].capacity = std::min(record.capacity, kLargest);
   device.free_bytes = record.free_bytes;
 }
 
@@ -74,6 +74,7 @@ void DeviceMemory::Observe(const format::GpuPool& record) {
 DeviceMemory::Block DeviceMemory::NewBlock(StackId stack, const format::Acquire& record) {
   Block block = {.stack = stack,
                  .size = std::min(record.size, kLargest),
+                 .since = context_.now,
                  .traits = GpuTraits::Of(record.traits)};
   if (block.on_card()) block.traits.device = std::max<uint64_t>(block.traits.device, 1);
   if (block.traits.kind == GpuKind::kImported && block.traits.device != 0) {
@@ -91,7 +92,7 @@ void DeviceMemory::Occupy(const Block& block, int sign) {
 
 void DeviceMemory::Charge(Block& block, std::string_view resource) {
   if (block.traits.kind == GpuKind::kImported) return;
-  Account& account = books_.AccountOf(resource);
+  Account& account = context_.AccountOf(resource);
   const What what = block.tensor                             ? "tensor"
                     : block.in_cache                         ? kCacheSegment
                     : block.size == 0                        ? What()
@@ -100,9 +101,9 @@ void DeviceMemory::Charge(Block& block, std::string_view resource) {
                                                              : "device block";
   account.peak_by_bytes = block.size != 0 || account.peak_by_bytes;
   block.account = &account;
-  block.tally = books_.TallyFor(account, block.stack, what, false, {});
+  block.tally = context_.TallyFor(account, block.stack, what, false, {});
   ++account.acquired;
-  account.Change(block.tally, books_.now, 1, block.size);
+  account.Change(block.tally, context_.now, 1, block.size);
   if (!block.on_card()) return;
   Device& device = DeviceOf(block.traits.device);
   device.load += block.size;
@@ -120,7 +121,7 @@ void DeviceMemory::Discharge(const Block& block) {
     device.load -= block.size;
   }
   ++block.account->released;
-  block.account->Change(block.tally, books_.now, -1, -block.size);
+  block.account->Change(block.tally, context_.now, -1, -block.size);
 }
 
 void DeviceMemory::Drop(const Block& block) {
@@ -214,13 +215,13 @@ void DeviceMemory::ReleaseContext(const format::Release& record) {
 }
 
 StackId DeviceMemory::Acquire(CallInfo& call, StackId stack, const format::Acquire& record) {
-  const bool tensor = call.table == GpuTable::kTensor;
+  const bool tensor = call.row->table == ResourceTable::kTensors;
   stack = roles_.WithBackward(stack, tensor);
-  if (call.table == GpuTable::kHandle) {
+  if (call.row->table == ResourceTable::kGpuHandles) {
     AcquireHandle(stack, record);
-  } else if (call.table == GpuTable::kRange) {
+  } else if (call.row->table == ResourceTable::kGpuRanges) {
     Map(record);
-  } else if (call.table == GpuTable::kContext) {
+  } else if (call.row->table == ResourceTable::kContexts) {
     AcquireContext(stack, record);
   } else {
     Release(call, {.key = record.key});
@@ -229,23 +230,24 @@ StackId DeviceMemory::Acquire(CallInfo& call, StackId stack, const format::Acqui
     block.in_cache =
         !tensor && block.on_card() && block.traits.kind == GpuKind::kPlain && roles_.InCache(stack);
     if (!tensor) Occupy(block, 1);
-    Charge(block, call.table == GpuTable::kBlock ? ResourceOf(block.traits.kind) : call.resource);
+    Charge(block, call.row->table == ResourceTable::kGpuBlocks ? ResourceOf(block.traits.kind)
+                                                               : call.resource);
     (tensor ? tensors_ : blocks_[call.resource])[record.key.value] = block;
   }
   return stack;
 }
 
 void DeviceMemory::Release(CallInfo& call, const format::Release& record) {
-  if (call.table == GpuTable::kRange) return Unmap(record.key.value, record.size);
-  if (call.table == GpuTable::kContext) return ReleaseContext(record);
-  if (call.table == GpuTable::kHandle) {
+  if (call.row->table == ResourceTable::kGpuRanges) return Unmap(record.key.value, record.size);
+  if (call.row->table == ResourceTable::kContexts) return ReleaseContext(record);
+  if (call.row->table == ResourceTable::kGpuHandles) {
     const auto handle = handles_.find(record.key.value);
     if (handle == handles_.end() || --handle->second.second > 0) return;
     LetGo(*handle->second.first);
     handles_.erase(handle);
     return;
   }
-  auto& table = call.table == GpuTable::kTensor ? tensors_ : blocks_[call.resource];
+  auto& table = call.row->table == ResourceTable::kTensors ? tensors_ : blocks_[call.resource];
   const auto block = table.find(record.key.value);
   if (block == table.end()) return;
   Drop(block->second);
@@ -253,16 +255,28 @@ void DeviceMemory::Release(CallInfo& call, const format::Release& record) {
 }
 
 StackId DeviceMemory::Refused(const CallInfo& call, StackId stack, uint64_t device) {
-  if (call.table == GpuTable::kContext && device != 0) {
+  if (call.row->table == ResourceTable::kContexts && device != 0) {
     auto& first = process().cards[DeviceOf(device).use].context;
     if (!first) first = stack;
   }
   return roles_.WithBackward(stack, false);
 }
 
+void DeviceMemory::AddItems(std::vector<Item>& items) const {
+  const auto add = [&](uint64_t key, const Block& block) {
+    if (block.account != nullptr)
+      items.push_back(context_.ItemOf(*block.account, block.tally, key, block));
+  };
+  for (const auto& [resource, table] : blocks_) {
+    for (const auto& [key, block] : table) add(key, block);
+  }
+  for (const auto& [address, tensor] : tensors_) add(address, tensor);
+  for (const auto& [address, range] : ranges_) add(address, range.memory->block);
+}
+
 void DeviceMemory::Finish() {
   for (const auto& [number, device] : devices_)
-    cards_.Leave(device.card, books_.process, device.load);
+    cards_.Leave(device.card, context_.process, device.load);
 }
 
 }  // namespace gputrace

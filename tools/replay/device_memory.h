@@ -8,8 +8,8 @@
 
 #include "absl/container/btree_map.h"
 #include "absl/container/flat_hash_map.h"
-#include "tools/replay/books.h"
 #include "tools/replay/cards.h"
+#include "tools/replay/context.h"
 #include "tools/replay/definitions.h"
 #include "tools/replay/stack_roles.h"
 #include "trace_format/gpu.h"
@@ -18,8 +18,8 @@ namespace gputrace {
 
 class DeviceMemory : public CardTenant {
  public:
-  DeviceMemory(const Books& books, Cards& cards)
-      : books_(books), cards_(cards), roles_(books.ledger.stacks) {}
+  DeviceMemory(const Context& context, Cards& cards)
+      : context_(context), cards_(cards), roles_(context.ledger.stacks) {}
 
   // These two return the stack to blame, which for the autograd thread is inferred.
   StackId Acquire(CallInfo& call, StackId stack, const format::Acquire& record);
@@ -32,6 +32,8 @@ class DeviceMemory : public CardTenant {
 
   // With no `device`, the shortage is of pinned memory.
   void Describe(uint64_t device, Scene& scene);
+
+  void AddItems(std::vector<Item>& items) const;
 
   CardUse& UseOf(uint64_t device) { return process().cards[DeviceOf(device).use]; }
   StackRoles& roles() { return roles_; }
@@ -50,6 +52,7 @@ class DeviceMemory : public CardTenant {
     Account::TallyId tally = 0;
     StackId stack = 0;
     uint64_t size = 0;
+    Time since = 0;
     format::GpuTraits traits;
     bool tensor = false;
     bool in_cache = false;
@@ -81,7 +84,7 @@ class DeviceMemory : public CardTenant {
     uint64_t traced() const;
   };
 
-  Process& process() const { return books_.ledger.processes[books_.process]; }
+  Process& process() const { return context_.ledger.processes[context_.process]; }
   Device& DeviceOf(uint64_t device, std::string_view uuid = {});
   const std::pair<const uint64_t, Device>* OnCard(CardId card) const;
 
@@ -97,7 +100,7 @@ class DeviceMemory : public CardTenant {
   void AcquireContext(StackId stack, const format::Acquire& record);
   void ReleaseContext(const format::Release& record);
 
-  Books books_;
+  Context context_;
   Cards& cards_;
   StackRoles roles_;
   std::map<uint64_t, Device> devices_;

@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "trace_format/gpu.h"
-
 namespace gputrace {
 namespace {
 
@@ -21,13 +19,15 @@ constexpr Time kRoundPause = 50 * kMillisecond;
 // that is this much larger than the request.
 constexpr uint64_t kTellingSize = 1 << 20;
 
+ResourceTable TableOf(const Failure& failure) { return ResourceNamed(failure.resource).table; }
+
 }  // namespace
 
 // Counts are rate-limited. The last ones stand until newer ones arrive.
 void Episodes::Describe(Shortage shortage, const std::function<void(Scene&)>& describe) {
   std::shared_ptr<Scene>& scene = scenes_[shortage];
   scene = std::make_shared<Scene>(
-      Scene{.time = books_.now, .usage = scene ? scene->usage : std::nullopt});
+      Scene{.time = context_.now, .usage = scene ? scene->usage : std::nullopt});
   describe(*scene);
 }
 
@@ -39,8 +39,8 @@ void Episodes::Restore(Failure failure, Failure*& known,
   if (scenes_[failure.shortage] == nullptr || !has(format::kFailureSceneKnown))
     Describe(failure.shortage, describe);
   failure.scene = scenes_[failure.shortage];
-  failure.time = books_.now;
-  failure.last_time = books_.now + static_cast<Time>(std::min(run.lasted, kLongest));
+  failure.time = context_.now;
+  failure.last_time = context_.now + static_cast<Time>(std::min(run.lasted, kLongest));
   failure.repeats = run.repeats;
   failure.earlier_runs = run.earlier_runs;
   failure.episode = run.episode;
@@ -52,7 +52,7 @@ void Episodes::Restore(Failure failure, Failure*& known,
   failure.same_work = {run.same_rounds, static_cast<Time>(std::min(run.same_span, kLongest))};
   failure.any_work = {run.any_rounds, static_cast<Time>(std::min(run.any_span, kLongest))};
   last_episode_ = std::max(last_episode_, run.episode);
-  if (known == nullptr) known = &books_.ledger.failures.emplace_back();
+  if (known == nullptr) known = &context_.ledger.failures.emplace_back();
   *known = std::move(failure);
   if (!known->recovered) restored_.push_back(known);
 }
@@ -67,9 +67,9 @@ void Episodes::Resume() {
 }
 
 void Episodes::Refused(Failure failure, const std::function<void(Scene&)>& describe) {
-  const Time now = books_.now;
+  const Time now = context_.now;
   Failure*& known = failures_[{failure.shortage, failure.call,
-                               books_.ledger.stacks.PathOf(failure.stack), failure.error}];
+                               context_.ledger.stacks.PathOf(failure.stack), failure.error}];
   if (expected_) return Restore(std::move(failure), known, describe);
   if (OfCache(failure)) ++driver_refusals_[failure.thread];
   if (known != nullptr && !known->recovered) {
@@ -95,7 +95,7 @@ void Episodes::Refused(Failure failure, const std::function<void(Scene&)>& descr
   failure.scene = scene;
 
   if (known == nullptr) {
-    known = &books_.ledger.failures.emplace_back();
+    known = &context_.ledger.failures.emplace_back();
   } else {
     failure.earlier_runs = known->earlier_runs + 1;
   }
@@ -105,7 +105,7 @@ void Episodes::Refused(Failure failure, const std::function<void(Scene&)>& descr
 
 // Whether the driver refused it to PyTorch's caching allocator.
 bool Episodes::OfCache(const Failure& failure) {
-  return failure.shortage == Shortage::kGpuMemory && failure.resource != format::kTensor &&
+  return failure.shortage == Shortage::kGpuMemory && TableOf(failure) != ResourceTable::kTensors &&
          roles_.InCache(failure.stack);
 }
 
@@ -116,24 +116,24 @@ bool Episodes::Answers(const Success& success, const Failure& failure) {
   if (success.tensor && same_thread && OfCache(failure)) return true;
   const bool same_name = !success.name.empty() && success.name == failure.name;
   if (success.call != failure.call) return same_name && failure.shortage == Shortage::kShmName;
-  const StackTable& stacks = books_.ledger.stacks;
+  const StackTable& stacks = context_.ledger.stacks;
   if (same_name || !success.stack || stacks.PathOf(*success.stack) == stacks.PathOf(failure.stack))
     return true;
   // A retry is often written as a second call, in another place. A handle of virtual memory is only
   // one piece of a request.
-  return same_thread && !failure.call_worked_later && failure.resource != format::kGpuHandle &&
-         failure.size >= kTellingSize && success.size >= failure.size &&
+  return same_thread && !failure.call_worked_later && failure.size >= kTellingSize &&
+         TableOf(failure) != ResourceTable::kGpuHandles && success.size >= failure.size &&
          success.size - failure.size <= (success.tensor ? kTellingSize : 0);
 }
 
 void Episodes::Count(LaterWork& work, const Failure& failure, StackId stack) {
-  const Time span = books_.now - failure.last_time;
+  const Time span = context_.now - failure.last_time;
   if (span >= work.span + kRoundPause && !roles_.InHousekeeping(stack))
     work = {work.rounds + 1, span};
 }
 
 void Episodes::Worked(uint64_t thread, StackId stack) {
-  if (open_.empty() || books_.ledger.processes[books_.process].teardown) return;
+  if (open_.empty() || context_.ledger.processes[context_.process].teardown) return;
   for (Failure* failure : open_) {
     if (thread == failure->thread) Count(failure->any_work, *failure, stack);
   }
@@ -141,7 +141,7 @@ void Episodes::Worked(uint64_t thread, StackId stack) {
 
 // Other threads go on while the job hangs or dies, such as one that logs the machine's load.
 void Episodes::Recover(const Success& success) {
-  const Process& process = books_.ledger.processes[books_.process];
+  const Process& process = context_.ledger.processes[context_.process];
   if (process.teardown) return;
   const StackId stack = success.stack.value_or(0);
   Worked(success.thread, stack);
@@ -163,13 +163,13 @@ void Episodes::ReceivedSegment() {
 }
 
 void Episodes::Supersede(Failure& tensor) {
-  const StackTable& table = books_.ledger.stacks;
+  const StackTable& table = context_.ledger.stacks;
   const StackParts& ours = table.stacks[tensor.stack];
   const auto superseded = std::erase_if(open_, [&](Failure* failure) {
     const StackParts& theirs = table.stacks[failure->stack];
     const bool same_request =
-        failure->shortage == Shortage::kGpuMemory && failure->resource != format::kTensor &&
-        books_.now - failure->last_time < kRetryTime && theirs.python == ours.python &&
+        failure->shortage == Shortage::kGpuMemory && TableOf(*failure) != ResourceTable::kTensors &&
+        context_.now - failure->last_time < kRetryTime && theirs.python == ours.python &&
         theirs.thread_start == ours.thread_start;
     return same_request && (failure->superseded = failure->recovered = true);
   });
@@ -181,7 +181,7 @@ void Episodes::Supersede(Failure& tensor) {
 
 Scene* Episodes::CurrentScene(Shortage shortage) const {
   const auto found = scenes_.find(shortage);
-  const bool current = found != scenes_.end() && books_.now - found->second->time < kFactsDelay;
+  const bool current = found != scenes_.end() && context_.now - found->second->time < kFactsDelay;
   return current ? found->second.get() : nullptr;
 }
 

@@ -8,7 +8,7 @@
 #include <tuple>
 #include <vector>
 
-#include "tools/replay/books.h"
+#include "tools/replay/context.h"
 #include "tools/replay/stack_roles.h"
 
 namespace gputrace {
@@ -25,7 +25,7 @@ struct Success {
 
 class Episodes {
  public:
-  Episodes(const Books& books, StackRoles& roles) : books_(books), roles_(roles) {}
+  Episodes(const Context& context, StackRoles& roles) : context_(context), roles_(roles) {}
 
   // `describe` fills in a fresh scene, and is called only if no recent one will do.
   void Refused(Failure failure, const std::function<void(Scene&)>& describe);
@@ -61,7 +61,7 @@ class Episodes {
   void Count(LaterWork& work, const Failure& failure, StackId stack);
   bool OfCache(const Failure& failure);
 
-  Books books_;
+  Context context_;
   StackRoles& roles_;
   std::map<uint64_t, uint64_t> driver_refusals_;  // Of each thread's cache, since its last tensor.
   std::map<std::tuple<Shortage, std::string, uint64_t, int>, Failure*> failures_;

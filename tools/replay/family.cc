@@ -31,6 +31,15 @@ bool Launches(const format::Launch& outer, const format::Launch& inner) {
 
 }  // namespace
 
+void NoteLosses(const format::FileHeader& header, Process& process) {
+  process.lost_records = header.lost_records;
+  process.stop = header.stop;
+  if (header.stop != format::Stop::kNone)
+    process.stop_error = std::max<int>(header.stop_error % 4096, 1);
+  if (header.stop == format::Stop::kTruncated)
+    process.damaged_bytes = std::max<uint64_t>(process.damaged_bytes, 1);
+}
+
 std::optional<ProcessId> Family::Latest(uint64_t pid) const {
   const auto found = latest_.find(pid);
   return found != latest_.end() ? std::optional(found->second) : std::nullopt;
@@ -44,11 +53,7 @@ Family::Birth Family::Begin(const format::FileHeader& header) {
   process.forked = header.fork_pid != 0;
   process.host = format::HostOf(header);
   process.start = process.ending.time = now_;
-  process.lost_records = header.lost_records;
-  process.stop = header.stop;
-  if (header.stop != format::Stop::kNone)
-    process.stop_error = std::max<int>(header.stop_error % 4096, 1);
-  if (header.stop == format::Stop::kTruncated) process.damaged_bytes = 1;  // At the least.
+  NoteLosses(header, process);
   process.parent = Latest(header.fork_pid != 0 ? header.fork_pid : header.parent_pid);
 
   if (const auto previous = Latest(header.pid);

@@ -12,6 +12,9 @@
 
 namespace gputrace {
 
+// From the fields of a header that change while its file is written.
+void NoteLosses(const format::FileHeader& header, Process& process);
+
 class Family {
  public:
   Family(Ledger& ledger, const Time& now) : ledger_(ledger), now_(now) {}

@@ -41,35 +41,35 @@ const FdTable::Fd* FdTable::Find(uint64_t fd) const {
 
 void FdTable::Insert(uint64_t number, Fd fd) {
   // The new use comes first, so that dup2 onto a twin does not let the segment go.
-  books_.segments.Use(fd.segment, UseOf(fd));
+  context_.segments.Use(fd.segment, UseOf(fd));
   if (const auto replaced = fds_.find(number); replaced != fds_.end()) Erase(replaced);
   if (!untraced_.empty()) untraced_.erase(number);
-  if (fd.segment) fd.what = books_.segments.WhatIs(fd.segment);
+  if (fd.segment) fd.what = context_.segments.WhatIs(fd.segment);
   ++(fd.inherited ? account_.inherited : account_.acquired);
-  fd.tally = books_.TallyFor(account_, fd.stack, fd.what, fd.inherited, fd.name);
-  account_.Change(fd.tally, books_.now, 1, 0);
+  fd.tally = context_.TallyFor(account_, fd.stack, fd.what, fd.inherited, fd.name);
+  account_.Change(fd.tally, context_.now, 1, 0);
   fds_.emplace(number, std::move(fd));
 }
 
 void FdTable::Erase(Fds::iterator at) {
   ++account_.released;
-  account_.Change(at->second.tally, books_.now, -1, 0);
-  books_.segments.EndUse(at->second.segment, UseOf(at->second));
-  closed_at_[at->first] = books_.now;
+  account_.Change(at->second.tally, context_.now, -1, 0);
+  context_.segments.EndUse(at->second.segment, UseOf(at->second));
+  closed_at_[at->first] = context_.now;
   fds_.erase(at);
 }
 
 void FdTable::Inherit(const format::Inherit& record) {
   if (record.count > 1 &&
       record.count > Less(expected_.size() + kMostUnexplainedFds, fds_.size())) {
-    books_.ledger.processes[books_.process].damaged_bytes += kRefusedRecordSize;
+    context_.ledger.processes[context_.process].damaged_bytes += kRefusedRecordSize;
     return;
   }
   for (uint64_t i = 0; i < record.count; ++i) {
     Fd fd = {.what = WhatIs(record.traits),
              .name = std::string(record.name.text),
              .segment = {record.device, record.inode},
-             .arrival = {books_.now}};
+             .arrival = {context_.now}};
     if (const auto known = expected_.find(record.fd + i); known != expected_.end()) {
       const bool described = !record.name.text.empty();
       if (!described || known->second.segment == fd.segment) fd = known->second;
@@ -87,10 +87,10 @@ void FdTable::Acquire(StackId stack, const format::Acquire& record) {
   if (const Fd* original = record.source != 0 ? Find(record.source - 1) : nullptr) fd = *original;
   fd.stack = stack;
   fd.inherited = false;
-  fd.arrival = {books_.now, 0,
+  fd.arrival = {context_.now, 0,
                 std::exchange(releases_before_next_, std::nullopt).value_or(account_.released)};
   if (fd.segment && record.source == 0 && !record.name.text.empty()) {
-    books_.ledger.processes[books_.process].sent_segments = true;
+    context_.ledger.processes[context_.process].sent_segments = true;
   }
   Insert(record.key.value, std::move(fd));
 }
@@ -103,7 +103,7 @@ void FdTable::Release(const format::Release& record) {
 
 void FdTable::Reconcile(const format::FdListing& listing) {
   const Time began =
-      books_.now - static_cast<Time>(std::min<uint64_t>(listing.duration, books_.now));
+      context_.now - static_cast<Time>(std::min<uint64_t>(listing.duration, context_.now));
   const std::vector<uint64_t> listed = Listed(listing);
   for (const uint64_t number : NumbersIn(fds_)) {
     const auto at = fds_.find(number);
@@ -118,7 +118,7 @@ void FdTable::Reconcile(const format::FdListing& listing) {
     if (fds_.contains(number) || just_closed) continue;
     const auto known = untraced_.find(number);
     Untraced& entry = untraced[number] =
-        known != untraced_.end() ? known->second : Untraced{.first_seen = books_.now};
+        known != untraced_.end() ? known->second : Untraced{.first_seen = context_.now};
     entry.confirmed = known != untraced_.end() || listing.at_failure != 0;
     if (const auto name = listed_names_.find(number); name != listed_names_.end()) {
       entry.name = name->second;
@@ -129,7 +129,7 @@ void FdTable::Reconcile(const format::FdListing& listing) {
 
   std::vector<Holding> confirmed;
   AddUntraced(confirmed);
-  Process& process = books_.ledger.processes[books_.process];
+  Process& process = context_.ledger.processes[context_.process];
   if (!confirmed.empty() && confirmed[0].amount.count > process.untraced_fds) {
     process.untraced_fds = confirmed[0].amount.count;
     process.untraced_example = confirmed[0].example;
@@ -141,8 +141,8 @@ std::vector<Holding> FdTable::Holdings() const {
   std::set<SegmentKey> counted;
   for (const auto& [number, fd] : InOrder(fds_)) {
     const bool first = fd.segment && counted.insert(fd.segment).second;
-    const uint64_t bytes = first ? books_.segments.SizeOf(fd.segment) : 0;
-    Holding& holding = sums.Add({.process = books_.process,
+    const uint64_t bytes = first ? context_.segments.SizeOf(fd.segment) : 0;
+    Holding& holding = sums.Add({.process = context_.process,
                                  .stack = fd.stack,
                                  .what = fd.what,
                                  .inherited = fd.inherited,
@@ -155,7 +155,7 @@ std::vector<Holding> FdTable::Holdings() const {
 
 void FdTable::AddUntraced(const Untraced& fd, std::vector<Holding>& holdings) const {
   if (holdings.empty() || !holdings.back().untraced)
-    holdings.push_back({.process = books_.process, .what = "untraced fd", .untraced = true});
+    holdings.push_back({.process = context_.process, .what = "untraced fd", .untraced = true});
   Holding& holding = holdings.back();
   ++holding.amount.count;
   holding.arrivals.push_back({fd.first_seen});
@@ -173,17 +173,17 @@ void FdTable::AddItems(std::vector<Item>& items) const {
   const std::string resource(format::kFd);
   for (const auto& [number, fd] : InOrder(fds_)) {
     items.push_back({resource, number, 0, fd.what,
-                     fd.name.empty() ? books_.segments.NameOf(fd.segment) : fd.name, fd.stack,
-                     fd.inherited});
+                     fd.name.empty() ? context_.segments.NameOf(fd.segment) : fd.name, fd.stack,
+                     fd.inherited, false, fd.arrival.time, bool(fd.segment)});
   }
   for (const auto& [number, fd] : untraced_) {
     if (fd.confirmed)
-      items.push_back({resource, number, 0, "untraced fd", fd.name, 0, false, true});
+      items.push_back({resource, number, 0, "untraced fd", fd.name, 0, false, true, fd.first_seen});
   }
 }
 
 void FdTable::LetGo() {
-  for (const auto& [number, fd] : InOrder(fds_)) books_.segments.EndUse(fd.segment, UseOf(fd));
+  for (const auto& [number, fd] : InOrder(fds_)) context_.segments.EndUse(fd.segment, UseOf(fd));
   fds_.clear();
 }
 

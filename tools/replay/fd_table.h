@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
-#include "tools/replay/books.h"
+#include "tools/replay/context.h"
 #include "tools/replay/fd_map.h"
 
 namespace gputrace {
@@ -36,7 +36,8 @@ class FdTable {
   // In rising order.
   static std::vector<uint64_t> Listed(const format::FdListing& listing);
 
-  explicit FdTable(const Books& books) : books_(books), account_(books.AccountOf(format::kFd)) {}
+  explicit FdTable(const Context& context)
+      : context_(context), account_(context.AccountOf(format::kFd)) {}
 
   // What the image's predecessor held. An Inherit record says which of those really came along.
   void Expect(Fds fds) { expected_ = std::move(fds); }
@@ -68,9 +69,9 @@ class FdTable {
  private:
   void Insert(uint64_t number, Fd fd);
   void Erase(Fds::iterator at);
-  SegmentUse UseOf(const Fd& fd) const { return {books_.process, fd.stack, fd.inherited}; }
+  SegmentUse UseOf(const Fd& fd) const { return {context_.process, fd.stack, fd.inherited}; }
 
-  Books books_;
+  Context context_;
   Account& account_;
   Fds fds_;
   Fds expected_;

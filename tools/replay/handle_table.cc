@@ -7,11 +7,6 @@ namespace {
 
 constexpr int kDestroyedBits = 12;
 
-// cuBLASLt takes a cuBLAS handle wherever it takes its own.
-bool StandsFor(std::string_view held, std::string_view wanted) {
-  return held == "cublas-handle" && wanted == "cublaslt-handle";
-}
-
 What WhatOf(const Tally& tally, std::string_view resource) {
   return tally.what.empty() ? resource : tally.what;
 }
@@ -19,7 +14,7 @@ What WhatOf(const Tally& tally, std::string_view resource) {
 }  // namespace
 
 Account& HandleTable::AccountOf(CallInfo& call) const {
-  if (call.account == nullptr) call.account = &books_.AccountOf(call.resource);
+  if (call.account == nullptr) call.account = &context_.AccountOf(call.resource);
   return *call.account;
 }
 
@@ -31,7 +26,7 @@ HandleTable::Destroyed& HandleTable::LastAt(uint64_t key) {
 void HandleTable::Drop(Handles::iterator handle) {
   Account& account = *handle->first.first;
   ++account.released;
-  account.Change(handle->second.tally, books_.now, -1, -handle->second.size);
+  account.Change(handle->second.tally, context_.now, -1, -handle->second.size);
   handles_.erase(handle);
 }
 
@@ -40,9 +35,10 @@ void HandleTable::Acquire(CallInfo& call, StackId stack, const format::Acquire& 
   const auto key = std::pair(&account, record.key.value);
   if (const auto replaced = handles_.find(key); replaced != handles_.end()) Drop(replaced);
   const What what = HandleName(call.resource, record.traits);
-  const Handle handle = {books_.TallyFor(account, stack, what, false, {}), record.size};
+  const Handle handle = {context_.TallyFor(account, stack, what, false, {}), stack, record.size,
+                         context_.now};
   ++account.acquired;
-  account.Change(handle.tally, books_.now, 1, handle.size);
+  account.Change(handle.tally, context_.now, 1, handle.size);
   handles_.emplace(key, handle);
 }
 
@@ -50,8 +46,8 @@ void HandleTable::Release(CallInfo& call, StackId stack, const format::Release& 
   const uint64_t key = record.key.value;
   const auto found = handles_.find(std::pair(&AccountOf(call), key));
   if (found == handles_.end()) return ReleaseUnheld(call, stack, key);
-  if (IsLibraryHandle(call.resource))
-    LastAt(key) = {key, call.account, found->second.tally, false, books_.now};
+  if (call.row->table == ResourceTable::kLibraryHandles)
+    LastAt(key) = {key, call.account, found->second.tally, false, context_.now};
   Drop(found);
 }
 
@@ -63,7 +59,7 @@ void HandleTable::ReleaseUnheld(const CallInfo& call, StackId stack, uint64_t ke
   if (stack == 0 || key == 0) return;
   Misuse misuse = {.call = call.function, .resource = call.resource, .stack = stack, .key = key};
   Destroyed& last = LastAt(key);
-  for (auto& [resource, account] : books_.ledger.processes[books_.process].accounts) {
+  for (auto& [resource, account] : context_.ledger.processes[context_.process].accounts) {
     if (!IsLibraryHandle(resource)) continue;
     const auto live = handles_.find(std::pair(&account, key));
     if (live != handles_.end()) {
@@ -71,7 +67,7 @@ void HandleTable::ReleaseUnheld(const CallInfo& call, StackId stack, uint64_t ke
       misuse.kind = Misuse::Kind::kOtherType;
       misuse.what = WhatOf(tally, resource);
       misuse.creator = tally.stack;
-      last = {key, &account, live->second.tally, false, books_.now};
+      last = {key, &account, live->second.tally, false, context_.now};
       Drop(live);
       if (StandsFor(resource, call.resource)) return;
       break;
@@ -88,17 +84,22 @@ void HandleTable::ReleaseUnheld(const CallInfo& call, StackId stack, uint64_t ke
 }
 
 void HandleTable::Note(Misuse misuse) {
-  std::vector<Misuse>& all = books_.ledger.processes[books_.process].misuses;
+  std::vector<Misuse>& all = context_.ledger.processes[context_.process].misuses;
   if (all.empty()) misuses_.clear();  // A report on a stretch of time forgets the earlier ones.
   const auto [entry, added] =
-      misuses_.try_emplace({misuse.call, books_.ledger.stacks.PathOf(misuse.stack)}, all.size());
+      misuses_.try_emplace({misuse.call, context_.ledger.stacks.PathOf(misuse.stack)}, all.size());
   if (added) {
-    misuse.time = books_.now;
+    misuse.time = context_.now;
     all.push_back(std::move(misuse));
   } else {
     ++all[entry->second].repeats;
   }
-  all[entry->second].last_time = books_.now;
+  all[entry->second].last_time = context_.now;
+}
+
+void HandleTable::AddItems(std::vector<Item>& items) const {
+  for (const auto& [key, handle] : handles_)
+    items.push_back(context_.ItemOf(*key.first, handle.tally, key.second, handle));
 }
 
 }  // namespace gputrace

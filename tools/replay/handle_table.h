@@ -6,14 +6,14 @@
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
-#include "tools/replay/books.h"
+#include "tools/replay/context.h"
 #include "tools/replay/definitions.h"
 
 namespace gputrace {
 
 class HandleTable {
  public:
-  explicit HandleTable(const Books& books) : books_(books) {}
+  explicit HandleTable(const Context& context) : context_(context) {}
 
   void Acquire(CallInfo& call, StackId stack, const format::Acquire& record);
 
@@ -23,17 +23,21 @@ class HandleTable {
   // A call to destroy `key` failed, so that trying again is no misuse.
   void Refused(uint64_t key);
 
+  void AddItems(std::vector<Item>& items) const;
+
   // From a checkpoint's summary.
   void Restore(Misuse misuse) {
-    std::vector<Misuse>& all = books_.ledger.processes[books_.process].misuses;
-    misuses_[{misuse.call, books_.ledger.stacks.PathOf(misuse.stack)}] = all.size();
+    std::vector<Misuse>& all = context_.ledger.processes[context_.process].misuses;
+    misuses_[{misuse.call, context_.ledger.stacks.PathOf(misuse.stack)}] = all.size();
     all.push_back(std::move(misuse));
   }
 
  private:
   struct Handle {
-    Account::TallyId tally;
-    uint64_t size;
+    Account::TallyId tally = 0;
+    StackId stack = 0;
+    uint64_t size = 0;
+    Time since = 0;
   };
   using Handles = absl::flat_hash_map<std::pair<Account*, uint64_t>, Handle>;
 
@@ -51,7 +55,7 @@ class HandleTable {
   void ReleaseUnheld(const CallInfo& call, StackId stack, uint64_t key);
   void Note(Misuse misuse);
 
-  Books books_;
+  Context context_;
   Handles handles_;
   std::vector<Destroyed> destroyed_;  // By the hash of the key; a newer one displaces an older.
   std::map<std::pair<std::string, uint64_t>, size_t> misuses_;  // By call and path.

@@ -6,8 +6,8 @@
 
 namespace gputrace {
 
-HeapBlocks::HeapBlocks(const Books& books)
-    : books_(books), process_(books.ledger.processes[books.process]) {}
+HeapBlocks::HeapBlocks(const Context& context)
+    : context_(context), process_(context.ledger.processes[context.process]) {}
 
 void HeapBlocks::Inherit(const Heap& parent) {
   if (!parent.described) return;
@@ -17,7 +17,7 @@ void HeapBlocks::Inherit(const Heap& parent) {
 
 Account& HeapBlocks::account() {
   if (account_ == nullptr) {
-    account_ = &books_.AccountOf(format::kHeap);
+    account_ = &context_.AccountOf(format::kHeap);
     account_->peak_by_bytes = true;
     account_->follows_courses = false;
   }
@@ -28,7 +28,7 @@ Account& HeapBlocks::account() {
 uint32_t HeapBlocks::SourceOf(StackId stack) {
   const auto [entry, added] = source_ids_.try_emplace(stack, sources_.size());
   if (added) {
-    sources_.push_back({books_.TallyFor(account(), stack, kHeapBlock, false, {})});
+    sources_.push_back({context_.TallyFor(account(), stack, kHeapBlock, false, {})});
     process_.heap.sources.push_back({stack});
   }
   return entry->second;
@@ -37,7 +37,7 @@ uint32_t HeapBlocks::SourceOf(StackId stack) {
 void HeapBlocks::Change(const Block& block, int sign) {
   const uint64_t bytes = sign > 0 ? block.bytes : -block.bytes;
   Source& source = sources_[block.source];
-  account().Change(source.tally, books_.now, sign * block.count, bytes);
+  account().Change(source.tally, context_.now, sign * block.count, bytes);
   (sign > 0 ? account().acquired : account().released) += block.count;
   process_.heap.sources[block.source].left = source.held += bytes;
   level_ = sign > 0 || level_ > block.bytes ? level_ + bytes : 0;
@@ -45,8 +45,8 @@ void HeapBlocks::Change(const Block& block, int sign) {
 
 void HeapBlocks::Plot(uint32_t source) {
   if (process_.teardown) return;
-  process_.heap.sources[source].held.Add(books_.now, sources_[source].held);
-  process_.heap.in_use.Add(books_.now, level_);
+  process_.heap.sources[source].held.Add(context_.now, sources_[source].held);
+  process_.heap.in_use.Add(context_.now, level_);
 }
 
 void HeapBlocks::EndMove(uint64_t tid) {
@@ -62,8 +62,9 @@ void HeapBlocks::Acquire(uint64_t tid, StackId stack, const format::Acquire& rec
   }
   const uint64_t bytes = format::HeapWeight(record.size, record.traits);
   const uint64_t count = record.size == 0 ? 1 : (bytes + record.size / 2) / record.size;
-  const Block block = {record.key.value, SourceOf(stack),
-                       static_cast<int>(std::max<uint64_t>(count, 1)), bytes};
+  const Block block = {
+      record.key.value, SourceOf(stack), static_cast<int>(std::max<uint64_t>(count, 1)), bytes,
+      record.size,      context_.now};
   blocks_[block.address] = block;
   Change(block, 1);
   Plot(block.source);
@@ -109,7 +110,19 @@ void HeapBlocks::Observe(const format::HeapSampler& record) {
 void HeapBlocks::Observe(const format::HeapLevel& record) {
   level_ = record.bytes;
   process_.heap.dropped = record.dropped;
-  if (!process_.teardown) process_.heap.in_use.Add(books_.now, level_);
+  if (!process_.teardown) process_.heap.in_use.Add(context_.now, level_);
+}
+
+void HeapBlocks::AddItems(std::vector<Item>& items) const {
+  for (const auto& [address, block] : blocks_) {
+    items.push_back({.resource = std::string(format::kHeap),
+                     .key = address,
+                     .size = block.size,
+                     .what = kHeapBlock,
+                     .stack = process_.heap.sources[block.source].stack,
+                     .since = block.since,
+                     .stands_for = block.bytes});
+  }
 }
 
 }  // namespace gputrace

@@ -5,13 +5,13 @@
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
-#include "tools/replay/books.h"
+#include "tools/replay/context.h"
 
 namespace gputrace {
 
 class HeapBlocks {
  public:
-  explicit HeapBlocks(const Books& books);
+  explicit HeapBlocks(const Context& context);
 
   // For a forked child, whose own records soon correct the level.
   void Inherit(const Heap& parent);
@@ -21,6 +21,8 @@ class HeapBlocks {
   void Observe(const format::HeapSampler& record);
   void Observe(const format::HeapLevel& record);
   void Observe(const format::HeapKept& record);
+
+  void AddItems(std::vector<Item>& items) const;
 
   // For a checkpoint's summary.
   HeapSource& SourceAt(StackId stack) { return process_.heap.sources[SourceOf(stack)]; }
@@ -34,7 +36,9 @@ class HeapBlocks {
     uint64_t address = 0;
     uint32_t source = 0;
     int count = 0;
-    uint64_t bytes = 0;
+    uint64_t bytes = 0;  // That it stands for.
+    uint64_t size = 0;
+    Time since = 0;
   };
 
   struct Source {
@@ -48,7 +52,7 @@ class HeapBlocks {
   void Plot(uint32_t source);
   void EndMove(uint64_t tid);
 
-  Books books_;
+  Context context_;
   Process& process_;
   Account* account_ = nullptr;  // Made on first use.
   uint64_t level_ = 0;

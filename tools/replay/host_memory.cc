@@ -49,7 +49,7 @@ bool WasKilled(const Ending& ending) {
 
 }  // namespace
 
-void HostMemoryBooks::Begin(ProcessId id, bool forked, std::optional<ProcessId> replaced) {
+void HostMemoryTable::Begin(ProcessId id, bool forked, std::optional<ProcessId> replaced) {
   Process& process = ledger_.processes[id];
   process.memory.forked = forked;
   process.memory.place = place_;
@@ -57,7 +57,7 @@ void HostMemoryBooks::Begin(ProcessId id, bool forked, std::optional<ProcessId> 
     process.memory.cgroup = ledger_.processes[*origin].memory.cgroup;
 }
 
-void HostMemoryBooks::Survey(Process& process, Running& running) const {
+void HostMemoryTable::Survey(Process& process, Running& running) const {
   for (const std::string_view resource : {format::kMapping, format::kShm, format::kPinnedMemory}) {
     const auto account = process.accounts.find(resource);
     if (account == process.accounts.end() || account->second.closed()) continue;
@@ -78,7 +78,7 @@ void HostMemoryBooks::Survey(Process& process, Running& running) const {
   }
 }
 
-void HostMemoryBooks::Observe(ProcessId id, const format::Sample& record) {
+void HostMemoryTable::Observe(ProcessId id, const format::Sample& record) {
   Process& process = ledger_.processes[id];
   ProcessMemory& memory = process.memory;
   Running& running = running_[id];
@@ -98,7 +98,7 @@ void HostMemoryBooks::Observe(ProcessId id, const format::Sample& record) {
 
 // Proportional sizes add up only if they are of one moment. A process that touches others' pages
 // takes over up to half of each, which those who were read before that still count as theirs.
-void HostMemoryBooks::ShareOut(Running& running, const format::Pages& record) {
+void HostMemoryTable::ShareOut(Running& running, const format::Pages& record) {
   if (record.shared > running.sample.shared) running.shared_grew = now_;
   const uint64_t touched = Less(record.shared, running.pages.shared);
   const uint64_t gained = Less(record.proportional_shared, running.pages.proportional_shared);
@@ -115,7 +115,7 @@ void HostMemoryBooks::ShareOut(Running& running, const format::Pages& record) {
   running.shared_part = record.proportional_shared;
 }
 
-void HostMemoryBooks::Observe(ProcessId id, const format::Pages& record) {
+void HostMemoryTable::Observe(ProcessId id, const format::Pages& record) {
   Process& process = ledger_.processes[id];
   Running& running = running_[id];
   ShareOut(running, record);
@@ -130,16 +130,16 @@ void HostMemoryBooks::Observe(ProcessId id, const format::Pages& record) {
   process.memory.copied.Add(now_, running.copied);
 }
 
-void HostMemoryBooks::Observe(ProcessId id, const format::MallocArenas& record) {
+void HostMemoryTable::Observe(ProcessId id, const format::MallocArenas& record) {
   Process& process = ledger_.processes[id];
   if (!process.teardown) process.memory.arenas.Add(now_, record.bytes);
 }
 
-void HostMemoryBooks::Observe(ProcessId id, const format::Cgroup& record) {
+void HostMemoryTable::Observe(ProcessId id, const format::Cgroup& record) {
   ledger_.processes[id].memory.cgroup = record.path;
 }
 
-HostMemoryBooks::Scope& HostMemoryBooks::ScopeAt(std::string_view path) {
+HostMemoryTable::Scope& HostMemoryTable::ScopeAt(std::string_view path) {
   Scope& scope = scopes_[std::string(path)];
   if (scope.result == nullptr)
     scope.result = &ledger_.memory_scopes.emplace_back(MemoryScope{place_, std::string(path)});
@@ -148,7 +148,7 @@ HostMemoryBooks::Scope& HostMemoryBooks::ScopeAt(std::string_view path) {
 
 // Segments that nobody has touched through a mapping are in no process's figures, and shared
 // mappings that are no segments are in no account. The larger view is the nearer.
-void HostMemoryBooks::AddShares(const MemoryScope& scope, MemoryMoment& moment) const {
+void HostMemoryTable::AddShares(const MemoryScope& scope, MemoryMoment& moment) const {
   uint64_t segments = 0;
   uint64_t proportional = 0;
   for (const auto& [id, running] : running_) {
@@ -167,7 +167,7 @@ void HostMemoryBooks::AddShares(const MemoryScope& scope, MemoryMoment& moment) 
   moment.shared = std::max({moment.shared, segments, proportional});
 }
 
-void HostMemoryBooks::Observe(const format::HostMemory& record) {
+void HostMemoryTable::Observe(const format::HostMemory& record) {
   std::erase_if(running_,
                 [&](auto& entry) { return ledger_.processes[entry.first].ending.over(); });
   Scope& kept = ScopeAt(record.path);
@@ -194,18 +194,18 @@ void HostMemoryBooks::Observe(const format::HostMemory& record) {
   kept.before_last = std::exchange(scope.last, std::move(moment));
 }
 
-void HostMemoryBooks::Observe(const format::OomKill& record) {
+void HostMemoryTable::Observe(const format::OomKill& record) {
   MemoryScope& scope = *ScopeAt(record.path).result;
   const auto duration = static_cast<Time>(std::min<uint64_t>(record.duration, now_));
   Keep(scope.kills, {now_ - duration, now_, record.kills});
   KeepMoment(scope, scope.last);
 }
 
-void HostMemoryBooks::ForgetPeaks() const {
+void HostMemoryTable::ForgetPeaks() const {
   for (const auto& [path, scope] : scopes_) scope.result->peak = scope.result->last;
 }
 
-void HostMemoryBooks::Observe(const format::ToldToStop&) {
+void HostMemoryTable::Observe(const format::ToldToStop&) {
   for (auto& [path, scope] : scopes_) scope.result->told_to_stop = now_;
 }
 

@@ -10,9 +10,9 @@
 
 namespace gputrace {
 
-class HostMemoryBooks {
+class HostMemoryTable {
  public:
-  HostMemoryBooks(Ledger& ledger, const Time& now, size_t place)
+  HostMemoryTable(Ledger& ledger, const Time& now, size_t place)
       : ledger_(ledger), now_(now), place_(place) {}
 
   void Begin(ProcessId id, bool forked, std::optional<ProcessId> replaced);

@@ -3,13 +3,13 @@
 
 namespace gputrace {
 
-void HostMemoryBooks::ForgetSources(ProcessId id) {
+void HostMemoryTable::ForgetSources(ProcessId id) {
   ledger_.processes[id].memory.sources.clear();
   if (const auto running = running_.find(id); running != running_.end())
     running->second.sources.clear();
 }
 
-void HostMemoryBooks::AddSource(ProcessId id, const Account& account, size_t tally,
+void HostMemoryTable::AddSource(ProcessId id, const Account& account, size_t tally,
                                 MemorySource source) {
   std::vector<MemorySource>& sources = ledger_.processes[id].memory.sources;
   if (const auto running = running_.find(id); running != running_.end())
@@ -18,7 +18,7 @@ void HostMemoryBooks::AddSource(ProcessId id, const Account& account, size_t tal
 }
 
 // Beside thinned samples another reading may seem to be the peak, so the true one is marked.
-void HostMemoryBooks::Restore(const format::FoldedScope& record, Time now) {
+void HostMemoryTable::Restore(const format::FoldedScope& record, Time now) {
   Scope& scope = ScopeAt(record.path);
   if (record.series.bytes.empty()) {
     scope.folded_peak = scope.result->last;

@@ -3,58 +3,60 @@
 #include <cerrno>
 
 #include "tools/ledger/live_holdings.h"
+#include "trace_format/gpu.h"
 #include "trace_format/limited.h"
 
 namespace gputrace {
 
-Image::Image(const Books& books, const SocketOwners& sockets, Cards& cards)
-    : books_(books),
-      process_(books.ledger.processes[books.process]),
+Image::Image(const Context& context, const SocketOwners& sockets, Cards& cards)
+    : context_(context),
+      process_(context.ledger.processes[context.process]),
       sockets_(sockets),
-      definitions_(books.ledger.stacks, process()),
-      fds_(books),
-      address_space_(books),
-      handles_(books),
-      heap_(books),
-      gpu_(books, cards),
-      episodes_(books, gpu_.roles()) {
-  process().turnover.Add(books.now, 0);
+      definitions_(context.ledger.stacks, process()),
+      fds_(context),
+      address_space_(context),
+      handles_(context),
+      heap_(context),
+      gpu_(context, cards),
+      episodes_(context, gpu_.roles()) {
+  process().turnover.Add(context.now, 0);
 }
 
 void Image::TearDown() {
-  process().teardown = books_.now;
+  process().teardown = context_.now;
   for (auto& [resource, account] : process().accounts) account.follows_courses = false;
 }
 
 void Image::RestoreTurnover(Series turnover) {
-  if (turnover.empty()) turnover.Add(books_.now, 0);
+  if (turnover.empty()) turnover.Add(context_.now, 0);
   releases_ = turnover.points().back().value;
   process().turnover = std::move(turnover);
 }
 
 void Image::Acquire(uint64_t tid, const format::Acquire& record) {
   CallInfo& call = definitions_.Call(record.call, record.key);
+  const ResourceTable table = call.row->table;
   StackId stack = definitions_.Stack(record.stack);
-  if (call.resource == format::kHeap) {
+  if (table == ResourceTable::kHeap) {
     episodes_.Worked(tid, stack);
     return heap_.Acquire(tid, stack, record);
   }
   if (record.further == 0) ++call.others;
-  if (call.table != GpuTable::kNone) {
+  if (call.row->on_gpu()) {
     stack = gpu_.Acquire(call, stack, record);
     return episodes_.Succeeded(
-        {call.function, tid, stack, record.size, {}, call.table == GpuTable::kTensor});
+        {call.function, tid, stack, record.size, {}, table == ResourceTable::kTensors});
   }
-  if (call.resource == format::kFd) {
+  if (table == ResourceTable::kFds) {
     fds_.Acquire(stack, record);
     if (record.device != 0 && record.name.text.empty()) episodes_.ReceivedSegment();
-  } else if (call.resource == format::kMapping) {
+  } else if (table == ResourceTable::kMappings) {
     const bool of_fd = record.source != 0 && (record.traits & format::kMappingMoved) == 0;
     const FdTable::Fd* fd = of_fd ? fds_.Find(record.source - 1) : nullptr;
     address_space_.Map(tid, stack, record, fd != nullptr ? fd->name : "");
-  } else if (call.resource == format::kLockedMemory) {
+  } else if (table == ResourceTable::kLocks) {
     locks_.Lock(stack, record);
-  } else if (!call.resource.empty() && call.resource != format::kShm) {
+  } else if (table == ResourceTable::kHandles || table == ResourceTable::kLibraryHandles) {
     handles_.Acquire(call, stack, record);
   }
   episodes_.Succeeded({call.function, tid, stack, record.size, record.name.text});
@@ -62,30 +64,31 @@ void Image::Acquire(uint64_t tid, const format::Acquire& record) {
 
 void Image::Release(uint64_t tid, const format::Release& record) {
   CallInfo& call = definitions_.Call(record.call, record.key);
-  if (!process_.teardown) process_.turnover.Add(books_.now, ++releases_);
-  if (call.resource == format::kHeap) return heap_.Release(tid, call.function, record);
+  const ResourceTable table = call.row->table;
+  if (!process_.teardown) process_.turnover.Add(context_.now, ++releases_);
+  if (table == ResourceTable::kHeap) return heap_.Release(tid, call.function, record);
   ++call.releases;
-  if (call.table != GpuTable::kNone) {
+  if (call.row->on_gpu()) {
     gpu_.Release(call, record);
-  } else if (call.resource == format::kFd) {
+  } else if (table == ResourceTable::kFds) {
     fds_.Release(record);
-  } else if (call.resource == format::kMapping) {
+  } else if (table == ResourceTable::kMappings) {
     address_space_.Unmap(tid, record);
-  } else if (call.resource == format::kLockedMemory) {
+  } else if (table == ResourceTable::kLocks) {
     locks_.Unlock(record);
-  } else if (!call.resource.empty()) {
+  } else if (table == ResourceTable::kHandles || table == ResourceTable::kLibraryHandles) {
     handles_.Release(call, record.stack != 0 ? definitions_.Stack(record.stack) : 0, record);
   }
 }
 
 // Returns false for a refusal that tells nothing, such as a look for a name that never existed.
-bool Image::Classify(const format::Refuse& record, Failure& failure) const {
-  if (record.device != 0 && (record.error == ENOENT || record.error == EEXIST)) {
+bool Image::Classify(const format::Refuse& record, bool of_shm, Failure& failure) const {
+  if (of_shm && (record.error == ENOENT || record.error == EEXIST)) {
     failure.shortage = Shortage::kShmName;
-    failure.history = books_.segments.HistoryOf(record.device, failure.name);
+    failure.history = context_.segments.HistoryOf(record.device, failure.name);
     return record.error == EEXIST || failure.history.creator;
   }
-  if (record.device != 0) {
+  if (of_shm) {
     failure.shortage = Shortage::kShmSpace;
   } else if (record.error == EMFILE || record.error == ENFILE) {
     failure.shortage = Shortage::kFds;
@@ -103,18 +106,19 @@ bool Image::Classify(const format::Refuse& record, Failure& failure) const {
 
 void Image::Describe(Shortage shortage, Act act, uint64_t device, Scene& scene) {
   scene.limits = process().limits;
-  scene.space = books_.segments.LastSpace(device != 0 ? device : process().shm_device);
+  scene.space = context_.segments.LastSpace(device != 0 ? device : process().shm_device);
   if (shortage == Shortage::kFds) {
     scene.holdings = fds_.Holdings();
     fds_.AddUntraced(scene.holdings);
   } else if (shortage == Shortage::kMemory) {
     scene.holdings = address_space_.Holdings();
     locks_.Describe(scene);
-    scene.job_tasks = LiveTasks(books_.ledger, books_.process);
-    scene.joinable_threads = LiveHoldings(books_.ledger, books_.process, format::kJoinableThread);
+    scene.job_tasks = LiveTasks(context_.ledger, context_.process);
+    scene.joinable_threads =
+        LiveHoldings(context_.ledger, context_.process, format::kJoinableThread);
   } else if (shortage == Shortage::kShmSpace) {
-    rivals_ = books_.segments.RivalsOf(act, device);
-    books_.segments.Describe(device, rivals_, scene);
+    rivals_ = context_.segments.RivalsOf(act, device);
+    context_.segments.Describe(device, rivals_, scene);
   }
 }
 
@@ -124,32 +128,31 @@ void Image::Refuse(uint64_t tid, const format::Refuse& record) {
   ++call.failures;
   if (record.key.value != 0) address_space_.Undo(tid, record.key.value);
   if (call.account != nullptr) handles_.Refused(record.key.value);
-  Failure failure = {.process = books_.process,
+  Failure failure = {.process = context_.process,
                      .stack = definitions_.Stack(record.stack),
                      .call = call.function,
                      .error = static_cast<int>(record.error),
                      .size = record.size,
                      .name = std::string(record.name.text),
                      .thread = tid};
-  const bool errno_valued = call.resource.empty() || call.resource == format::kFd ||
-                            call.resource == format::kShm || call.resource == format::kMapping ||
-                            call.resource == format::kThread ||
-                            call.resource == format::kLockedMemory;
-  if (!errno_valued) return RefuseOnGpu(call, record, std::move(failure));
-  if (!Classify(record, failure)) return;
+  using enum Resource::Errors;
+  const Resource::Errors errors = call.row->errors;
+  if (errors == kCuda || errors == kLibrary) return RefuseOnGpu(call, record, std::move(failure));
+  const uint64_t device = errors == kErrnoOfFiles ? record.device : 0;
+  if (!Classify(record, device != 0, failure)) return;
   const Shortage shortage = failure.shortage;
   const Act act = {failure.process, failure.stack};
   episodes_.Refused(std::move(failure),
-                    [&](Scene& scene) { Describe(shortage, act, record.device, scene); });
+                    [&](Scene& scene) { Describe(shortage, act, device, scene); });
 }
 
 void Image::RefuseOnGpu(const CallInfo& call, const format::Refuse& record, Failure failure) {
-  const bool cuda = !call.resource.starts_with("cudnn");
+  const bool cuda = call.row->errors == Resource::Errors::kCuda;
   failure.shortage =
       cuda && record.error == format::kCudaOutOfMemory ? Shortage::kGpuMemory : Shortage::kApi;
   failure.resource = call.resource;
   failure.stack = gpu_.Refused(call, failure.stack, record.device);
-  if (call.table == GpuTable::kTensor) episodes_.Supersede(failure);
+  if (call.row->table == ResourceTable::kTensors) episodes_.Supersede(failure);
   episodes_.Refused(std::move(failure), [&](Scene& scene) {
     scene.limits = process().limits;
     gpu_.Describe(record.device, scene);
@@ -163,10 +166,10 @@ void Image::Recover(uint64_t tid, const format::Recover& record) {
 void Image::Observe(uint64_t tid, const format::Shm& record) {
   CallInfo& call = definitions_.Call(record.call);
   const StackId stack = definitions_.Stack(record.stack);
-  books_.segments.Observe({books_.process, stack}, call.function, record);
+  context_.segments.Observe({context_.process, stack}, call.function, record);
   if (record.action == format::ShmAction::kSeen || record.action == format::ShmAction::kSizing)
     return;
-  if (call.resource == format::kShm) ++call.others;
+  if (call.row->table == ResourceTable::kSegments) ++call.others;
   // Removing a name is no recovery from its being taken, until something is made in its place.
   if (record.action != format::ShmAction::kUnlinked) {
     episodes_.Succeeded({call.function, tid, stack, record.size, record.name.text});
@@ -175,7 +178,7 @@ void Image::Observe(uint64_t tid, const format::Shm& record) {
 
 void Image::Observe(const format::ShmSpace& record) {
   if (record.device != format::kSystemVDevice) process().shm_device = record.device;
-  books_.segments.Observe(process().host, record);
+  context_.segments.Observe(process().host, record);
 }
 
 void Image::Observe(const format::Usage& record) {
@@ -209,19 +212,28 @@ void Image::Observe(const format::ShmListing& listing, const std::vector<Outside
   // view.
   if (scene->unmeasured_segments ||
       TotalOf(scene->holdings).bytes > scene->space->bytes - scene->space->free_bytes) {
-    books_.segments.Describe(listing.device, rivals_, *scene);
+    context_.segments.Describe(listing.device, rivals_, *scene);
   }
 }
 
+std::vector<Item> Image::Items() const {
+  std::vector<Item> items;
+  fds_.AddItems(items);
+  address_space_.AddItems(items);
+  handles_.AddItems(items);
+  heap_.AddItems(items);
+  gpu_.AddItems(items);
+  return items;
+}
+
 void Image::Finish(bool with_items, bool let_go) {
-  definitions_.AddCallCounts(books_.ledger.calls);
   if (with_items) {
     fds_.AddItems(process().items_at_end);
     address_space_.AddItems(process().items_at_end);
   }
   std::map<StackId, Promise> promises;
   for (const auto& [start, mapping] : address_space_.mappings()) {
-    const auto promise = books_.segments.PromiseOf(mapping.segment);
+    const auto promise = context_.segments.PromiseOf(mapping.segment);
     if (!promise) continue;
     const auto [known, added] = promises.try_emplace(promise->sized_by.stack, *promise);
     if (promise->past_free_space && !known->second.past_free_space) known->second = *promise;
@@ -229,7 +241,7 @@ void Image::Finish(bool with_items, bool let_go) {
   for (auto& [stack, promise] : promises) process().promises_at_end.push_back(std::move(promise));
   gpu_.Finish();
   marks_.ThinAll();
-  books_.AccountOf(format::kShm);
+  context_.AccountOf(format::kShm);
   for (auto& [resource, account] : process().accounts) account.Close();
   if (!let_go) return;
   fds_.LetGo();

@@ -12,7 +12,7 @@
 #include "tools/replay/handle_table.h"
 #include "tools/replay/heap_blocks.h"
 #include "tools/replay/locked_memory.h"
-#include "tools/replay/mark_book.h"
+#include "tools/replay/mark_table.h"
 
 namespace gputrace {
 
@@ -21,7 +21,7 @@ using SocketOwners = std::map<std::string, ProcessId>;
 
 class Image {
  public:
-  Image(const Books& books, const SocketOwners& sockets, Cards& cards);
+  Image(const Context& context, const SocketOwners& sockets, Cards& cards);
 
   void Acquire(uint64_t tid, const format::Acquire& record);
   void Release(uint64_t tid, const format::Release& record);
@@ -39,26 +39,28 @@ class Image {
   // A checkpoint that has none leaves the turnover unknown until now.
   void RestoreTurnover(Series turnover);
 
+  std::vector<Item> Items() const;
+
   // Closes the process's accounts. With `let_go`, what it held is free for others to be blamed for.
   void Finish(bool with_items, bool let_go);
 
-  const Books& books() const { return books_; }
+  const Context& context() const { return context_; }
+  Process& process() const { return process_; }
   Episodes& episodes() { return episodes_; }
   HandleTable& handles() { return handles_; }
   Definitions& definitions() { return definitions_; }
   DeviceMemory& gpu() { return gpu_; }
   HeapBlocks& heap() { return heap_; }
-  MarkBook& marks() { return marks_; }
+  MarkTable& marks() { return marks_; }
   FdTable& fds() { return fds_; }
   AddressSpace& address_space() { return address_space_; }
 
  private:
-  Process& process() const { return process_; }
-  bool Classify(const format::Refuse& record, Failure& failure) const;
+  bool Classify(const format::Refuse& record, bool of_shm, Failure& failure) const;
   void RefuseOnGpu(const CallInfo& call, const format::Refuse& record, Failure failure);
   void Describe(Shortage shortage, Act act, uint64_t device, Scene& scene);
 
-  Books books_;
+  Context context_;
   Process& process_;
   uint64_t releases_ = 0;
   const SocketOwners& sockets_;
@@ -67,8 +69,8 @@ class Image {
   AddressSpace address_space_;
   HandleTable handles_;
   HeapBlocks heap_;
-  LockedMemory locks_{books_};
-  MarkBook marks_{books_};
+  LockedMemory locks_{context_};
+  MarkTable marks_{context_};
   DeviceMemory gpu_;
   Episodes episodes_;
   std::map<Shortage, Time> counted_scenes_;

@@ -22,8 +22,8 @@ void LockedMemory::Cut(uint64_t start, uint64_t end) {
     if (from < start) ranges_[from] = {start, range.tally};
     if (end < range.end) ranges_[end] = range;
     const int pieces = (from < start ? 1 : 0) + (end < range.end ? 1 : 0) - 1;
-    Account& account = books_.AccountOf(kLockedMemory);
-    account.Change(range.tally, books_.now, pieces,
+    Account& account = context_.AccountOf(kLockedMemory);
+    account.Change(range.tally, context_.now, pieces,
                    std::max(from, start) - std::min(range.end, end));
     if (pieces < 0) ++account.released;
   }
@@ -38,13 +38,13 @@ void LockedMemory::Lock(StackId stack, const format::Acquire& record) {
   if (record.size == 0) return;
   Unlock({.key = record.key, .size = record.size});
   const bool segment = key >= format::kLockOfSegment;
-  Account& account = books_.AccountOf(kLockedMemory);
+  Account& account = context_.AccountOf(kLockedMemory);
   account.peak_by_bytes = true;
   const auto tally =
-      books_.TallyFor(account, stack, segment ? kLockedSegment : kLockedRange, false, {});
+      context_.TallyFor(account, stack, segment ? kLockedSegment : kLockedRange, false, {});
   const uint64_t end = EndOfRange(key, record.size);
   ++account.acquired;
-  account.Change(tally, books_.now, 1, end - key);
+  account.Change(tally, context_.now, 1, end - key);
   if (segment) {
     segments_[key] = {end - key, tally};
   } else {
@@ -61,14 +61,14 @@ void LockedMemory::Unlock(const format::Release& record) {
     Cut(key, EndOfRange(key, record.size));
   } else if (const auto segment = segments_.extract(key)) {
     const auto [size, tally] = segment.mapped();
-    Account& account = books_.AccountOf(kLockedMemory);
+    Account& account = context_.AccountOf(kLockedMemory);
     ++account.released;
-    account.Change(tally, books_.now, -1, -size);
+    account.Change(tally, context_.now, -1, -size);
   }
 }
 
 void LockedMemory::Describe(Scene& scene) const {
-  scene.locks = LiveHoldings(books_.ledger, books_.process, kLockedMemory);
+  scene.locks = LiveHoldings(context_.ledger, context_.process, kLockedMemory);
   scene.lock_of_everything = everything_;
 }
 

@@ -5,13 +5,13 @@
 #include <optional>
 #include <vector>
 
-#include "tools/replay/books.h"
+#include "tools/replay/context.h"
 
 namespace gputrace {
 
 class LockedMemory {
  public:
-  explicit LockedMemory(const Books& books) : books_(books) {}
+  explicit LockedMemory(const Context& context) : context_(context) {}
 
   void Lock(StackId stack, const format::Acquire& record);
   void Unlock(const format::Release& record);
@@ -26,7 +26,7 @@ class LockedMemory {
 
   void Cut(uint64_t start, uint64_t end);
 
-  Books books_;
+  Context context_;
   std::map<uint64_t, Range> ranges_;  // By start; they never overlap.
   std::map<uint64_t, std::pair<uint64_t, Account::TallyId>> segments_;  // With their sizes.
   std::optional<LockOfEverything> everything_;

@@ -1,22 +1,22 @@
-// What each record that a monitor writes does to the books. A type with no Apply does nothing.
+// What each record that a monitor writes does to the tables. A type with no Apply does nothing.
 #pragma once
 
 #include "tools/replay/any_of.h"
-#include "tools/replay/host_books.h"
+#include "tools/replay/host_replay.h"
 
 namespace gputrace {
 
 class MonitorRecords {
  public:
-  MonitorRecords(HostBooks& host, HostBooks::Place& place) : host_(host), place_(place) {}
+  MonitorRecords(HostReplay& host, HostReplay::Place& place) : host_(host), place_(place) {}
 
   // Processes.
 
   void Apply(const format::Ended& record) { host_.FinishIfDone(place_.family.Ended(record)); }
 
   void Apply(const format::Disarm&) {
-    host_.ForEachImage([&](const Image& image, const HostBooks::Place& place) {
-      Process& process = ProcessOf(image.books().process);
+    host_.ForEachImage([&](const Image& image, const HostReplay::Place& place) {
+      Process& process = ProcessOf(image.context().process);
       if (&place == &place_ && process.attach && process.ending.traced_on())
         process.ending = {Ending::How::kDisarmed, 0, host_.now()};
     });
@@ -34,7 +34,7 @@ class MonitorRecords {
     Image* image = ImageOf(record.pid);
     if (image == nullptr) return;
     // A listing may straddle an exec, or come after the trace of its process has stopped.
-    const Process& process = ProcessOf(image->books().process);
+    const Process& process = ProcessOf(image->context().process);
     const bool own = static_cast<uint64_t>(host_.now() - process.start) > record.duration;
     const bool cut = process.stop_error != 0 || process.damaged_bytes + process.torn_bytes != 0;
     if (own && !cut && process.ending.traced_on()) image->Observe(record);
@@ -108,8 +108,8 @@ class MonitorRecords {
   Process& ProcessOf(ProcessId id) const { return host_.ledger().processes[id]; }
   Image* ImageOf(uint64_t pid) const { return host_.ImageOf(place_.family.Latest(pid)); }
 
-  HostBooks& host_;
-  HostBooks::Place& place_;
+  HostReplay& host_;
+  HostReplay::Place& place_;
 };
 
 }  // namespace gputrace

@@ -6,13 +6,13 @@
 namespace gputrace {
 namespace {
 
-uint64_t NcclCost::* FieldOf(GpuTable table) {
-  return table == GpuTable::kNone ? &NcclCost::sockets : &NcclCost::gpu_bytes;
+uint64_t NcclCost::* FieldOf(ResourceTable table) {
+  return table == ResourceTable::kFds ? &NcclCost::sockets : &NcclCost::gpu_bytes;
 }
 
 bool MayCost(const CallInfo& call) {
-  return call.table == GpuTable::kBlock || call.table == GpuTable::kHandle ||
-         (call.table == GpuTable::kNone && call.resource == format::kFd);
+  return call.row->table == ResourceTable::kGpuBlocks ||
+         call.row->table == ResourceTable::kGpuHandles || call.row->table == ResourceTable::kFds;
 }
 
 }  // namespace
@@ -30,30 +30,30 @@ bool NcclCosts::ByNccl(StackId stack) {
 void NcclCosts::Observe(Definitions& definitions, const format::Acquire& record) {
   const CallInfo& call = definitions.Call(record.call);
   if (!MayCost(call)) return;
-  const bool fd = call.table == GpuTable::kNone;
+  const bool fd = call.row->table == ResourceTable::kFds;
   const auto traits = format::GpuTraits::Of(record.traits);
   const bool costs =
       fd ? record.traits == static_cast<uint64_t>(format::FdType::kSocket)
          : traits.kind == format::GpuKind::kPlain || traits.kind == format::GpuKind::kPooled;
   if (!costs || !ByNccl(definitions.Stack(record.stack))) return;
   NcclMember* member = book_.Current(fd ? 0 : traits.device);
-  // What ncclMemAlloc gets is the program's.
+  // What ncclMemAlloc gets is the program's: no other call of NCCL's acquires bytes.
   const bool for_program = std::ranges::any_of(book_.entries(), [&](const auto& entry) {
-    return definitions.Call(entry.call).resource == format::kNcclMemory;
+    return definitions.Call(entry.call).row->least_growth.bytes != 0;
   });
   if (member == nullptr || for_program) return;
   const Charge charge = {member->number, fd ? 1 : record.size};
-  if (!charges_.try_emplace({call.table, record.key.value}, charge).second) return;
-  const auto field = FieldOf(call.table);
+  if (!charges_.try_emplace({call.row->table, record.key.value}, charge).second) return;
+  const auto field = FieldOf(call.row->table);
   member->cost.*field = std::max(member->cost.*field, member->held.*field += charge.amount);
 }
 
 void NcclCosts::Observe(Definitions& definitions, const format::Release& record) {
   const CallInfo& call = definitions.Call(record.call);
   if (charges_.empty() || !MayCost(call)) return;
-  const auto charge = charges_.extract({call.table, record.key.value});
+  const auto charge = charges_.extract({call.row->table, record.key.value});
   NcclMember* member = charge ? book_.Numbered(charge.mapped().number) : nullptr;
-  if (member != nullptr) member->held.*FieldOf(call.table) -= charge.mapped().amount;
+  if (member != nullptr) member->held.*FieldOf(call.row->table) -= charge.mapped().amount;
 }
 
 // A segment counts for the rank that sizes it, and not for the peers that map it.

@@ -3,14 +3,15 @@
 // else to the one that was used last.
 #pragma once
 
+#include "tools/replay/context.h"
 #include "tools/replay/definitions.h"
-#include "tools/replay/nccl_book.h"
+#include "tools/replay/nccl_logger.h"
 
 namespace gputrace {
 
 class NcclCosts {
  public:
-  NcclCosts(const StackTable& stacks, NcclBook& book) : stacks_(stacks), book_(book) {}
+  NcclCosts(const StackTable& stacks, NcclLogger& book) : stacks_(stacks), book_(book) {}
 
   void Observe(Definitions& definitions, const format::Acquire& record);
   void Observe(Definitions& definitions, const format::Release& record);
@@ -25,9 +26,9 @@ class NcclCosts {
   bool ByNccl(StackId stack);
 
   const StackTable& stacks_;
-  NcclBook& book_;
+  NcclLogger& book_;
   absl::flat_hash_map<StackId, bool> by_nccl_;
-  absl::flat_hash_map<std::pair<GpuTable, uint64_t>, Charge> charges_;  // Sockets are in kNone.
+  absl::flat_hash_map<std::pair<ResourceTable, uint64_t>, Charge> charges_;  // By table and key.
   Charge last_segment_;  // Its inode, and its size so far.
 };
 

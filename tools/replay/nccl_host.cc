@@ -95,14 +95,15 @@ void Settle(Communicator& communicator) {
 
 }  // namespace
 
-void NcclHost::End(size_t file, ProcessId process, Definitions& definitions) {
+void NcclHost::End(size_t file, const TraceFile& source, ProcessId process,
+                   Definitions& definitions) {
   const std::unique_ptr<User> user = std::move(users_[file]);
   if (user == nullptr) return;
   if (ledger_.nccl == nullptr) ledger_.nccl = std::make_shared<NcclLedger>();
   NcclLog& log = ledger_.nccl->logs[process] = std::move(user->book.Summary());
   log.made_segments = user->made_segments;
   Translation(definitions, clock_, ledger_.stretch.from, log).Run();
-  sources_.try_emplace(process, NcclSource{&files_[file], clock_});
+  sources_.try_emplace(process, NcclSource{source, clock_});
 }
 
 void NcclHost::ForgetCalls() {

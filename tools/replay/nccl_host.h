@@ -7,22 +7,23 @@
 #include "tools/read/merge.h"
 #include "tools/read/run_clock.h"
 #include "tools/replay/definitions.h"
-#include "tools/replay/nccl_book.h"
 #include "tools/replay/nccl_costs.h"
+#include "tools/replay/nccl_logger.h"
 
 namespace gputrace {
 
 // Where to read a process's records again.
 struct NcclSource {
-  const TraceFile* file;
+  TraceFile file;
   RunClock clock;
 };
 using NcclSources = std::map<ProcessId, NcclSource>;
 
 class NcclHost {
  public:
-  NcclHost(std::span<const TraceFile> files, RunClock clock, Ledger& ledger)
-      : files_(files), clock_(clock), ledger_(ledger), users_(files.size()) {}
+  NcclHost(RunClock clock, Ledger& ledger) : clock_(clock), ledger_(ledger) {}
+
+  void AddFile() { users_.emplace_back(); }
 
   template <format::NcclRecord Record>
   void Add(const RecordPlace& at, const Record& record) {
@@ -38,7 +39,7 @@ class NcclHost {
   }
 
   // Moves what the file told into the ledger, and counts its calls.
-  void End(size_t file, ProcessId process, Definitions& definitions);
+  void End(size_t file, const TraceFile& source, ProcessId process, Definitions& definitions);
 
   // The calls so far were made before the stretch that is reported on.
   void ForgetCalls();
@@ -50,7 +51,7 @@ class NcclHost {
 
   struct User {
     explicit User(const StackTable& stacks) : costs(stacks, book) {}
-    NcclBook book;
+    NcclLogger book;
     NcclCosts costs;
     bool made_segments = false;
   };
@@ -60,7 +61,6 @@ class NcclHost {
     return *users_[file];
   }
 
-  std::span<const TraceFile> files_;
   RunClock clock_;
   Ledger& ledger_;
   NcclSources sources_;

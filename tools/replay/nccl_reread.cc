@@ -93,7 +93,7 @@ class Rereader {
   RunClock clock_;
   Process scratch_;
   Definitions definitions_;
-  NcclBook book_;
+  NcclLogger book_;
   bool found_ = false;
 };
 
@@ -109,7 +109,7 @@ void RereadNccl(const NcclSources& sources, Ledger& ledger) {
     for (const auto& [process, requests] : plan) {
       const NcclSource& source = sources.at(process);
       Rereader rereader(ledger, process, source.clock, requests);
-      Merge(std::span(source.file, 1), rereader).Run();
+      Merge(std::span(&source.file, 1), rereader).Run();
       found |= rereader.found();
     }
   }

@@ -1,17 +1,17 @@
-// What each record that a process writes does to the books. A type with no Apply does nothing.
+// What each record that a process writes does to the tables. A type with no Apply does nothing.
 #pragma once
 
 #include "tools/read/merge.h"
 #include "tools/replay/addresses.h"
 #include "tools/replay/any_of.h"
-#include "tools/replay/host_books.h"
+#include "tools/replay/host_replay.h"
 
 namespace gputrace {
 
 class ProcessRecords {
  public:
   // The file at `at` must have an image.
-  ProcessRecords(HostBooks& host, const RecordPlace& at)
+  ProcessRecords(HostReplay& host, const RecordPlace& at)
       : host_(host), at_(at), writer_(host.WriterOf(at.file)), image_(*writer_.image) {}
 
   void Apply(const AnyOf<format::Call, format::Module, format::Code, format::Frames, format::Stack,
@@ -54,12 +54,12 @@ class ProcessRecords {
 
   void Apply(const format::ShmRename& record) {
     ++Call(record.call).others;
-    host_.segments().Rename(writer_.process, record);
+    host_.segments().Rename(id(), record);
   }
 
   void Apply(const format::Bind& record) {
     ++Call(record.call).others;
-    host_.sockets()[std::string(record.name.text)] = writer_.process;
+    host_.sockets()[std::string(record.name.text)] = id();
   }
 
   void Apply(const format::Passed& record) {
@@ -79,7 +79,7 @@ class ProcessRecords {
 
   // The life of the process.
 
-  void Apply(const format::Process& record) { family().Describe(writer_.process, record); }
+  void Apply(const format::Process& record) { family().Describe(id(), record); }
   void Apply(const format::Fork& record) { host_.Fork(at_.file, record.number); }
   void Apply(const format::Teardown&) { image_.TearDown(); }
   void Apply(const format::NoMonitor& record) { writer_.place->monitoring.absence = record.reason; }
@@ -96,12 +96,12 @@ class ProcessRecords {
 
   void Apply(const format::Spawn& record) {
     ++Call(record.call).others;
-    family().Spawned({writer_.process, image_.definitions().Stack(record.stack)}, record);
+    family().Spawned({id(), image_.definitions().Stack(record.stack)}, record);
   }
 
   void Apply(const format::Exec& record) {
     ++(record.error == 0 ? Call(record.call).others : Call(record.call).failures);
-    family().Exec(writer_.process, record);
+    family().Exec(id(), record);
   }
 
   void Apply(const format::Exit& record) {
@@ -124,17 +124,18 @@ class ProcessRecords {
   }
 
  private:
-  Process& process() const { return host_.ledger().processes[writer_.process]; }
+  ProcessId id() const { return *writer_.process; }
+  Process& process() const { return host_.ledger().processes[id()]; }
   Family& family() const { return writer_.place->family; }
-  CallInfo& Call(uint64_t id) const { return image_.definitions().Call(id); }
+  CallInfo& Call(uint64_t call) const { return image_.definitions().Call(call); }
 
   void ChargeNccl(const auto& record) {
     host_.nccl().Observe(at_.file, image_.definitions(), record);
   }
 
-  HostBooks& host_;
+  HostReplay& host_;
   const RecordPlace& at_;
-  HostBooks::Writer& writer_;
+  HostReplay::Writer& writer_;
   Image& image_;
 };
 

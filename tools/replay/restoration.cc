@@ -6,8 +6,6 @@
 #include <set>
 
 #include "tools/ledger/history_coding.h"
-#include "tools/read/merge.h"
-#include "tools/read/run_clock.h"
 
 namespace gputrace {
 namespace {
@@ -52,7 +50,7 @@ void Restoration::OfPlace(const format::FoldedWorkers& record) {
 }
 
 void Restoration::OfPlace(const format::FoldedWorkerCalls& record) {
-  for (auto* counts : {&ledger_.calls, &ledger_.folded.calls}) {
+  for (auto* counts : {&calls_, &ledger_.folded.calls}) {
     CallCount& count = (*counts)[std::string(record.function)];
     count = {std::string(record.resource), count.calls + record.calls,
              count.failures + record.failures};
@@ -75,7 +73,7 @@ void Restoration::OfProcess(const format::FoldedProcess& record) {
   own.memory.copied = SeriesOf(record.copied);
   image_->heap().Restore(SeriesOf(record.heap));
   image_->RestoreTurnover(SeriesOf(record.turnover));
-  memory_.ForgetSources(image_->books().process);
+  memory_.ForgetSources(image_->context().process);
   image_->episodes().Resume();
 }
 
@@ -87,7 +85,7 @@ void Restoration::OfProcess(const format::FoldedCalls& record) {
 }
 
 void Restoration::OfProcess(const format::FoldedAccount& record) {
-  Account& account = image_->books().AccountOf(record.resource);
+  Account& account = image_->context().AccountOf(record.resource);
   account.acquired = record.acquired;
   account.released = record.released;
   account.inherited = record.inherited;
@@ -106,10 +104,10 @@ void Restoration::OfProcess(const format::FoldedAccount& record) {
 }
 
 void Restoration::OfProcess(const format::FoldedSite& record) {
-  Account& account = image_->books().AccountOf(record.resource);
+  Account& account = image_->context().AccountOf(record.resource);
   const StackId stack = StackOf(record.stack, record.backward);
   Tally& tally =
-      account.tallies[image_->books().TallyFor(account, stack, Lasting(record.what), false, {})];
+      account.tallies[image_->context().TallyFor(account, stack, Lasting(record.what), false, {})];
   tally.stack = stack;
   tally.example = record.example;
   tally.since = TimeAtAge(now_, record.age);
@@ -133,14 +131,14 @@ void Restoration::OfProcess(const format::FoldedSite& record) {
 }
 
 void Restoration::OfProcess(const format::FoldedHistory& record) {
-  Account& account = image_->books().AccountOf(record.resource);
+  Account& account = image_->context().AccountOf(record.resource);
   if (account.closed()) return;
   const std::string_view saved = record.track.bytes;
   if (record.part == format::HistoryPart::kTotal) return account.history.Restore(saved, now_);
   if (record.part == format::HistoryPart::kInherited)
     return account.history.Restore(History::kInherited, saved);
-  const auto tally = image_->books().TallyFor(account, StackOf(record.stack, record.backward),
-                                              Lasting(record.what), false, {});
+  const auto tally = image_->context().TallyFor(account, StackOf(record.stack, record.backward),
+                                                Lasting(record.what), false, {});
   account.history.Restore(account.tallies[tally].strand, saved);
 }
 
@@ -164,11 +162,11 @@ void Restoration::OfProcess(const format::FoldedHeap& record) {
 }
 
 void Restoration::OfProcess(const format::FoldedSource& record) {
-  Account& account = image_->books().AccountOf(record.resource);
+  Account& account = image_->context().AccountOf(record.resource);
   const StackId stack = StackOf(record.stack, record.backward);
   const What what = Lasting(record.what);
-  memory_.AddSource(image_->books().process, account,
-                    image_->books().TallyFor(account, stack, what, false, record.example),
+  memory_.AddSource(image_->context().process, account,
+                    image_->context().TallyFor(account, stack, what, false, record.example),
                     {Lasting(record.resource), stack, what, std::string(record.example),
                      SeriesOf(record.count), SeriesOf(record.bytes)});
 }
@@ -202,33 +200,14 @@ void Restoration::OfProcess(const format::FoldedUntraced& record) {
 
 void Restoration::OfProcess(const format::FoldedTraffic& record) {
   if (record.what.empty()) return image_->fds().ExpectTraffic(record.released);
-  Account& account = image_->books().AccountOf(format::kFd);
+  Account& account = image_->context().AccountOf(format::kFd);
   const auto tally =
-      image_->books().TallyFor(account, StackOf(record.stack), Lasting(record.what), false, {});
+      image_->context().TallyFor(account, StackOf(record.stack), Lasting(record.what), false, {});
   account.tallies[tally].released = record.released;
 }
 
 void Restoration::OfProcess(const format::FoldedBackward& record) {
   image_->gpu().roles().set_backward(StackOf(record.stack));
-}
-
-void NoteFolded(const Trace& trace, Ledger& ledger) {
-  std::optional<Time>& until = ledger.folded.until;
-  ForEachClock(trace.files, [&](std::span<const TraceFile> files) {
-    for (const TraceFile& file : files) {
-      if (file.header.writer != format::Writer::kCheckpoint) continue;
-      until = std::max(until.value_or(0), RunClock(trace, files[0].header)(file.header.start_time));
-    }
-  });
-  const auto [from, to] = ledger.stretch;
-  ledger.folded.divided = until && ((from != 0 && from <= *until) || to < *until);
-}
-
-bool LacksBytes(const Ledger& ledger) {
-  return ledger.damaged_monitor_bytes != 0 ||
-         std::ranges::any_of(ledger.processes, [](const Process& process) {
-           return process.damaged_bytes + process.torn_bytes != 0;
-         });
 }
 
 }  // namespace gputrace

@@ -2,17 +2,20 @@
 // the books. What is held follows from the kept records alone.
 #pragma once
 
-#include "tools/read/trace.h"
-#include "tools/replay/host_memory.h"
-#include "tools/replay/image.h"
+#include "tools/replay/host_replay.h"
 
 namespace gputrace {
 
 class Restoration {
  public:
-  // `image` is null for the checkpoint's own records. `now` is the record's time.
-  Restoration(Ledger& ledger, Segments& segments, HostMemoryBooks& memory, Image* image, Time now)
-      : ledger_(ledger), segments_(segments), memory_(memory), image_(image), now_(now) {}
+  // `now` is the record's time.
+  Restoration(HostReplay& host, const HostReplay::Writer& writer, Time now)
+      : ledger_(host.ledger()),
+        segments_(host.segments()),
+        calls_(host.dropped_calls()),
+        memory_(writer.place->memory),
+        image_(writer.image),
+        now_(now) {}
 
   // Kept records alone would show only what outlived the stretch, which looks like a leak. So the
   // summaries of history count even after it is over, narrowed to it.
@@ -61,20 +64,15 @@ class Restoration {
   // A summary from before the stretch is restarted later, with all else.
   bool narrows() const { return !ledger_.stretch.whole() && now_ > ledger_.stretch.from; }
   Series SeriesOf(format::Blob saved) const;
-  Process& process() const { return ledger_.processes[image_->books().process]; }
+  Process& process() const { return ledger_.processes[image_->context().process]; }
   StackId StackOf(uint64_t stack, uint64_t backward = 0) const;
 
   Ledger& ledger_;
   Segments& segments_;
-  HostMemoryBooks& memory_;
-  Image* image_;
+  CallCounts& calls_;
+  HostMemoryTable& memory_;
+  Image* image_;  // Null for the checkpoint's own records.
   Time now_;
 };
-
-// Notes how far the trace is folded, and whether the ledger's stretch divides that time.
-void NoteFolded(const Trace& trace, Ledger& ledger);
-
-// Whether any file was damaged or cut short, which is also how a fold during the replay shows.
-bool LacksBytes(const Ledger& ledger);
 
 }  // namespace gputrace

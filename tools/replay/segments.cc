@@ -359,6 +359,10 @@ void Segments::Restore(const format::FoldedStore& record) {
 }
 
 void Segments::ForgetPeaks() {
+  // The accounts of the processes that have ended are about to be erased.
+  for (auto& [key, segment] : segments_) {
+    if (segment.charge.account != nullptr && segment.charge.account->closed()) segment.charge = {};
+  }
   for (auto& [device, store] : stores_) {
     store.result->created = 0;
     store.result->job_peak = store.job;

@@ -1,5 +1,6 @@
-// What a checkpoint says in place of the records that were dropped. Every value is absolute, so a
-// checkpoint can be folded again. An `age` is nanoseconds before the record's own time.
+// The records of a checkpoint. One of version 2 lists its files, and has the replayer's state. One
+// of version 1 has the records that still mattered, and all the rest of these in place of those
+// that were dropped. An `age` is nanoseconds before the record's own time.
 #pragma once
 
 #include "trace_format/records/fields.h"
@@ -7,6 +8,9 @@
 namespace gputrace::format {
 
 #define F GPUTRACE_FIELD
+
+// Every other file is of kVersion.
+inline constexpr uint32_t kCheckpointVersion = 2;
 
 // In the `traits` of a mapping: its `name` is that of the mapped file, whose fd may be dropped.
 inline constexpr uint64_t kMappingNamed = 128;
@@ -34,6 +38,14 @@ struct FoldedFile {
                   F(header) F(remainder) F(offset) F(size) F(resume) F(open) F(damaged_bytes)
                       F(torn_bytes))
 };
+
+// A piece of the replayer's state. The pieces follow each other in order.
+struct FoldedState {
+  Blob piece;
+  GPUTRACE_RECORD(124, "folded-state", F(piece))
+};
+
+// From here on, only in version 1.
 
 struct FoldedWorkers {
   uint64_t processes = 0;
@@ -266,7 +278,7 @@ using FoldedRecords =
     std::tuple<FoldedFile, FoldedWorkers, FoldedWorkerCalls, FoldedWorkerTotals, FoldedStore,
                FoldedProcess, FoldedCalls, FoldedAccount, FoldedSite, FoldedCardUse, FoldedUntraced,
                FoldedFailure, FoldedTraffic, FoldedBackward, FoldedPromise, FoldedHeap, FoldedScope,
-               FoldedSource, FoldedMisuse, FoldedHistory>;
+               FoldedSource, FoldedMisuse, FoldedHistory, FoldedState>;
 
 template <typename Record>
 concept FoldedRecord = Record::kType >= 90 && Record::kType <= 109;

@@ -3,6 +3,7 @@
 // others have done by then.
 #pragma once
 
+#include <deque>
 #include <map>
 #include <memory>
 #include <span>
@@ -12,42 +13,56 @@
 #include "tools/replay/host_memory.h"
 #include "tools/replay/image.h"
 #include "tools/replay/nccl_host.h"
-#include "tools/replay/replay.h"
+#include "tools/replay/replayer.h"
 
 namespace gputrace {
 
-class HostBooks {
+class HostReplay {
  public:
   // The host itself or a container on it, with one monitor.
   struct Place {
     Family family;
     Monitoring& monitoring;
-    HostMemoryBooks memory;
+    HostMemoryTable memory;
   };
 
   // Whoever writes one of the files.
   struct Writer {
-    Place* place = nullptr;  // Null if the file begins after the stretch.
-    ProcessId process = 0;
-    Image* image = nullptr;  // Null for a monitor, and once the file has ended.
+    Place* place = nullptr;  // Null until the file has begun.
+    std::optional<ProcessId> process;
+    Image* image = nullptr;       // Null for a monitor, and once the file has ended.
+    std::optional<bool> running;  // As of before this pass.
+    bool drained = false;         // This pass has taken all that the file has.
+    CallCounts calls;             // Once the process is finished.
   };
 
-  HostBooks(std::span<const TraceFile> files, RunClock clock, const ReplayOptions& options,
-            Ledger& ledger, const Time& now);
+  HostReplay(RunClock clock, const ReplayOptions& options, Ledger& ledger)
+      : clock_(clock), options_(options), ledger_(ledger) {}
+
+  // Before each pass, with the host's files as they are by then. After the `last` no more is read.
+  void Update(std::span<const TraceFile> files, bool last);
+  std::deque<SegmentReader>& readers() { return readers_; }
+
+  // Moves the time on to a record's. False once the stretch is over.
+  bool Reach(uint64_t time) {
+    const Time next = std::max(now_, clock_(time));
+    if (next >= next_bound_ && !Cross(next)) [[unlikely]]
+      return false;
+    now_ = next;
+    ledger_.end = std::max(ledger_.end, now_);
+    return true;
+  }
 
   void Begin(size_t file);
-  void End(size_t file, const Damage& damage);
+  void End(size_t file);
   // Keeps what the file's process holds now, for the child to inherit.
   void Fork(size_t file, uint64_t number);
   // A killed process's file stops long before it lets go of what it holds, so both must be over.
   void FinishIfDone(std::optional<ProcessId> id);
-  // All that led up to the stretch that is reported on.
-  void ForgetPast();
-  // With the books as the last record left them.
-  void ShowUnfinished() const;
-  // With `cut_short`, the stretch ended before the trace did.
-  void Finish(bool cut_short);
+  // After the last pass.
+  void Finish();
 
+  std::optional<ProcessId> ProcessOf(const format::FileHeader& header) const;
   Writer& WriterOf(size_t file) { return writers_[file]; }
   Image* ImageOf(std::optional<ProcessId> id) const;
   // Calls `visit` with each image that is not finished, and its place.
@@ -56,6 +71,8 @@ class HostBooks {
   }
 
   Ledger& ledger() const { return ledger_; }
+  const RunClock& clock() const { return clock_; }
+  CallCounts& dropped_calls() { return dropped_calls_; }
   Time now() const { return now_; }
   Segments& segments() { return segments_; }
   SocketOwners& sockets() { return sockets_; }
@@ -74,20 +91,30 @@ class HostBooks {
     AddressSpace::Mappings mappings;
   };
 
+  std::optional<bool> IsRunning(const TraceFile& file) const;
   Place& PlaceOf(const format::FileHeader& header);
   void BeginImage(size_t file);
+  void Close(size_t file);
+  void FinishImage(const LiveImage& live, bool let_go);
+  bool Cross(Time next);
+  void BeginStretch();
 
-  std::span<const TraceFile> files_;
+  RunClock clock_;
   const ReplayOptions& options_;
   Ledger& ledger_;
-  const Time& now_;
-  ProcessId first_process_ = ledger_.processes.size();
-  std::map<std::string, CallCount> calls_of_earlier_hosts_ = ledger_.calls;
+  Time now_ = 0;
+  Time next_bound_ = ledger_.stretch.from;
+  bool cut_short_ = false;  // The stretch has ended before the trace.
+  bool last_pass_ = false;
+  CallCounts dropped_calls_;  // Of the processes that a fold has only counted.
   Segments segments_{ledger_, now_};
   SocketOwners sockets_;
   Cards cards_{ledger_, now_};
-  NcclHost nccl_;
+  NcclHost nccl_{clock_, ledger_};
+  // A file is known by its index in these two.
+  std::deque<SegmentReader> readers_;
   std::vector<Writer> writers_;
+  std::map<FileIdentity, size_t> files_;
   std::map<std::pair<uint64_t, std::string>, Place> places_;  // By pid namespace and host.
   std::map<ProcessId, LiveImage> images_;
   // By the parent's start and pid, and the fork's number.

@@ -9,11 +9,11 @@
 
 namespace gputrace {
 
-class NcclBook {
+class NcclLogger {
  public:
-  NcclBook() = default;
-  NcclBook(const NcclBook&) = delete;
-  NcclBook& operator=(const NcclBook&) = delete;
+  NcclLogger() = default;
+  NcclLogger(const NcclLogger&) = delete;
+  NcclLogger& operator=(const NcclLogger&) = delete;
 
   void Add(uint64_t tid, uint64_t time, const format::NcclOperation& record);
   void Add(uint64_t tid, uint64_t time, const format::NcclReturn& record);

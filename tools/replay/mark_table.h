@@ -7,14 +7,14 @@
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
-#include "tools/replay/books.h"
+#include "tools/replay/context.h"
 
 namespace gputrace {
 
-class MarkBook {
+class MarkTable {
  public:
-  explicit MarkBook(const Books& books)
-      : ledger_(books.ledger), id_(books.process), now_(books.now) {}
+  explicit MarkTable(const Context& context)
+      : ledger_(context.ledger), id_(context.process), now_(context.now) {}
 
   // Of each series it keeps up to `detail` that are evenly spaced, and the latest `detail` / 4. All
   // processes that have marks share that, down to what suffices for a report.

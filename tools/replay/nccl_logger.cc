@@ -1,4 +1,4 @@
-#include "tools/replay/nccl_book.h"
+#include "tools/replay/nccl_logger.h"
 
 #include <algorithm>
 
@@ -33,17 +33,17 @@ void Doubt(NcclMember& member, NcclTrust trust) { member.trust = std::max(member
 
 }  // namespace
 
-NcclMember* NcclBook::Numbered(uint64_t number) {
+NcclMember* NcclLogger::Numbered(uint64_t number) {
   const auto found = log_.members.find(number);
   return found != log_.members.end() ? &found->second : nullptr;
 }
 
-NcclMember* NcclBook::Find(uint64_t comm) {
+NcclMember* NcclLogger::Find(uint64_t comm) {
   const auto found = open_.find(comm);
   return comm != 0 && found != open_.end() ? found->second : nullptr;
 }
 
-NcclMember& NcclBook::MemberOf(uint64_t comm, uint64_t time) {
+NcclMember& NcclLogger::MemberOf(uint64_t comm, uint64_t time) {
   if (latest_ != nullptr && latest_->comm.value == comm) return *latest_;
   NcclMember*& member = open_[comm];
   if (member == nullptr) {
@@ -58,7 +58,7 @@ NcclMember& NcclBook::MemberOf(uint64_t comm, uint64_t time) {
   return *(latest_ = member);
 }
 
-NcclMember* NcclBook::Current(uint64_t device) {
+NcclMember* NcclLogger::Current(uint64_t device) {
   const auto fits = [&](const NcclMember& member) {
     return member.ended == 0 && (device == 0 || member.device == 0 || member.device == device);
   };
@@ -72,18 +72,18 @@ NcclMember* NcclBook::Current(uint64_t device) {
   return latest_ != nullptr && fits(*latest_) ? latest_ : newest;
 }
 
-void NcclBook::Append(NcclMember& member, NcclChannel channel, const NcclCall& call,
-                      uint64_t time) {
+void NcclLogger::Append(NcclMember& member, NcclChannel channel, const NcclCall& call,
+                        uint64_t time) {
   if (member.trust != NcclTrust::kAll) return;
   const NcclSequence::Point& point = member.channels[channel].Append(call, time);
   if (watch) watch(member.number, channel, point);
 }
 
-void NcclBook::Enter(uint64_t tid, uint64_t time, uint64_t call, uint64_t stack) {
+void NcclLogger::Enter(uint64_t tid, uint64_t time, uint64_t call, uint64_t stack) {
   Add(tid, time, format::NcclKeptEntry{tid, call, stack, time});
 }
 
-void NcclBook::Close(NcclMember& member) {
+void NcclLogger::Close(NcclMember& member) {
   if (Find(member.comm.value) == &member) open_.erase(member.comm.value);
   member.comm = {};
   latest_ = nullptr;
@@ -99,7 +99,7 @@ void NcclBook::Close(NcclMember& member) {
   ++log_.retired;
 }
 
-void NcclBook::Add(uint64_t tid, uint64_t time, const format::NcclOperation& record) {
+void NcclLogger::Add(uint64_t tid, uint64_t time, const format::NcclOperation& record) {
   Enter(tid, time, record.call, record.stack);
   const NcclCall call = CallOf(record);
   const NcclTotal total = {call.operation, 1, call.Bytes(), record.captured != 0 ? 1U : 0U};
@@ -114,7 +114,7 @@ void NcclBook::Add(uint64_t tid, uint64_t time, const format::NcclOperation& rec
   if (!call.point_to_point()) member.captured += call.Signature();
 }
 
-void NcclBook::Add(uint64_t tid, uint64_t time, const format::NcclReturn&) {
+void NcclLogger::Add(uint64_t tid, uint64_t time, const format::NcclReturn&) {
   const auto entry = std::ranges::find(log_.entries, tid, &format::NcclKeptEntry::caller);
   if (entry == log_.entries.end()) return;
   if (unrecovered_) {
@@ -135,7 +135,7 @@ void NcclBook::Add(uint64_t tid, uint64_t time, const format::NcclReturn&) {
   log_.entries.erase(entry);
 }
 
-void NcclBook::Add(uint64_t tid, uint64_t time, const format::NcclInit& record) {
+void NcclLogger::Add(uint64_t tid, uint64_t time, const format::NcclInit& record) {
   Enter(tid, time, record.call, record.stack);
   if (record.birth != NcclBirth::kAll || record.rank == 0)
     AddTo(log_.other_totals, record.call, record.stack, {.calls = 1});
@@ -168,7 +168,7 @@ void NcclBook::Add(uint64_t tid, uint64_t time, const format::NcclInit& record) 
   Add(tid, time, made);
 }
 
-void NcclBook::Add(uint64_t tid, uint64_t time, const format::NcclStep& record) {
+void NcclLogger::Add(uint64_t tid, uint64_t time, const format::NcclStep& record) {
   if (record.action != NcclAction::kGroupStart) Enter(tid, time, record.call, record.stack);
   AddTo(log_.other_totals, record.call, 0, {.calls = 1});
   if (record.action == NcclAction::kSimulate) {
@@ -181,7 +181,7 @@ void NcclBook::Add(uint64_t tid, uint64_t time, const format::NcclStep& record) 
   if (record.action != NcclAction::kFinalize) Close(*member);
 }
 
-void NcclBook::Add(uint64_t, uint64_t time, const format::NcclState& record) {
+void NcclLogger::Add(uint64_t, uint64_t time, const format::NcclState& record) {
   NcclMember* member = Numbered(record.number);
   if (member == nullptr || member->ended != 0) return;
   if (record.comm.value != 0 && member->comm.value == 0) {
@@ -210,7 +210,7 @@ void NcclBook::Add(uint64_t, uint64_t time, const format::NcclState& record) {
   }
 }
 
-void NcclBook::Add(uint64_t tid, uint64_t time, const format::NcclError& record) {
+void NcclLogger::Add(uint64_t tid, uint64_t time, const format::NcclError& record) {
   NcclMember* member = Find(record.comm.value);
   const auto entry = std::ranges::find(log_.entries, tid, &format::NcclKeptEntry::caller);
   uint64_t entered = entry != log_.entries.end() ? entry->entered : time;
@@ -227,7 +227,7 @@ void NcclBook::Add(uint64_t tid, uint64_t time, const format::NcclError& record)
                             time, 1, 0, record.message});
 }
 
-void NcclBook::Add(uint64_t, uint64_t, const format::NcclKeptMember& record) {
+void NcclLogger::Add(uint64_t, uint64_t, const format::NcclKeptMember& record) {
   if (log_.members.contains(record.number)) return;
   NcclMember& member = log_.members[record.number];
   static_cast<format::NcclKeptMember&>(member) = record;
@@ -236,19 +236,19 @@ void NcclBook::Add(uint64_t, uint64_t, const format::NcclKeptMember& record) {
   if (record.comm.value == 0 && record.ended != 0) Close(member);
 }
 
-void NcclBook::Add(uint64_t, uint64_t, const format::NcclKeptTotal& record) {
+void NcclLogger::Add(uint64_t, uint64_t, const format::NcclKeptTotal& record) {
   NcclMember* member = Numbered(record.number);
   AddTo(member != nullptr ? member->totals : log_.other_totals, record.call, record.stack,
         {record.operation, record.calls, record.bytes, record.captured});
 }
 
-void NcclBook::Add(uint64_t, uint64_t, const format::NcclPoint& record) {
+void NcclLogger::Add(uint64_t, uint64_t, const format::NcclPoint& record) {
   if (NcclMember* member = Numbered(record.number))
     member->channels[record.channel].Insert(
         {record.position, record.hash, record.at, CallOf(record)});
 }
 
-void NcclBook::Add(uint64_t, uint64_t, const format::NcclKeptError& record) {
+void NcclLogger::Add(uint64_t, uint64_t, const format::NcclKeptError& record) {
   auto known = std::ranges::find_if(log_.failures, [&](const NcclFailure& failure) {
     return failure.call == record.call && failure.stack == record.stack &&
            failure.status == record.status;
@@ -264,16 +264,16 @@ void NcclBook::Add(uint64_t, uint64_t, const format::NcclKeptError& record) {
   *known = std::move(failure);
 }
 
-void NcclBook::Add(uint64_t, uint64_t, const format::NcclKeptEntry& record) {
+void NcclLogger::Add(uint64_t, uint64_t, const format::NcclKeptEntry& record) {
   const auto entry = std::ranges::find(log_.entries, record.caller, &format::NcclKeptEntry::caller);
   (entry != log_.entries.end() ? *entry : log_.entries.emplace_back()) = record;
 }
 
-void NcclBook::Add(uint64_t, uint64_t, const format::NcclRetired& record) {
+void NcclLogger::Add(uint64_t, uint64_t, const format::NcclRetired& record) {
   log_.retired += record.count;
 }
 
-NcclLog& NcclBook::Summary() {
+NcclLog& NcclLogger::Summary() {
   for (auto& [number, member] : log_.members) {
     for (auto& [channel, sequence] : member.channels) sequence.Thin();
   }

@@ -1,4 +1,4 @@
-#include "tools/replay/mark_book.h"
+#include "tools/replay/mark_table.h"
 
 #include <algorithm>
 #include <numeric>
@@ -50,11 +50,11 @@ void UnitOf(std::string_view name, std::string& unit) {
 
 }  // namespace
 
-void MarkBook::Add(uint64_t tid, const format::Mark& record) {
+void MarkTable::Add(uint64_t tid, const format::Mark& record) {
   Append(record.name.text, {.ordinal = record.ordinal, .time = now_, .end = now_, .thread = tid});
 }
 
-void MarkBook::Add(uint64_t tid, const format::ScopeBegin& record) {
+void MarkTable::Add(uint64_t tid, const format::ScopeBegin& record) {
   if (record.scope == 0) return;
   Append(record.name.text, {.ordinal = record.ordinal,
                             .time = now_,
@@ -64,7 +64,7 @@ void MarkBook::Add(uint64_t tid, const format::ScopeBegin& record) {
                             .suspends = record.suspends != 0});
 }
 
-void MarkBook::Add(uint64_t /*tid*/, const format::ScopeEnd& record) {
+void MarkTable::Add(uint64_t /*tid*/, const format::ScopeEnd& record) {
   const auto open = open_.extract(record.scope);
   if (!open) return;
   const auto latest_first = std::views::reverse(all()[open.mapped()].kept);
@@ -74,7 +74,7 @@ void MarkBook::Add(uint64_t /*tid*/, const format::ScopeEnd& record) {
   found->raised = record.raised != 0;
 }
 
-void MarkBook::Append(std::string_view name, Occurrence occurrence) {
+void MarkTable::Append(std::string_view name, Occurrence occurrence) {
   // A checkpoint's are already thinned, for failures of which it may only tell later.
   const bool fresh = occurrence.ordinal == 0;
   if (fresh && all().size() >= std::max(kMostSeries, 2 * series_after_drop_)) DropRareSeries();
@@ -100,7 +100,7 @@ void MarkBook::Append(std::string_view name, Occurrence occurrence) {
   thinned_sizes_[index] = series.kept.size();
 }
 
-size_t MarkBook::Detail() const {
+size_t MarkTable::Detail() const {
   if (detail_ <= kUsualDetail) return kUsualDetail;
   const auto sharing = std::ranges::count_if(
       ledger_.processes, [](const Process& process) { return !process.marks.empty(); });
@@ -108,7 +108,7 @@ size_t MarkBook::Detail() const {
 }
 
 // The times whose phase a finding may ask for, in order. A worker's is also its ancestors'.
-std::vector<Time> MarkBook::Moments() const {
+std::vector<Time> MarkTable::Moments() const {
   const auto concerns = [&](std::optional<ProcessId> id) {
     while (id && *id > id_) id = ledger_.processes[*id].parent;
     return id == id_;
@@ -127,7 +127,7 @@ std::vector<Time> MarkBook::Moments() const {
   return moments;
 }
 
-void MarkBook::Thin(MarkSeries& series, const std::vector<Time>& moments) {
+void MarkTable::Thin(MarkSeries& series, const std::vector<Time>& moments) {
   const uint64_t count = series.count();
   const size_t detail = Detail();
   while ((count - 1) / series.stride >= detail) series.stride *= 2;
@@ -156,7 +156,7 @@ void MarkBook::Thin(MarkSeries& series, const std::vector<Time>& moments) {
 }
 
 // Leaves the most frequent, the latest, and those that tell of a failure or of what is open.
-void MarkBook::DropRareSeries() {
+void MarkTable::DropRareSeries() {
   std::vector<MarkSeries>& series = all();
   std::vector<bool> wanted(series.size());
   const auto want_top = [&](size_t most, const auto& score) {
@@ -192,7 +192,7 @@ void MarkBook::DropRareSeries() {
   series_after_drop_ = series.size();
 }
 
-void MarkBook::ThinAll() {
+void MarkTable::ThinAll() {
   if (all().empty()) return;
   const std::vector<Time> moments = Moments();
   for (MarkSeries& series : all()) {

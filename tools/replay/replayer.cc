@@ -1,0 +1,184 @@
+#include "tools/replay/replayer.h"
+
+#include <algorithm>
+#include <ranges>
+#include <set>
+
+#include "tools/read/checkpoint.h"
+#include "tools/read/merge.h"
+#include "tools/replay/monitor_records.h"
+#include "tools/replay/process_records.h"
+#include "tools/replay/restoration.h"
+#include "tools/replay/stretch.h"
+
+namespace gputrace {
+namespace {
+
+// A reader that is overtaken this often gives what it has.
+constexpr int kMostTries = 16;
+
+// Hands each record of the stretch to the rules for its writer.
+class Dispatcher {
+ public:
+  explicit Dispatcher(HostReplay& host) : host_(host) {}
+
+  void Begin(size_t file) { host_.Begin(file); }
+  void End(size_t file, const Damage& /*damage*/) { host_.End(file); }
+
+  template <typename Record>
+  void Handle(const RecordPlace& at, const Record& record) {
+    const HostReplay::Writer& writer = host_.WriterOf(at.file);
+    if (writer.place == nullptr || !host_.Reach(at.time)) return;
+    if (writer.image == nullptr) {
+      if constexpr (requires(MonitorRecords rules) { rules.Apply(record); })
+        MonitorRecords(host_, *writer.place).Apply(record);
+    } else if constexpr (requires(ProcessRecords rules) { rules.Apply(record); }) {
+      Ending& ending = writer.image->process().ending;
+      if (ending.traced_on()) ending.time = host_.now();
+      ProcessRecords(host_, at).Apply(record);
+    }
+  }
+
+  // These are no sign of life, so that a job is judged the same without them.
+  void Handle(const RecordPlace& at, const format::MarkRecord auto& record) {
+    Image* image = host_.WriterOf(at.file).image;
+    if (image != nullptr && host_.Reach(at.time)) image->marks().Add(at.tid, record);
+  }
+
+  // A summary is stamped just after the last of what it sums up.
+  void Handle(const RecordPlace& at, const format::FoldedRecord auto& record) {
+    const HostReplay::Writer& writer = host_.WriterOf(at.file);
+    if (writer.place == nullptr) return;
+    if (!host_.Reach(at.time - std::min<uint64_t>(at.time, 1)) && writer.image == nullptr) return;
+    Restoration(host_, writer, host_.clock()(at.time)).Apply(record);
+  }
+
+ private:
+  HostReplay& host_;
+};
+
+// An image inherits from the one that forked it, or from the one that had its pid before an exec.
+std::vector<TraceFile> Chosen(std::span<const TraceFile> files,
+                              const std::function<bool(const format::FileHeader&)>& only) {
+  std::vector<TraceFile> chosen;
+  std::set<std::pair<uint64_t, uint32_t>> origins;  // By namespace and pid.
+  for (const TraceFile& file : std::views::reverse(files)) {
+    const format::FileHeader& header = file.header;
+    const bool origin = origins.erase({header.pid_namespace, header.pid}) != 0;
+    if (!origin && header.writer != format::Writer::kCheckpoint && !only(header)) continue;
+    origins.emplace(header.pid_namespace, header.fork_pid != 0 ? header.fork_pid : header.pid);
+    chosen.push_back(file);
+  }
+  std::ranges::reverse(chosen);
+  return chosen;
+}
+
+// Reports choose among equal stacks by their order, and a fold drops the records that set it.
+void OrderHeapSources(Ledger& ledger) {
+  for (Process& process : ledger.processes) {
+    std::ranges::stable_sort(process.heap.sources, {}, [](const HeapSource& source) {
+      return source.held.empty() ? INT64_MAX : source.held.points()[0].time;
+    });
+  }
+}
+
+}  // namespace
+
+Replayer::Replayer(Trace trace, ReplayOptions options)
+    : trace_(std::move(trace)), options_(std::move(options)) {
+  StartOver();
+}
+
+Replayer::~Replayer() = default;
+
+void Replayer::StartOver() {
+  ++starts_;
+  hosts_.clear();
+  ledger_ = {.stretch = options_.stretch};
+}
+
+void Replayer::Pass(Time until, bool last) {
+  ForEachClock(trace_.files, [&](std::span<const TraceFile> files) {
+    const RunClock clock(trace_, files[0].header);
+    std::unique_ptr<HostReplay>& host = hosts_[files[0].header.boot];
+    if (host == nullptr) host = std::make_unique<HostReplay>(clock, options_, ledger_);
+    uint64_t end = clock.OfHost(until);
+    for (const TraceFile& file : files) {
+      if (file.header.writer != format::Writer::kCheckpoint) continue;
+      const Time folded = clock(file.header.start_time);
+      ledger_.folded.until = std::max(ledger_.folded.until.value_or(0), folded);
+      end = std::max(end, file.header.start_time + 3);  // Past its summaries.
+    }
+    options_.only ? host->Update(Chosen(files, options_.only), last) : host->Update(files, last);
+    Dispatcher dispatcher(*host);
+    Merge(host->readers(), dispatcher).Run(end);
+  });
+}
+
+// A fold during a pass shows as damage.
+bool Replayer::ReopenIfOvertaken() {
+  const bool lacking = std::ranges::any_of(hosts_, [](const auto& host) {
+    return std::ranges::any_of(host.second->readers(), [](SegmentReader& reader) {
+      return reader.damage().damaged_bytes + reader.damage().torn_bytes != 0;
+    });
+  });
+  auto again = lacking ? ReopenIfFolded(trace_) : std::nullopt;
+  if (!again) return false;
+  trace_ = *std::move(again);
+  StartOver();
+  return true;
+}
+
+void Replayer::Advance(Time until) {
+  if (auto again = OpenTrace(trace_.names, trace_.host); again.ok() && !trace_.names.empty()) {
+    bool same = CheckpointsOf(*again) == CheckpointsOf(trace_);
+    // A file from before the first that was known moves the run's start.
+    ForEachClock(again->files, [&](std::span<const TraceFile> files) {
+      const auto host = hosts_.find(files[0].header.boot);
+      same &= host == hosts_.end() || host->second->clock() == RunClock(*again, files[0].header);
+    });
+    trace_ = *std::move(again);
+    if (!same) StartOver();
+  }
+  int tries = 0;
+  do Pass(until, false);
+  while (++tries < kMostTries && ReopenIfOvertaken());
+}
+
+Ledger Replayer::Finish() && {
+  int tries = 0;
+  do Pass(INT64_MAX, true);
+  while (++tries < kMostTries && ReopenIfOvertaken());
+  NcclSources nccl_sources;
+  for (const auto& [boot, host] : hosts_) {
+    host->Finish();
+    nccl_sources.merge(host->nccl().sources());
+  }
+  JoinNccl(nccl_sources, ledger_);
+  ForgetEarlierFailures(ledger_);
+  OrderHeapSources(ledger_);
+  const auto [from, to] = ledger_.stretch;
+  const std::optional<Time> until = ledger_.folded.until;
+  ledger_.folded.divided = until && ((from != 0 && from <= *until) || to < *until);
+  return std::move(ledger_);
+}
+
+Time Replayer::TimeOf(const format::FileHeader& header, uint64_t time) const {
+  const auto first = std::ranges::find(trace_.files, header.boot,
+                                       [](const TraceFile& file) { return file.header.boot; });
+  return first != trace_.files.end() ? RunClock(trace_, first->header)(time) : 0;
+}
+
+std::optional<ProcessId> Replayer::ProcessOf(const format::FileHeader& header) const {
+  const auto host = hosts_.find(header.boot);
+  return host != hosts_.end() ? host->second->ProcessOf(header) : std::nullopt;
+}
+
+std::vector<Item> Replayer::ItemsOf(ProcessId process) const {
+  for (const auto& [boot, host] : hosts_) {
+    if (const Image* image = host->ImageOf(process)) return image->Items();
+  }
+  return {};
+}
+
+}  // namespace gputrace

@@ -1,0 +1,98 @@
+// Records to ledger, in as many steps as one likes.
+//
+//   Replayer ------------------- Ledger: all that reports may read
+//    '- HostReplay               one for each clock; merges its files in time order
+//        |- SegmentReader        one for each file: how far it has been read
+//        |- Place                one for each container: Family, HostMemoryTable
+//        |- Segments, Cards      what the host's processes share
+//        '- Image                one for each process that may still hold something
+//            |- Definitions      what the ids of its file stand for
+//            |- FdTable, AddressSpace, HandleTable, HeapBlocks, LockedMemory, DeviceMemory
+//            '- Episodes, MarkTable, NcclLogger
+//
+// Say that a process opens fd 7. Its `acquire` names a call, whose Resource row names the FdTable.
+// That keeps the fd, and adds one to the tally of its stack in the ledger. The `release` names only
+// the number, by which the table finds the tally again.
+#pragma once
+
+#include <functional>
+#include <map>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "tools/ledger/ledger.h"
+#include "tools/read/trace.h"
+
+namespace gputrace {
+
+class HostReplay;
+class Image;
+
+// For folding, which writes down what the books of each process say. `file` is an index.
+class ImageWatcher {
+ public:
+  virtual ~ImageWatcher() = default;
+  virtual void FileEnds(size_t file, Image& image) = 0;
+  // It has `finished`, or else the replay is over.
+  virtual void BooksClose(size_t file, Image& image, bool finished) = 0;
+};
+
+struct ReplayOptions {
+  // Keep each fd, mapping and segment that is left at the end, and not only their sums.
+  bool with_items = false;
+  // Whether the writer of a file is still running, if that can be known from here.
+  std::function<std::optional<bool>(const format::FileHeader&)> is_running;
+  Stretch stretch;
+  ImageWatcher* watcher = nullptr;
+  size_t mark_detail = 0;  // As in MarkTable.
+  // If set, only the files that it chooses are read, and those of the images that they inherit
+  // from. What the ledger has of any other process is out of date.
+  std::function<bool(const format::FileHeader&)> only;
+};
+
+class Replayer {
+ public:
+  explicit Replayer(Trace trace, ReplayOptions options = {});
+  Replayer(const Replayer&) = delete;
+  Replayer& operator=(const Replayer&) = delete;
+  ~Replayer();
+
+  // Takes in the records that are stamped before `until` and were not taken yet, also from files
+  // that are new. One that is written after a later one was taken counts as stamped with that.
+  // If the trace has been folded meanwhile it starts over, and takes at least the whole checkpoint.
+  void Advance(Time until = INT64_MAX);
+
+  // As of the last advance, with accounts still open, and nothing yet of what only an end tells.
+  const Ledger& ledger() const { return ledger_; }
+  const Trace& trace() const { return trace_; }
+  // Ids of processes and of stacks hold while this stays the same. Times hold across a fold.
+  uint64_t starts() const { return starts_; }
+
+  // The ledger's time for one on the clock of a file, whose host must be in the trace.
+  Time TimeOf(const format::FileHeader& header, uint64_t time) const;
+  // Empty until its file has begun.
+  std::optional<ProcessId> ProcessOf(const format::FileHeader& header) const;
+  // All that a process holds now, in no order, but for locks.
+  std::vector<Item> ItemsOf(ProcessId process) const;
+
+  // Takes all the rest of the files that it knows, and closes the accounts.
+  Ledger Finish() &&;
+
+ private:
+  void StartOver();
+  void Pass(Time until, bool last);
+  bool ReopenIfOvertaken();
+
+  Trace trace_;
+  ReplayOptions options_;
+  Ledger ledger_;
+  uint64_t starts_ = 0;
+  std::map<uint64_t, std::unique_ptr<HostReplay>> hosts_;  // By boot.
+};
+
+inline Ledger Replay(const Trace& trace, const ReplayOptions& options = {}) {
+  return Replayer(trace, options).Finish();
+}
+
+}  // namespace gputrace
