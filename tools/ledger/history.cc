@@ -14,6 +14,7 @@ constexpr size_t kStepsKept = 2048;
 constexpr size_t kStrandsKept = 128;
 // Less would not show in a chart.
 constexpr uint64_t kLeastShare = 2000;
+constexpr uint64_t kMostHistoryDoublings = 32;  // Thirty-five years.
 
 Amount MostOf(const Track& track) {
   Amount most;
@@ -58,7 +59,7 @@ Track Track::Restore(std::string_view saved) {
   HistoryReader in(saved, 0);
   Track track;
   for (Step step; !in.done(); track.Set(step.cell, step.amount)) {
-    step.cell += std::min<uint64_t>(in.Number(), History::kCells - 1 - step.cell);
+    step.cell += std::min<uint64_t>(in.Number(), History::kCells - step.cell);
     step.amount.count += format::Unzigzag(in.Number());
     step.amount.bytes += format::Unzigzag(in.Number());
   }
@@ -177,10 +178,9 @@ void History::Restart(Time now) {
 }
 
 void History::Restore(std::string_view saved, Time now) {
-  constexpr uint64_t kMostDoublings = 32;  // Thirty-five years.
   HistoryReader in(saved, now);
   const uint64_t state = in.Number();
-  chart_.width = kMillisecond << std::min(state / 4, kMostDoublings);
+  chart_.width = kMillisecond << std::min(state / 4, kMostHistoryDoublings);
   chart_.partial = (state & 2) != 0;
   chart_.by_bytes = (state & 1) != 0;
   chart_.start = in.Age();
@@ -194,6 +194,25 @@ void History::Restore(StrandId id, std::string_view saved) {
   chart_.strands[id].track = Track::Restore(saved);
   Notice(id);
   levels_[id].at_high = chart_.strands[id].track.At(chart_.last_cell);
+}
+
+void History::Hold(StrandId id, Amount amount) {
+  for (Amount* sum : {&levels_[id].live, &live_})
+    *sum = {sum->count + amount.count, sum->bytes + amount.bytes};
+}
+
+void History::Restore(Chart chart) {
+  const bool closed = levels_.empty();
+  chart.width = std::clamp(chart.width, kMillisecond, kMillisecond << kMostHistoryDoublings);
+  chart.last_cell = std::min(chart.last_cell, closed ? kCells : kCells - 1);
+  if (!closed) {
+    for (Strand& strand : std::exchange(chart.strands, std::move(chart_.strands))) {
+      if (strand.id < chart.strands.size())
+        chart.strands[strand.id].track = std::move(strand.track);
+    }
+  }
+  chart_ = std::move(chart);
+  if (!closed && chart_.start >= 0) Resume();
 }
 
 void History::Prune() {

@@ -87,9 +87,13 @@ class History {
   // Forgets all before `now`.
   void Restart(Time now);
 
-  // A checkpoint's account of the past takes the place of what its kept records gave.
+  // In version 1, a checkpoint's account of the past takes the place of what its kept records gave.
   void Restore(std::string_view saved, Time now);
   void Restore(StrandId id, std::string_view saved);
+
+  // From a saved state: first what each strand holds, and then the past.
+  void Hold(StrandId id, Amount amount);
+  void Restore(Chart chart);
 
   // Up to the last change, for a checkpoint.
   Chart SoFar() const;

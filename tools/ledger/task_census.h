@@ -8,7 +8,7 @@
 namespace gputrace {
 
 struct TaskCensus {
-  explicit TaskCensus(const format::Tasks& record) : counts(record), group(record.group) {
+  explicit TaskCensus(const format::Tasks& record = {}) : counts(record), group(record.group) {
     counts.group = {};
   }
 
