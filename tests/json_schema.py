@@ -7,7 +7,7 @@ from pathlib import Path
 import fastjsonschema
 
 SCHEMA = json.loads((Path(__file__).parent.parent / "docs/report.schema.json").read_text())
-OWN_SHAPE = ("watch", "diff", "doctor", "dump")
+OWN_SHAPE = ("watch", "diff", "keepers", "doctor", "dump")
 
 
 def closed(definition):

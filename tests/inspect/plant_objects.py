@@ -214,6 +214,7 @@ children = [subprocess.Popen([sys.executable, "-Sc", "input()"], stdin=-1, stder
 for child in children:
     claim("children", "process", child.pid)
 
+handle = planted_library.Handle()
 task = serve()
 task.send(None)
 planted_library.adopt(dataset)

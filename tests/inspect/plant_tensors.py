@@ -20,8 +20,8 @@ class Block(torch.nn.Module):
         super().__init__()
         self.linear, self.cache = torch.nn.Linear(64, 64), []
 
-    def forward(self, x):
-        self.cache.append(tensor("in_module", x.clone()))  # SITE in_module
+    def forward(self, x, group):
+        self.cache.append(tensor(group, x.clone()))  # SITE in_module in_layers
 
 
 class Square(torch.autograd.Function):
@@ -47,6 +47,7 @@ def fail():
 
 
 model = torch.nn.Sequential(Block(), Block())
+deep = torch.nn.ModuleList(Block() for _ in range(10))
 optimizer = torch.optim.SGD(model.parameters(), 0.1)
 for parameter in model.parameters():
     tensor("parameters", parameter)
@@ -71,7 +72,9 @@ for step in range(N):
         lambda saved: (tensor("packed", saved.detach().clone()),), lambda box: box[0]
     ):
         packed.append((weight + 1).relu().sum())  # SITE packed
-    model[1](torch.ones(1000))
+    model[1](torch.ones(1000), "in_module")
+    for layer in deep:
+        layer(torch.ones(1000), "in_layers")
     shared.append(tensor("shared", torch.ones(1000).share_memory_()))  # SITE shared shared_fds
     claim("shared_fds", "fd", shared[-1].untyped_storage()._get_shared_fd())
     storages.append(tensor("storage", torch.ones(1000)).untyped_storage())  # SITE storage
@@ -89,7 +92,7 @@ for step in range(N):
     except ValueError as error:
         skipped.append(error)  # SITE traceback
 
-del parameter
+del parameter, layer
 if os.environ.get("PLANT_ON_GPU"):
     on_gpu = [tensor("gpu", torch.empty(1 << 20, device="cuda")) for _ in range(N)]
     pinned = [tensor("pinned", torch.empty(1 << 16, pin_memory=True)) for _ in range(N)]

@@ -73,6 +73,7 @@ TENSORS = {
     "detached": pile("seen", element_type="torch.Tensor", has_grad_fn=False),
     "parameters": {"path": "model", "length": None},
     "in_module": pile("model[1].cache", owner="__main__.Block"),
+    "in_layers": pile("deep[*].cache", owner="__main__.Block"),
     "graph": pile("spread", how="graph", has_grad_fn=True),
     "accumulated": pile("total", "torch.Tensor", how="graph", length=None),
     "rebound": pile("rebound", "torch.Tensor", how="graph", length=None),

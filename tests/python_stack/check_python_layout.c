@@ -2,13 +2,18 @@
 #define Py_BUILD_CORE 1
 #include <Python.h>
 #include <frameobject.h>
+#include <internal/pycore_pystate.h>
 #include <stddef.h>
+#include <structmember.h>
 
-#if PY_MINOR_VERSION >= 11
-#include <internal/pycore_frame.h>
-#endif
-#if PY_MINOR_VERSION >= 13
+#if PY_MINOR_VERSION >= 9
+#include <internal/pycore_interp.h>
 #include <internal/pycore_runtime.h>
+#endif
+#if PY_MINOR_VERSION >= 11
+#include <internal/pycore_dict.h>
+#include <internal/pycore_frame.h>
+#include <internal/pycore_object.h>
 #endif
 #if PY_MINOR_VERSION >= 14
 #include <internal/pycore_interpframe_structs.h>

@@ -4,6 +4,7 @@
 #include <cstdlib>
 #include <string>
 
+#include "cpython/heap_layouts.h"
 #include "cpython/layouts.h"
 
 namespace gputrace::interpose {
@@ -109,6 +110,139 @@ void PrintPublished(const PythonLayout& layout) {
   Field(type, "unicode_object.asciiobject_size", at.str_ascii_data);
 }
 
+void Body(const std::string& type, const std::string& name, BodyOffset offset) {
+  Equal("offsetof(" + type + ", " + name + ") - sizeof(PyObject)", static_cast<unsigned>(offset));
+}
+
+void PrintTypes(const PythonHeapLayout& layout) {
+  const std::string type = "PyTypeObject";
+  Body(type, "tp_name", python_body::kTypeName);
+  Body(type, "tp_basicsize", python_body::kTypeBasicSize);
+  Body(type, "tp_itemsize", python_body::kTypeItemSize);
+  Body(type, "tp_flags", python_body::kTypeFlags);
+  Body(type, "tp_weaklistoffset", python_body::kTypeWeakListOffset);
+  Body(type, "tp_members", python_body::kTypeMembers);
+  Body(type, "tp_base", python_body::kTypeBase);
+  Body(type, "tp_dict", python_body::kTypeDict);
+  Body(type, "tp_dictoffset", python_body::kTypeDictOffset);
+  Body(type, "tp_bases", python_body::kTypeBases);
+  Body(type, "tp_mro", python_body::kTypeOrder);
+  Body(type, "tp_subclasses", python_body::kTypeSubclasses);
+  Body("PyHeapTypeObject", "ht_qualname", layout.type_qualified_name);
+  Equal("offsetof(PyHeapTypeObject, ht_cached_keys) - offsetof(PyHeapTypeObject, ht_qualname)", 8);
+  Equal("Py_TPFLAGS_HEAPTYPE", kTypeOnHeap);
+  Equal("Py_TPFLAGS_READY", kTypeReady);
+  Equal("Py_TPFLAGS_HAVE_GC", kTypeCollected);
+  Equal("Py_TPFLAGS_LONG_SUBCLASS", kTypeOfInts);
+  Equal("Py_TPFLAGS_UNICODE_SUBCLASS", kTypeOfStrs);
+  Equal("Py_TPFLAGS_DICT_SUBCLASS", kTypeOfDicts);
+  Equal("Py_TPFLAGS_TYPE_SUBCLASS >> 1", kTypeOfTypes >> 1);
+  if (layout.minor >= 11) Equal("Py_TPFLAGS_MANAGED_DICT", kTypeManagedDict);
+  if (layout.minor >= 12) Equal("Py_TPFLAGS_MANAGED_WEAKREF", kTypeManagedWeakList);
+  if (layout.minor >= 13) Equal("Py_TPFLAGS_INLINE_VALUES", kTypeInlineValues);
+  Field("PyMemberDef", "type", kMemberType);
+  Field("PyMemberDef", "offset", kMemberOffset);
+  Equal("sizeof(PyMemberDef)", kMemberSize);
+  Equal("T_OBJECT", kMemberObject);
+  Equal("T_OBJECT_EX", kMemberObjectOrError);
+}
+
+void PrintContainers(const PythonHeapLayout& layout) {
+  Body("PyListObject", "ob_item", python_body::kListItems);
+  Body("PyListObject", "allocated", python_body::kListAllocated);
+  Body("PyTupleObject", "ob_item", layout.tuple_items);
+  Body("PyDictObject", "ma_used", python_body::kDictUsed);
+  Body("PyDictObject", "ma_keys", python_body::kDictKeys);
+  Body("PyDictObject", "ma_values", python_body::kDictValues);
+  Body("PySetObject", "used", python_body::kSetUsed);
+  Body("PySetObject", "mask", python_body::kSetMask);
+  Body("PySetObject", "table", python_body::kSetTable);
+  Body("PyCellObject", "ob_ref", python_body::kCellContents);
+  Body("PyByteArrayObject", "ob_alloc", python_body::kByteArrayAllocated);
+  Body("PyByteArrayObject", "ob_bytes", python_body::kByteArrayBytes);
+  Body("PyMemoryViewObject", "view.len", python_body::kMemoryViewLength);
+  Body("PyLongObject", layout.minor >= 12 ? "long_value.ob_digit" : "ob_digit",
+       python_body::kIntDigits);
+  Equal("PyLong_SHIFT", kIntDigitBits);
+  if (layout.minor >= 12) Equal("_PyLong_NON_SIZE_BITS", kIntSignBits);
+  // Until 3.11 the keys of a dict are in no installed header.
+  if (layout.minor < 11) return;
+  Field("PyDictKeysObject", "dk_log2_size", kDictTableSize);
+  Field("PyDictKeysObject", "dk_log2_index_bytes", kDictIndexBytes);
+  Field("PyDictKeysObject", "dk_kind", kDictKind);
+  Field("PyDictKeysObject", "dk_nentries", layout.dict.entry_count);
+  Field("PyDictKeysObject", "dk_indices", layout.dict.indices);
+  Field("PyDictValues", "values", layout.dict.values);
+  if (layout.minor >= 13) Field("PyDictValues", "valid", kInlineValuesValid);
+  // 3.12 has this only in a function that needs a real object.
+  if (layout.minor != 12) Equal("-MANAGED_DICT_OFFSET", -layout.dict.managed_dict);
+}
+
+void PrintVariables(const PythonHeapLayout& layout) {
+  const PythonVariablesLayout& at = layout.variables;
+  Body("PyFunctionObject", "func_code", layout.function.code);
+  Body("PyFunctionObject", "func_globals", layout.function.globals);
+  Body("PyFunctionObject", "func_defaults", layout.function.defaults);
+  Body("PyFunctionObject", "func_kwdefaults", layout.function.keyword_defaults);
+  Body("PyFunctionObject", "func_closure", layout.function.closure);
+  Body("PyFunctionObject", "func_qualname", layout.function.name);
+  Field("PyCodeObject", "co_argcount", at.argument_count);
+  Field("PyCodeObject", "co_stacksize", at.stack_size);
+  const std::string frame = layout.minor < 11 ? "PyFrameObject" : "_PyInterpreterFrame";
+  Field(frame, "f_globals", at.globals);
+  Field(frame, "f_locals", at.locals_dict);
+  if (layout.minor < 11) {
+    Field("PyCodeObject", "co_varnames", at.names);
+    Field("PyCodeObject", "co_cellvars", at.cell_names);
+    Field("PyCodeObject", "co_freevars", at.free_names);
+    Field(frame, "f_localsplus", at.slots);
+    Field(frame, layout.minor == 10 ? "f_stackdepth" : "f_stacktop", at.stack_top);
+    return Field("PyGenObject", "gi_frame", at.generator_frame);
+  }
+  Field("PyCodeObject", "co_localsplusnames", at.names);
+  Field(frame, "localsplus", at.slots);
+  Field(frame, layout.minor == 11 ? "f_func" : "f_funcobj", at.function);
+  Field(frame, layout.minor >= 14 ? "stackpointer" : "stacktop", at.stack_top);
+  Body("PyFrameObject", "f_back", python_body::kFrameObjectBack);
+  Body("PyFrameObject", "f_frame", python_body::kFrameObjectFrame);
+  Field("PyGenObject", "gi_iframe", at.generator_frame);
+  Field("PyGenObject", "gi_frame_state", at.generator_state);
+  Equal("FRAME_OWNED_BY_FRAME_OBJECT", kFrameOwnedByFrameObject);
+  Equal("FRAME_EXECUTING", 0);
+}
+
+void PrintRuntime(const PythonHeapLayout& layout) {
+  const PythonRuntimeLayout& at = layout.runtime;
+  Field("PyThreadState", "next", kNextThread);
+  Equal(
+      "offsetof(_PyRuntimeState, interpreters.main) - offsetof(_PyRuntimeState, interpreters.head)",
+      8);
+  if (layout.free_threaded) {
+    Field("PyObject", "ob_ref_local", kLocalReferences);
+    Field("PyObject", "ob_ref_shared", kSharedReferences);
+    Equal("_Py_REF_SHARED_SHIFT", kSharedReferencesShift);
+  } else {
+    Equal("sizeof(PyGC_Head)", kCollectorLinksSize);
+    Equal("NUM_GENERATIONS + 1", kCollectorLists);
+    Equal("offsetof(struct _gc_runtime_state, permanent_generation) < " +
+              std::to_string(kCollectorListsWithin),
+          1);
+  }
+  if (layout.minor >= 13) {
+    const std::string type = "_Py_DebugOffsets";
+    Field(type, "runtime_state.interpreters_head", at.interpreters);
+    Field(type, "interpreter_state.threads_head", at.threads);
+    Field(type, "interpreter_state.imports_modules", at.modules);
+    Field(type, "interpreter_state.gc", at.collector);
+    return Field(type, "thread_state.thread_id", at.thread_id);
+  }
+  Field("_PyRuntimeState", "interpreters.head", at.interpreters);
+  Field("PyInterpreterState", layout.minor >= 11 ? "threads.head" : "tstate_head", at.threads);
+  Field("PyInterpreterState", layout.minor >= 12 ? "imports.modules" : "modules", at.modules);
+  Field(layout.minor == 8 ? "_PyRuntimeState" : "PyInterpreterState", "gc", at.collector);
+  Field("PyThreadState", "thread_id", at.thread_id);
+}
+
 int Main(int argc, char** argv) {
   const PythonLayout* layout =
       argc == 3 ? FindPythonLayout(std::atoi(argv[1]), std::atoi(argv[2]) != 0) : nullptr;
@@ -117,6 +251,11 @@ int Main(int argc, char** argv) {
   PrintCode(*layout);
   PrintFrames(*layout);
   if (layout->minor >= 13) PrintPublished(*layout);
+  const PythonHeapLayout& heap = *FindPythonHeapLayout(layout->minor, layout->free_threaded);
+  PrintTypes(heap);
+  PrintContainers(heap);
+  PrintVariables(heap);
+  PrintRuntime(heap);
   return 0;
 }
 

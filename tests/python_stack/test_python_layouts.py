@@ -1,4 +1,4 @@
-"""The walker's layout table against the headers of each interpreter given with --python."""
+"""The tables of cpython/ against the headers of each interpreter given with --python."""
 
 import os
 import subprocess
@@ -28,5 +28,5 @@ def test_layout_matches_the_headers(any_python, build_dir, tmp_path):
     output(os.environ.get("CC", "cc"), "-w", *folders, source, "-o", program)
 
     rows = [row.split("\t") for row in output(program).splitlines()]
-    assert len(rows) >= 25
+    assert len(rows) >= 80
     assert [(name, headers, table) for name, headers, table in rows if headers != table] == []

@@ -42,6 +42,11 @@ void ObjectReader::ForEachEntry(Address object, absl::FunctionRef<Table()> locat
                            {reinterpret_cast<char*>(words.data()), words.size() * kWord});
     memory_->Forget(object, python_->header_size() + 6 * kWord);
     const Table before = std::exchange(table, locate());
+    if (table.words > 1 && table.entries != before.entries) {
+      // Our copy of the page that it has moved to is older than it.
+      memory_->Forget();
+      table = locate();
+    }
     if (table.entries != before.entries || table.words != before.words || !read) {
       if (python_->References(object) == 0) return;
       if (++moves > kMostMoves) {
@@ -92,6 +97,11 @@ std::optional<uint64_t> ObjectReader::LengthOf(Address object) {
 }
 
 void ObjectReader::VisitCollection(Address object, const Type& type, Role role, Visitor& visitor) {
+  if (LengthOf(object) >= kShortestFreshTable) {
+    memory_->Forget(object, python_->header_size() + 6 * kWord);
+    if (type.shape == Shape::kDict)
+      memory_->Forget(python_->Field(object, python_body::kDictKeys), 5 * kWord);
+  }
   if (role != Role::kNamespace) visitor.OnLength(LengthOf(object).value_or(0));
   if (type.shape == Shape::kDict) return VisitDict(object, role, visitor);
   if (type.shape == Shape::kSet) return VisitSet(object, visitor);
@@ -160,12 +170,14 @@ void ObjectReader::VisitSet(Address set, Visitor& visitor) {
 }
 
 void ObjectReader::VisitDeque(Address deque, Visitor& visitor) {
-  if (python_->Length(deque) >= kShortestFreshTable) memory_->Forget();
+  // A queue reuses its blocks.
+  const bool fresh = python_->Length(deque) >= kShortestFreshTable;
   const uint64_t length = python_->Length(deque);
   Address block = python_->Field(deque, python_body::kDequeFirstBlock);
   uint64_t slot = python_->Field(deque, python_body::kDequeFirstIndex);
   for (uint64_t index = 0; index < length && LooksLikePointer(block) && slot <= kDequeBlockLength;
        block = memory_->Read(block + (kDequeBlockLength + 1) * kWord), slot = 0) {
+    if (fresh) memory_->Forget(block, (kDequeBlockLength + 2) * kWord);
     visitor.OnPiece(block, (kDequeBlockLength + 2) * kWord);
     for (; slot < kDequeBlockLength && index < length; ++slot, ++index) {
       if (deadline_->Passed()) return;

@@ -202,12 +202,16 @@ class Descender {
     GoDown(id, trail, crowd ? here : best, depth);
   }
 
+  bool HasMost(NodeId child) const {
+    return weights_[child] > weights_[nodes_[child].parent] / 3 * 2;
+  }
+
   bool IsWorthEntering(NodeId child, const Trail& trail) const {
     const Node& node = nodes_[child];
     if (node.link == Link::kBuffer || node.link == Link::kGraph) return false;
     const bool element =
         node.link == Link::kElement || node.link == Link::kValue || node.link == Link::kKey;
-    if (element && trail.within == Link::kName && weights_[child] <= weights_[node.parent] / 3 * 2)
+    if (element && trail.within == Link::kName && !trail.has_members && !HasMost(child))
       return false;
     const Type* type = TypeOf(child);
     if (type == nullptr) return !element;
@@ -240,6 +244,8 @@ class Descender {
       result_.owners[way.child] = kNobody;
       if (way.same && way.same->link == Link::kTemporary) {
         FromUnnamed(way.child, nodes_[id].address);
+      } else if (way.same && trail.has_members && !HasMost(way.child)) {
+        Visit(way.child, speller_.StepAmongLayers(trail, *way.same), best, depth + 1);
       } else if (way.same) {
         Visit(way.child, speller_.Step(trail, *way.same), best, depth + 1);
       } else if (way.rebound) {

@@ -44,6 +44,7 @@ std::vector<PythonThread> ReadThreads(const Interpreter& python) {
        LooksLikePointer(state) && left > 0 && seen.insert(state).second;
        state = memory.Read(state + kNextThread)) {
     PythonThread& thread = threads.emplace_back();
+    thread.state = state;
     thread.id = memory.Read(state + python.heap().runtime.thread_id);
     for (int attempt = 1; !ReadStack(python, state, left, thread.frames); ++attempt) {
       if (attempt == kStackAttempts) break;
@@ -54,6 +55,16 @@ std::vector<PythonThread> ReadThreads(const Interpreter& python) {
   }
   std::ranges::reverse(threads);
   return threads;
+}
+
+std::vector<Address> ProgressWords(const Interpreter& python) {
+  const PythonLayout& layout = python.layout();
+  std::vector<Address> words;
+  for (const PythonThread& thread : ReadThreads(python)) {
+    words.push_back(thread.state + layout.thread.frame);
+    if (!thread.frames.empty()) words.push_back(thread.frames[0] + layout.frame.instruction);
+  }
+  return words;
 }
 
 Address CodeOf(const Interpreter& python, Address frame) {

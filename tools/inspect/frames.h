@@ -11,6 +11,7 @@
 namespace gputrace::inspect {
 
 struct PythonThread {
+  Address state = 0;
   uint64_t id = 0;  // Its pthread_t.
   // Innermost first: frame objects up to 3.10, and then _PyInterpreterFrames. The thread runs on,
   // so the innermost may have returned already.
@@ -25,6 +26,9 @@ Address CodeOf(const Interpreter& python, Address frame);
 
 // Its file, its name and its first line.
 SourceLine DescribeCode(const Interpreter& python, Address code);
+
+// The addresses of the words that change when a thread calls, returns or moves on.
+std::vector<Address> ProgressWords(const Interpreter& python);
 
 // The line that the frame is running, or 0.
 uint32_t CurrentLine(const Interpreter& python, Address frame);

@@ -77,18 +77,22 @@ bool MayBeExtensions(Look::State& state, std::string_view package, uint64_t coun
   return state.deadline.has_passed() ||
          std::ranges::any_of(piles.found(), [&](const Search::Found& found) {
            const uint64_t length = found.keeper.length.value_or(0);
-           return found.keeper.users ? found.weight >= kSmallestCrowd
-                                     : IsPile(found) && CountsMatch(count, length);
+           return found.keeper.users
+                      ? found.weight >= kSmallestCrowd
+                      : IsPile(found) && CountsMatch(count, length) && !package.empty() &&
+                            found.keeper.owner.starts_with(package);
          });
 }
 
-// A walk misses what the job moves from ahead of it to behind it, but not the same things twice.
+// A walk misses what the job moves from ahead of it to behind it. So either the job has rested, or
+// its threads have stood in the same calls through two walks, which have missed the same things.
 bool IsMissedAgain(Look::State& state, std::span<const Claim> claims,
                    const std::vector<uint32_t>& missed) {
   if (state.rested) return true;
+  if (!state.heap.standstill) return false;
   if (!state.second_heap) {
     LookLimits limits = state.limits;
-    limits.memory -= std::min(limits.memory - 1, state.heap.bytes);
+    limits.memory -= std::min(limits.memory - 1, state.heap.bytes - state.memory.bytes());
     state.deadline.Set(Deadline::Clock::now() + state.time_left);
     state.reader->Forget();
     state.second_heap = Walk(*state.reader, Roots(*state.python), limits);
@@ -96,11 +100,16 @@ bool IsMissedAgain(Look::State& state, std::span<const Claim> claims,
   const Heap& heap = *state.second_heap;
   std::vector<bool> reached(claims.size());
   Hits(heap, claims, {}).ForEach([&](const Hit& hit) {
-    if (hit.node < heap.first_unreached) reached[hit.claim] = true;
+    NodeId top = hit.node;
+    while (top >= heap.first_unreached && heap.nodes[top].link != Link::kUnnamed)
+      top = heap.nodes[top].parent;
+    if (top < heap.first_unreached || heap.nodes[top].role == Role::kCycles)
+      reached[hit.claim] = true;
   });
   const size_t found =
       std::ranges::count_if(missed, [&](uint32_t claim) { return reached[claim]; });
-  return heap.gaps.empty() && found * 20 <= missed.size();
+  return heap.gaps.empty() && heap.standstill == state.heap.standstill &&
+         found * 20 <= missed.size();
 }
 
 // Of the claims that no variable leads to.

@@ -17,6 +17,7 @@
 
 #include <bit>
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -82,7 +83,9 @@ struct Heap {
   NodeId first_indirect = 0;          // From here on, the way has a step that no path can spell.
   NodeId first_unreached = 0;         // No variable leads to the nodes from here on.
   std::vector<std::string> gaps;      // Why it is not complete.
-  uint64_t bytes = 0;                 // What it takes, with what a search of it will.
+  // Where the Python threads stood, if they were there whenever the walk checked.
+  std::optional<std::vector<uint64_t>> standstill;
+  uint64_t bytes = 0;  // What it takes, with what a search of it will.
 };
 
 // It stops at the reader's deadline, and not at `limits.time`, which is only for the gap's words.

@@ -15,7 +15,9 @@ namespace gputrace::inspect {
 // Its members point to one another.
 struct Look::State {
   State(Target given, const LookLimits& given_limits)
-      : target(std::move(given)), limits(given_limits), memory(*target.memory, target.regions) {}
+      : target(std::move(given)),
+        limits(given_limits),
+        memory(*target.memory, target.regions, limits.memory / 3) {}
 
   // Gives a question its time. The process may have changed since the last.
   void BeginQuestion();

@@ -1,14 +1,21 @@
 #include "tools/inspect/memory.h"
 
+#include <sys/mman.h>
+
 #include <algorithm>
+#include <bit>
 
 namespace gputrace::inspect {
 
-Memory::Memory(MemorySource& source, std::span<const Region> regions)
+Memory::Memory(MemorySource& source, std::span<const Region> regions, uint64_t most_bytes)
     : source_(&source),
       regions_(regions),
-      slots_(kCachedPages),
-      pages_(std::make_unique_for_overwrite<char[]>(kCachedPages * kPage)) {}
+      slots_(std::bit_floor(std::clamp<uint64_t>(most_bytes / kPage, 16, kMostCachedPages))),
+      pages_(std::make_unique_for_overwrite<char[]>(bytes())) {
+  // Faulting small pages in would take as long as filling them.
+  const size_t skipped = -std::bit_cast<uintptr_t>(pages_.get()) % kPage;
+  madvise(&pages_[skipped], bytes() - kPage, MADV_HUGEPAGE);
+}
 
 Region Memory::RegionOf(Address address) const {
   const auto next = std::ranges::upper_bound(regions_, address, {}, &Region::end);
@@ -70,7 +77,7 @@ std::string Memory::CString(Address address, size_t longest) {
 }
 
 void Memory::Forget(Address address, uint64_t size) {
-  if (size >= kCachedPages * kPage) return Forget();
+  if (size >= bytes()) return Forget();
   for (uint64_t page = address / kPage; page <= (address + size) / kPage; ++page) {
     if (Holds(page)) slots_[SlotOf(page)].epoch = 0;
   }

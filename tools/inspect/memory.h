@@ -44,10 +44,10 @@ class MemorySource {
 // Keeps the pages that it has read, so two reads may see the process at different times.
 class Memory {
  public:
-  static constexpr size_t kCachedPages = 8192;
+  static constexpr size_t kMostCachedPages = 32768;
 
   // `regions` rise, and both must outlive this.
-  Memory(MemorySource& source, std::span<const Region> regions);
+  Memory(MemorySource& source, std::span<const Region> regions, uint64_t most_bytes);
 
   template <typename T = uint64_t>
   T Read(Address address) {
@@ -71,6 +71,7 @@ class Memory {
   void Forget(Address address, uint64_t size);
 
   Region RegionOf(Address address) const;
+  uint64_t bytes() const { return slots_.size() * kPage; }
 
  private:
   struct Slot {
@@ -80,7 +81,7 @@ class Memory {
   };
 
   // Neighbours stay neighbours, and heaps that are aligned alike do not collide.
-  static size_t SlotOf(uint64_t page) { return (page + (page >> 13) * 2531) % kCachedPages; }
+  size_t SlotOf(uint64_t page) const { return (page + (page >> 15) * 10133) & (slots_.size() - 1); }
 
   bool Holds(uint64_t page) const {
     const Slot& slot = slots_[SlotOf(page)];

@@ -41,7 +41,7 @@ bool ObjectReader::Visit(Address address, Role role, Visitor& visitor) {
   }
   VisitAttributes(address, *type, visitor);
   VisitFields(address, *type, visitor);
-  if (type->wrapper != Wrapper::kNone) VisitWrapper(address, type->wrapper, visitor);
+  if (type->wrapper != Wrapper::kNone) VisitWrapper(address, *type, visitor);
   if ((type->flags & kTypeOnHeap) != 0) visitor.OnEdge({.target = python_->TypeOf(address)});
   return true;
 }

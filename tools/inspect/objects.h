@@ -81,7 +81,7 @@ class ObjectReader {
   void VisitResource(Address object, const Type& type, Visitor& visitor);
   void VisitNumpyArray(Address array, Visitor& visitor);
   uint64_t NumpyBytes(Address array) const;
-  void VisitWrapper(Address object, Wrapper wrapper, Visitor& visitor);
+  void VisitWrapper(Address object, const Type& type, Visitor& visitor);
   bool IsActiveThread(Address thread);
 
   // objects.cc

@@ -112,11 +112,12 @@ bool ObjectReader::IsActiveThread(Address thread) {
   return active_threads_->contains(thread);
 }
 
-void ObjectReader::VisitWrapper(Address object, Wrapper wrapper, Visitor& visitor) {
+void ObjectReader::VisitWrapper(Address object, const Type& type, Visitor& visitor) {
+  const Wrapper wrapper = type.wrapper;
   const auto tell = [&](Claim::Kind kind, Address number, bool alias = false) {
     if (const auto key = python_->Number(number)) visitor.OnHandle(kind, *key, alias);
   };
-  if (wrapper == Wrapper::kThread && IsActiveThread(object)) {
+  if (wrapper == Wrapper::kThread && IsActiveThread(object) && !type.Is("threading._MainThread")) {
     tell(Claim::Kind::kThread, Attribute(object, "_native_id"));
     tell(Claim::Kind::kThread, Attribute(object, "_ident"), true);
   }

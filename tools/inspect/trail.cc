@@ -112,6 +112,8 @@ Trail Speller::Step(const Trail& from, const Edge& edge) const {
     StepIntoFunction(trail, edge);
   } else if (edge.link == Link::kName) {
     StepByName(trail, NameOf(edge));
+    // A native type's members are its workings, such as a file's buffer.
+    if (edge.member != nullptr && !trail.scope.users) trail.known = false;
   } else if (edge.link == Link::kElement || edge.link == Link::kValue) {
     trail.has_members = from.has_members;
     trail.known = from.known || (from.has_members && from.users);
@@ -122,11 +124,23 @@ Trail Speller::Step(const Trail& from, const Edge& edge) const {
   } else if (edge.link != Link::kContents) {
     trail.spelled = false;
   }
+  if (trail.one_of_layers) {
+    trail.known = false;
+    trail.identity = Fingerprint(0, trail.owner + trail.path);
+  }
   if (edge.role == Role::kNamespace) {
     trail.known = false;
   } else if (const Type* type = reader_->types().Of(edge.target)) {
     Arrive(trail, edge.target, *type);
   }
+  return trail;
+}
+
+Trail Speller::StepAmongLayers(const Trail& from, const Edge& edge) const {
+  Trail trail = Step(from, edge);
+  if (trail.spelled && trail.path.ends_with(']')) trail.path = from.path + "[*]";
+  trail.one_of_layers = true;
+  trail.known = false;
   return trail;
 }
 
@@ -224,9 +238,10 @@ void Speller::Arrive(Trail& trail, Address object, const Type& type) const {
                  .identity = object,
                  .instance = self != nullptr ? 0 : object,
                  .frame = reader_->FrameOf(object, type)};
-  if (self != nullptr && (users || !trail.users)) {
+  const bool poor = !trail.spelled || !trail.users || trail.through_private;
+  if (self != nullptr && (users || poor)) {
     trail.scope.restart = users && IsMainModule(self->module) ? self->name : self->lineage[0];
-  } else if (users && (!trail.spelled || !trail.users || trail.through_private)) {
+  } else if (users && poor) {
     trail.scope.restart = "self";
   }
 }

@@ -48,6 +48,8 @@ struct Trail {
     std::string restart;  // If a path that begins here is better: a class's name, or "self".
     Address frame = 0;    // A generator's, whose locals they are.
   } scope;
+  // It is one of several layers of a model, whose collections are told apart by name alone.
+  bool one_of_layers = false;
   Address function = 0;       // On the way to its closure or its defaults.
   Link within = Link::kName;  // Which of those this is, if one.
   bool has_members = false;   // This is a dict that a torch.nn.Module shows as attributes.
@@ -62,6 +64,8 @@ class Speller {
   // At an object that has no name. `frame` is the one that uses it, or 0.
   Trail AtUnnamed(Address object, Address frame) const;
   Trail Step(const Trail& from, const Edge& edge) const;
+  // Into a layer that has no more than its neighbours: model.layers[*].
+  Trail StepAmongLayers(const Trail& from, const Edge& edge) const;
 
   // "Rollout.on_done", for an edge of a cycle.
   std::string EdgeName(const Type& from, const Edge& edge) const;

@@ -23,7 +23,7 @@ std::vector<Address> ListHeads(const Interpreter& python) {
   Memory& memory = python.memory();
   std::vector<Address> heads;
   for (int attempt = 0; attempt < kHeadAttempts && heads.size() < kCollectorLists; ++attempt) {
-    memory.Forget();
+    if (attempt > 0) memory.Forget();
     for (uint64_t offset = 0; offset < kCollectorListsWithin; offset += kWord) {
       const Address head = python.collector() + offset;
       if (LooksLikePointer(NextLink(memory, head)) &&
@@ -67,12 +67,14 @@ bool Walker::FollowList(Address head, const std::vector<Address>& heads,
     if (next == head) return true;
     if (!LooksLikePointer(next) || PreviousLink(memory, next) != at ||
         std::ranges::count(heads, next) != 0) {
-      memory.Forget();
+      memory.Forget(at, kWord);
+      memory.Forget(next, kCollectorLinksSize);
       if (++retreats % 2 == 0 && length > 0) --length;
       if (furthest - length >= trail.size()) return false;
       continue;
     }
     trail[++length % trail.size()] = next;
+    if (length > furthest) retreats = 0;
     furthest = std::max(furthest, length);
     if (!seen_.Contains(next + kCollectorLinksSize)) {
       objects.push_back(next + kCollectorLinksSize);
@@ -86,10 +88,10 @@ bool Walker::ListUnreached(std::vector<Address>& objects) {
   const std::vector<Address> heads = ListHeads(reader_->python());
   bool whole = heads.size() == kCollectorLists;
   for (const Address head : heads) {
+    if (FollowList(head, heads, objects)) continue;
+    reader_->Forget();
     // A busy job changes the end of the youngest all the time, where there is nothing old.
-    whole = (FollowList(head, heads, objects) || FollowList(head, heads, objects) ||
-             head == heads[0]) &&
-            whole;
+    whole = (FollowList(head, heads, objects) || head == heads[0]) && whole;
   }
   std::ranges::sort(objects);
   objects.erase(std::ranges::unique(objects).begin(), objects.end());

@@ -4,6 +4,7 @@
 #include <tuple>
 
 #include "spdlog/fmt/fmt.h"
+#include "tools/inspect/frames.h"
 
 namespace gputrace::inspect {
 namespace {
@@ -12,10 +13,12 @@ constexpr uint64_t kLargestSmallPiece = 512;  // Python's allocator gives larger
 constexpr uint64_t kLargestBlock = uint64_t{1} << 44;
 // A search adds a weight and a keeper's number to each node.
 constexpr uint64_t kBytesPerNode = sizeof(Node) + sizeof(uint64_t) + sizeof(uint16_t);
-// The rest of the room is kept from collections, so that a huge one does not hide all else.
-constexpr double kShareForCrowds = 0.95;
+// The rest of the room is kept from huge collections, so that one does not hide all else.
+constexpr double kShareForHuge = 0.95;
+constexpr uint64_t kShortestHuge = 4096;
 // A longer level is read in the order of its addresses, or each object might cost a system call.
 constexpr size_t kShortestSortedLevel = 4096;
+constexpr size_t kNodesPerCheck = 256;
 constexpr int kMostRereadings = 3;
 constexpr size_t kMostOpaquePointers = 6;  // Of one object.
 
@@ -37,6 +40,8 @@ Walker::Walker(ObjectReader& reader, const Roots& roots, const LookLimits& limit
 Heap Walker::Run() && {
   heap_.nodes.push_back(Node{.role = Role::kRoot});
   expanded_ = 1;
+  progress_words_ = ProgressWords(reader_->python());
+  heap_.standstill = ReadProgress();
   FollowRoots();
   follows_indirect_ = true;
   heap_.first_indirect = heap_.nodes.size();
@@ -68,6 +73,11 @@ void Walker::FollowRoots() {
   for (const auto& stage : stages) {
     in_users_part_ = &stage != &stages.back();
     heap_.first_library = heap_.nodes.size();
+    if (!in_users_part_) {
+      for (const Node& node : postponed_) {
+        if (!IsIndirect(node.link)) seen_.Erase(node.address);
+      }
+    }
     for (const Node& node : stage) Append(node);
     ExpandAll();
   }
@@ -86,16 +96,16 @@ Node Walker::Child(NodeId parent, const Edge& edge) const {
 uint64_t Walker::BytesUsed() const {
   // A vector that grows has its old items and their copies at once.
   const auto of = [](const auto& items) { return 2 * items.size() * sizeof items[0]; };
-  return Memory::kCachedPages * kPage + heap_.nodes.size() * kBytesPerNode + of(heap_.extents) +
+  return reader_->memory().bytes() + heap_.nodes.size() * kBytesPerNode + of(heap_.extents) +
          of(heap_.handles) + of(heap_.opaque) + of(heap_.extensions) + of(postponed_) +
          seen_.bytes() + reader_->types().bytes() + other_bytes_;
 }
 
-bool Walker::HasRoom(bool for_crowd) {
+bool Walker::HasRoom(bool for_huge) {
   if (admissions_++ % 64 == 0) {
     memory_used_ = static_cast<double>(BytesUsed()) / static_cast<double>(limits_.memory);
   }
-  const double share = for_crowd ? kShareForCrowds : 1;
+  const double share = for_huge ? kShareForHuge : 1;
   const bool objects =
       static_cast<double>(heap_.nodes.size()) < share * static_cast<double>(most_nodes_);
   const bool memory = memory_used_ < share;
@@ -105,11 +115,11 @@ bool Walker::HasRoom(bool for_crowd) {
 }
 
 void Walker::Append(const Node& node) {
-  if (HasRoom(heap_.nodes[node.parent].crowd)) heap_.nodes.push_back(node);
+  if (HasRoom(false)) heap_.nodes.push_back(node);
 }
 
 void Walker::Admit(const Node& node) {
-  if (!HasRoom(heap_.nodes[node.parent].crowd)) return;
+  if (!HasRoom(huge_)) return;
   if (seen_.Insert(node.address)) {
     heap_.nodes.push_back(node);
     if (in_users_part_ && !node.in_crowd) loop_variables_.Watch(node);
@@ -118,7 +128,10 @@ void Walker::Admit(const Node& node) {
   }
 }
 
-void Walker::OnLength(uint64_t length) { heap_.nodes[current_].crowd = length >= kSmallestCrowd; }
+void Walker::OnLength(uint64_t length) {
+  heap_.nodes[current_].crowd = length >= kSmallestCrowd;
+  huge_ = length >= kShortestHuge;
+}
 
 void Walker::OnEdge(const Edge& edge) {
   if (!LooksLikePointer(edge.target)) return;
@@ -129,7 +142,7 @@ void Walker::OnEdge(const Edge& edge) {
   } else if (follows_indirect_ || !IsIndirect(edge.link) ||
              (edge.link == Link::kKey && reader_->python().IsStr(edge.target))) {
     Admit(Child(current_, edge));
-  } else if (HasRoom(true) && !seen_.Contains(edge.target) &&
+  } else if (HasRoom(huge_) && !seen_.Contains(edge.target) &&
              (postponed_.empty() || postponed_.back().address != edge.target)) {
     postponed_.push_back(Child(current_, edge));
   }
@@ -159,6 +172,7 @@ void Walker::OnHandle(Claim::Kind kind, uint64_t key, bool alias) {
 }
 
 void Walker::OnType(const Type& type) {
+  huge_ = false;
   borrows_ = type.borrows && !edges_only_;
   if (type.extension && !edges_only_ && heap_.nodes[current_].in_crowd && HasRoom(false)) {
     heap_.extensions.push_back({&type, current_});
@@ -185,6 +199,8 @@ void Walker::ExpandAll() {
       }
       for (; expanded_ < end; ++expanded_) {
         if (reader_->deadline().Passed()) return;
+        // More threads take longer to check.
+        if (expanded_ % (kNodesPerCheck * (1 + progress_words_.size() / 8)) == 0) CheckStandstill();
         Expand(expanded_);
       }
       if (expanded_ < nodes.size()) continue;
@@ -205,6 +221,7 @@ void Walker::ExpandAll() {
 void Walker::Expand(NodeId id) {
   const Node node = heap_.nodes[current_ = id];
   if (node.role == Role::kCycles) return;
+  if (in_users_part_ && IsLibrarysDefinition(node)) return postponed_.push_back(node);
   small_bytes_ = 0;
   borrows_ = false;
   if (!reader_->Visit(node.address, node.role, *this)) {
@@ -212,7 +229,26 @@ void Walker::Expand(NodeId id) {
     reader_->memory().Forget(node.address, kWord);
     if (!reader_->Visit(node.address, node.role, *this)) return NoteDangling(id);
   }
+  huge_ = false;
   heap_.nodes[id].size = std::min<uint64_t>(small_bytes_, UINT16_MAX);
+}
+
+// Each of a library's objects may lead to its classes, and so to all its registries. Those are the
+// user's only if the user has imported them.
+bool Walker::IsLibrarysDefinition(const Node& node) const {
+  const Type* type = node.role == Role::kObject ? reader_->types().Of(node.address) : nullptr;
+  if (type == nullptr || (type->shape != Shape::kType && type->shape != Shape::kFunction) ||
+      heap_.nodes[node.parent].link == Link::kModule) {
+    return false;
+  }
+  if (type->shape == Shape::kType) {
+    const Type* defined = reader_->types().At(node.address);
+    return defined != nullptr && !roots_->IsUsers(defined->module);
+  }
+  const Interpreter& python = reader_->python();
+  const Module* module =
+      roots_->WithGlobals(python.Field(node.address, python.heap().function.globals));
+  return module != nullptr && !module->users;
 }
 
 void Walker::NoteDangling(NodeId id) {
@@ -226,7 +262,20 @@ void Walker::NoteDangling(NodeId id) {
   }
 }
 
+std::vector<uint64_t> Walker::ReadProgress() const {
+  std::vector<uint64_t> words(progress_words_.size());
+  for (size_t i = 0; i < words.size(); ++i) {
+    reader_->memory().CopyFresh(progress_words_[i], {reinterpret_cast<char*>(&words[i]), kWord});
+  }
+  return words;
+}
+
+void Walker::CheckStandstill() {
+  if (heap_.standstill && heap_.standstill != ReadProgress()) heap_.standstill.reset();
+}
+
 void Walker::Finish() {
+  CheckStandstill();
   heap_.bytes = BytesUsed();
   const auto gap = [&](std::string limit) {
     heap_.gaps.push_back(fmt::format("The look is partial: it stopped at its limit of {}.", limit));

@@ -35,11 +35,14 @@ class Walker : private Visitor {
   // Does nothing if it is in the tree already.
   void Admit(const Node& node);
   void Append(const Node& node);
-  bool HasRoom(bool for_crowd);
+  bool HasRoom(bool for_huge);
   uint64_t BytesUsed() const;
   void ExpandAll();
   void Expand(NodeId id);
+  bool IsLibrarysDefinition(const Node& node) const;
   void NoteDangling(NodeId id);
+  std::vector<uint64_t> ReadProgress() const;
+  void CheckStandstill();
   void Finish();
 
   void FollowUnreached();
@@ -58,6 +61,7 @@ class Walker : private Visitor {
   // Of the node that is being read.
   NodeId current_ = 0;
   uint64_t small_bytes_ = 0;
+  bool huge_ = false;
   bool borrows_ = false;
   bool edges_only_ = false;
 
@@ -68,6 +72,8 @@ class Walker : private Visitor {
   absl::flat_hash_set<NodeId> changed_;  // Those that referred to something that has been freed.
   absl::flat_hash_map<Address, NodeId> temporaries_;  // With their frames.
   LoopVariables loop_variables_;
+
+  std::vector<Address> progress_words_;
 
   uint64_t most_nodes_ = 0;
   uint64_t other_bytes_ = 0;

@@ -1,0 +1,42 @@
+"""Looks at a job that keeps changing its heap name no wrong keeper, and do not disturb it."""
+
+import subprocess
+import sys
+
+import pytest
+from looking import HERE, looks, running
+
+SCRIPT = HERE / "mutate_heap.py"
+# `rebuilt + []` is a list with no name for a moment, and an item in transit is a local.
+RIGHT = {
+    "steady": {"steady"},
+    "table": {"table"},
+    "rebuilt": {"rebuilt", "<unnamed list>"},
+    "moving": {"left", "right"},
+    "ring": {"ring"},
+    "chain": {"chain", "self.data", "self.previous", "data", "previous", "<unnamed __main__.Link>"},
+}
+
+
+def check(python, build_dir, count):
+    alone = subprocess.run([python, SCRIPT], input="", capture_output=True, text=True, check=True)
+    with running(python, SCRIPT) as (job, request):
+        answers = looks(build_dir, [request] * count)
+        assert job.communicate("")[0] == alone.stdout.splitlines(keepends=True)[-1]
+    named = {
+        (group, keeper["path"] or keeper["how"])
+        for answer in answers
+        for group, keepers in answer["groups"].items()
+        for keeper in keepers
+    }
+    assert {(group, path) for group, path in named if path not in RIGHT[group]} == set()
+    assert {group for group, _ in named} == set(RIGHT)
+
+
+def test_a_few_dozen_looks(any_python, build_dir):
+    check(any_python, build_dir, 40)
+
+
+@pytest.mark.full
+def test_a_thousand_looks(build_dir):
+    check(sys.executable, build_dir, 1000)
