@@ -5,7 +5,7 @@
 #include "tests/analyzer/random_record.h"
 #include "tests/analyzer/reports_of.h"
 #include "tests/catch.h"
-#include "tools/fold/sieve.h"
+#include "tools/read/checkpoint.h"
 
 namespace gputrace {
 namespace {
@@ -27,14 +27,6 @@ ptrdiff_t FilesLeftOf(const ScriptedRun& run) {
 
 uint64_t CheckpointSize(ScriptedRun& run) {
   return file_size(run.folder() / (FirstPlaceOf(run) + std::string(format::kCheckpointEnding)));
-}
-
-TEST_CASE("Every type of record has a rule for folding") {
-  [&]<typename... Records>(std::tuple<Records...>*) {
-    std::string lacking;
-    ((lacking += HasFoldingRule<Records> ? "" : std::string(Records::kName) + " "), ...);
-    CHECK(lacking == "");
-  }(static_cast<format::AllRecords*>(nullptr));
 }
 
 TEST_CASE("A job that is folded again and again as it runs gives the same reports") {
@@ -237,6 +229,72 @@ TEST_CASE("A record of an unknown type survives") {
   const Ledger ledger = run.Replay();
   CHECK(ledger.unknown_records == 1);
   CHECK(ledger.processes[0].accounts.at("fd").live.count == 1);
+}
+
+// The second container fails for what the first, which has been folded, still holds.
+TEST_CASE("Containers of one host are folded each by itself, and still share its segments") {
+  ScriptedRun whole;
+  ScriptedRun folded;
+  for (ScriptedRun* run : {&whole, &folded}) {
+    Script& first = run->Start({.pid_namespace = 1, .pid = 10});
+    run->Wait(kSecond);
+    Script& second = run->Start({.pid_namespace = 2, .pid = 10});
+    first.CreateSegment(3, 1, 4096, 1);
+    second.CreateSegment(3, 2, 8192, 2);
+    for (const Script* script : {&first, &second}) {
+      run->Open();
+      const FoldOptions options = {.has_ended = [](const TraceFile&) { return false; }};
+      if (run == &folded) REQUIRE(Fold(run->folder(), PlaceOf(script->header()), options).ok());
+    }
+    run->Wait(kSecond);
+    second.Write(format::ShmSpace{kShmDevice, 12288, 0, 1000, 900});
+    second.Write(format::Refuse{.call = second.Call("shm_open", format::kFd),
+                                .stack = second.Line(3),
+                                .error = ENOSPC,
+                                .device = kShmDevice});
+  }
+  const Ledger ledger = folded.Replay();
+  CHECK(TotalOf(ledger.failures.at(0).scene->holdings).bytes == 12288);
+  CHECK(Differences(ReportsOf(whole.Replay()), ReportsOf(ledger)) == "");
+}
+
+TEST_CASE("A child whose file a fold just missed still inherits from its parent") {
+  ScriptedRun run;
+  Script& parent = run.Start(10);
+  parent.Open(3, 1);
+  Script& child = run.Start(run.Fork(parent, 11));
+  child.Write(format::Inherit{3, 1});
+  parent.Close(3);
+  const std::filesystem::path path = run.Open().files.at(1).path;
+  std::filesystem::rename(path, run.folder() / "unfinished");
+  FoldRun(run, {.has_ended = [](const TraceFile&) { return false; }});
+  std::filesystem::rename(run.folder() / "unfinished", path);
+  const Ledger ledger = run.Replay();
+  CHECK(ledger.processes.at(1).parent == 0);
+  CHECK(LineOf(ledger, ledger.processes[1].items_at_end.at(0).stack) == 1);
+}
+
+TEST_CASE("A state with any bytes changed gives a report") {
+  RandomJob job(3);
+  for (int i = 0; i < 300; ++i) job.Step();
+  FoldRun(job.run(),
+          {.has_ended = [&](const TraceFile& f) { return !job.IsRunning(f.header.pid); }});
+  for (int i = 0; i < 100; ++i) job.Step();
+  const Trace sound = job.run().Open();
+  const Json reports = ReportsOf(Replay(sound), {Subject::kEverything});
+  std::mt19937_64 random(0);
+  int changed = 0;
+  for (int round = 0; round < 100; ++round) {
+    Trace trace = sound;
+    for (TraceFile& file : trace.files) {
+      if (file.header.writer != format::Writer::kCheckpoint) continue;
+      auto part = std::make_shared<FoldedPart>(*file.folded);
+      for (int i = 0; i < 8; ++i) part->state[random() % part->state.size()] ^= 1 << random() % 8;
+      file.folded = part;
+    }
+    changed += ReportsOf(Replay(trace), {Subject::kEverything}) != reports ? 1 : 0;
+  }
+  CHECK(changed > 10);
 }
 
 TEST_CASE("Any records at all can be folded") {

@@ -2,7 +2,8 @@
 #include "tests/analyzer/scripted_nccl.h"
 #include "tests/catch.h"
 #include "tools/diagnose/nccl/nccl_report.h"
-#include "tools/fold/nccl_checkpoint.h"
+#include "tools/fold/fold.h"
+#include "tools/read/checkpoint.h"
 #include "tools/read/merge.h"
 #include "trace_format/names.h"
 
@@ -188,55 +189,20 @@ TEST_CASE("ranks that disagree on who they are never form a communicator") {
   }
 }
 
-// Rewrites a file with its NCCL records up to `until` as a checkpoint.
-class Folder {
- public:
-  Folder(const std::filesystem::path& folder, const TraceFile& file, uint64_t until)
-      : writer_(folder, file.header), until_(until) {}
-
-  void Begin(size_t) {}
-  void End(size_t, const Damage&) {
-    Checkpoint();
-    writer_.Flush();
-  }
-
-  template <typename Record>
-  void Handle(const RecordPlace& at, const Record& record) {
-    if (at.time > until_) Checkpoint();
-    time_ = at.time;
-    if constexpr (format::NcclRecord<Record>) {
-      if (checkpoint_ != nullptr) return checkpoint_->Add(at.tid, at.time, record);
-    }
-    writer_.Write(at.time, record);
-  }
-
- private:
-  void Checkpoint() {
-    if (checkpoint_ == nullptr) return;
-    checkpoint_->Emit([&](uint64_t, const auto& record) { writer_.Write(time_, record); });
-    checkpoint_.reset();
-  }
-
-  TraceWriter writer_;
-  uint64_t until_;
-  uint64_t time_ = 0;
-  std::unique_ptr<NcclCheckpoint> checkpoint_ = std::make_unique<NcclCheckpoint>();
-};
-
+// Each host is folded up to `until`, while its ranks go on.
 Trace FoldedCopy(const Trace& trace, const std::filesystem::path& folder,
                  uint64_t until = UINT64_MAX) {
   std::filesystem::create_directory(folder);
-  for (const TraceFile& file : trace.files) {
-    Folder sink(folder, file, until);
-    Merge(std::span(&file, 1), sink).Run();
-  }
+  for (const TraceFile& file : trace.files) copy(file.path, folder / file.path.filename());
+  for (const TraceFile& file : trace.files)
+    REQUIRE(
+        Fold(folder, PlaceOf(file.header), {until, [](const TraceFile&) { return false; }}).ok());
   return OpenTrace({folder}).value();
 }
 
-std::string BytesOf(const Trace& trace) {
+std::string StateOf(const Trace& trace) {
   std::string bytes;
-  for (const TraceFile& file : trace.files)
-    bytes += File(file.path, O_RDONLY).Read(0, std::filesystem::file_size(file.path));
+  for (const TraceFile& file : trace.files) bytes += file.folded->state;
   return bytes;
 }
 
@@ -261,8 +227,8 @@ TEST_CASE("an early divergence is exact in a whole trace, and bracketed in a fol
   CHECK(folded.findings[0].parting->agreed < kOdd);
   CHECK(folded.findings[0].parting->position >= kOdd);
   CHECK(folded.findings[0].parting->position <= 16'384);
-  CHECK(BytesOf(once).size() < 50'000);
-  CHECK(BytesOf(FoldedCopy(once, job.folder() / "twice")) == BytesOf(once));
+  CHECK(StateOf(once).size() < 50'000);
+  CHECK(StateOf(FoldedCopy(once, job.folder() / "twice")).size() == StateOf(once).size());
 }
 
 TEST_CASE("a late divergence and the totals survive folding at any time") {

@@ -24,11 +24,33 @@ TEST_CASE("Advancing in many steps gives the reports of one replay") {
       for (uint64_t steps = random() % 60; steps > 0; --steps) job.Step();
       job.run().Open();
       replayer.Advance(replayer.ledger().end + static_cast<Time>(random() % (kSecond / 2)));
+      if (round != 15) continue;
+      CHECK(Differences(ReportsOf(Replay(job.run().Open(), options)), ReportsOf(replayer.Peek())) ==
+            "");
     }
     const Ledger whole = Replay(job.run().Open(), options);
     CHECK(replayer.ledger().end > whole.end / 2);
     CHECK(replayer.starts() == 1);
-    CHECK(Differences(ReportsOf(whole), ReportsOf(std::move(replayer).Finish())) == "");
+    CHECK(Differences(ReportsOf(whole), ReportsOf(replayer.Finish())) == "");
+  }
+}
+
+// These have every cause, on several hosts too, and half of them have a checkpoint of version 1.
+TEST_CASE("A real job's replay that is saved late in its run goes on to the same report") {
+  std::set<std::filesystem::path> packs;
+  for (const auto& entry : std::filesystem::directory_iterator(RELEASED_TRACES "/version_1")) {
+    if (entry.path().extension() == ".gtpack") packs.insert(entry.path());
+  }
+  REQUIRE(packs.size() > 50);
+  for (const std::filesystem::path& pack : packs) {
+    CAPTURE(pack);
+    Trace trace = OpenTrace({pack}).value();
+    trace.names.clear();
+    const Ledger whole = Replay(trace);
+    Replayer replayer(trace);
+    replayer.Advance(whole.failures.empty() ? whole.end / 10 * 9 : whole.failures.back().time);
+    const std::vector subjects = {Subject::kEverything};
+    CHECK(Differences(ReportsOf(whole, subjects), ReportsOf(replayer.Peek(), subjects)) == "");
   }
 }
 
@@ -48,8 +70,14 @@ TEST_CASE("An advance decodes only what is new") {
   job.Open(20, 2);
   run.Start(11, 10).Open(3, 1);
   CHECK(bytes_of_advance() < 1000);
-  CHECK(replayer.ledger().processes.size() == 2);
-  CHECK(replayer.ledger().processes[0].accounts.at("fd").acquired == 20'001);
+  job.Open(21, 2);
+  run.Open();
+  replayer.Advance(0);
+  const uint64_t before = trace_bytes_read;
+  const Ledger ledger = replayer.Peek();
+  CHECK(trace_bytes_read - before < 1000);
+  CHECK(ledger.processes.size() == 2);
+  CHECK(ledger.processes[0].accounts.at("fd").acquired == 20'002);
 }
 
 TEST_CASE("One process's items can be followed, across a fold too") {

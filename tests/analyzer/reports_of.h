@@ -10,11 +10,13 @@
 
 namespace gputrace {
 
-inline nlohmann::json ReportsOf(const Ledger& ledger) {
+inline nlohmann::json ReportsOf(const Ledger& ledger,
+                                const std::vector<Subject>& subjects = {
+                                    Subject::kEverything, Subject::kLeaks, Subject::kFds,
+                                    Subject::kShm, Subject::kOom, Subject::kCalls}) {
   ScriptedStacks stacks(ledger);
   nlohmann::json reports = nlohmann::json::array();
-  for (const Subject subject : {Subject::kEverything, Subject::kLeaks, Subject::kFds, Subject::kShm,
-                                Subject::kOom, Subject::kCalls}) {
+  for (const Subject subject : subjects) {
     std::ostringstream out;
     RenderJson(BuildReport(ledger, stacks, subject, true), stacks, out);
     nlohmann::json& report = reports.emplace_back(nlohmann::json::parse(out.str()));

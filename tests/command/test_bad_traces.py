@@ -98,7 +98,7 @@ def test_fifo_does_not_block(tracer, tmp_path):
         (lambda data: bytes(len(data)), "is empty"),
         (lambda data: b"#!/bin/sh\n" * 100, "is not a gputrace trace"),
         (lambda data: data[:100], "is cut off within its header"),
-        (lambda data: patched(data, 8, b"\2"), "newer gputrace (format 2,"),
+        (lambda data: patched(data, 8, b"\3"), "newer gputrace (format 3,"),
     ],
     ids=["empty", "zeros", "foreign", "short", "newer"],
 )
@@ -110,14 +110,14 @@ def test_unreadable_file_alone_and_as_the_only_process_of_a_run(tracer, file, sp
 
 def test_unreadable_newest_run_is_not_passed_over(tracer, file):
     (tracer.folder / "later").mkdir()
-    (tracer.folder / "later/a.gtrace").write_bytes(patched(file.read_bytes(), 8, b"\2"))
+    (tracer.folder / "later/a.gtrace").write_bytes(patched(file.read_bytes(), 8, b"\3"))
     assert_refused(tracer, [], "newer gputrace")
 
 
 def test_unreadable_files_among_good_ones_are_named(tracer, file):
     (file.parent / "empty.gtrace").touch()
     (file.parent / "foreign.gtrace").write_text("hello")
-    (file.parent / "newer.gtrace").write_bytes(patched(file.read_bytes(), 8, b"\2"))
+    (file.parent / "newer.gtrace").write_bytes(patched(file.read_bytes(), 8, b"\3"))
     assert len(opens_in(tracer.records())) == OPENS
     for said in (gaps(tracer), tracer.gputrace("dump").stderr):
         assert "empty.gtrace, which is empty" in said

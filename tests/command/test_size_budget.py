@@ -188,7 +188,7 @@ import mmap, select
 files = [os.open(name, os.O_RDWR) for name in names]
 for fd in files: os.ftruncate(fd, 1)
 libc = __import__('ctypes').CDLL(None)
-for number in range(3000): libc.mmap(0, 1, mmap.PROT_READ, mmap.MAP_SHARED, files[number % 2], 0)
+for number in range(20_000): libc.mmap(0, 1, mmap.PROT_READ, mmap.MAP_SHARED, files[number % 2], 0)
 churn(100, paced=False)
 """
     result = tracer.trace(*python(CHURN + code), env=BUDGET)
@@ -196,7 +196,7 @@ churn(100, paced=False)
     assert "recording stopped" in said(result)[0]
     report = tracer.report("oom")
     assert "GPUTRACE_MAX_SIZE" in stops(report)[0]
-    assert [row["live"] for row in report["resources"] if row["resource"] == "mapping"][0] >= 3000
+    assert [row["live"] for row in report["resources"] if row["resource"] == "mapping"][0] >= 20_000
 
 
 @pytest.mark.parametrize("value", ["lots", "12", "-1G"])

@@ -89,10 +89,16 @@ std::string InputOfRun(const fs::path& run) {
 }
 
 void WriteRun(std::string_view input, const fs::path& run) {
-  // The magic is also the start of every setting's name, which a version does not follow.
-  const std::string magic =
-      std::string(BytesOf(format::kFileMagic)).append(BytesOf(format::kVersion));
-  for (std::string_view part : SplitAt(input, magic)) {
+  // The magic is also the start of every setting's name, where an underscore follows it.
+  std::vector<std::string_view> parts;
+  for (const std::string_view part : SplitAt(input, BytesOf(format::kFileMagic))) {
+    if (!parts.empty() && part.substr(sizeof format::kFileMagic).starts_with('_')) {
+      parts.back() = {parts.back().begin(), part.end()};
+    } else {
+      parts.push_back(part);
+    }
+  }
+  for (std::string_view part : parts) {
     auto header = TakeHeader<FileHeader>(part);
     if (!IsLeftAlone(header.checksum)) header.checksum = header.ExpectedChecksum();
     format::FileName name;

@@ -141,8 +141,8 @@ def test_findings_are_the_same_without_marks(tracer, tmp_path):
 def test_the_checkpoint_does_not_grow_with_the_marks(tracer, turn):
     run_job(tracer, f"for i in range(50_000): {turn}", 0)
     assert tracer.gputrace("fold", "--ended").returncode == 0
-    kept = [record for record in tracer.records() if record["type"] in ("mark", "scope-begin")]
-    assert 16 <= len(kept) <= 320
+    # Each of the 50,000 would take more than 10 bytes.
+    assert sum(record.get("bytes", 0) for record in tracer.records()) < 150_000
     assert tracer.report()["findings"] == []
 
 

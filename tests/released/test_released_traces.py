@@ -42,3 +42,11 @@ def test_every_pack_is_expected_both_folded_and_not():
     assert names == set(EXPECTED)
     whole = {name for name in names if not name.endswith(".folded")}
     assert names - whole == {f"{name}.folded" for name in whole}
+
+
+@pytest.mark.parametrize(
+    "run", sorted(FOLDER.with_name("version_2").iterdir()), ids=lambda p: p.name
+)
+def test_a_checkpoint_of_version_2(tracer, run):
+    """Each is the folded trace of that name, folded again. Never write them again."""
+    assert summary_of(tracer.report("report", run)) == EXPECTED[f"{run.name}.folded"]

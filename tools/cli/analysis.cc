@@ -84,7 +84,7 @@ absl::StatusOr<std::unique_ptr<Analysis>> Analysis::Of(const ReportOptions& opti
         fmt::format("{} holds no traced process; a static or setuid program ignores LD_PRELOAD.",
                     trace->names[0]));
   }
-  return std::unique_ptr<Analysis>(new Analysis(options, *std::move(trace), std::move(ledger)));
+  return std::make_unique<Analysis>(options, *std::move(trace), std::move(ledger));
 }
 
 Analysis::Analysis(ReportOptions options, Trace trace, Ledger ledger)

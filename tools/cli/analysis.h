@@ -15,6 +15,7 @@ absl::StatusOr<Trace> Open(const ReportOptions& options);
 class Analysis {
  public:
   static absl::StatusOr<std::unique_ptr<Analysis>> Of(const ReportOptions& options);
+  Analysis(ReportOptions options, Trace trace, Ledger ledger);
 
   Report BuildReport();
   std::vector<LibraryRow> Libraries() const;
@@ -23,8 +24,6 @@ class Analysis {
   StackNames& names() { return names_; }
 
  private:
-  Analysis(ReportOptions options, Trace trace, Ledger ledger);
-
   ReportOptions options_;
   Trace trace_;
   Ledger ledger_;

@@ -39,7 +39,7 @@ bool WasQuiet(const fs::path& run, const std::string& place) {
 auto FoldShowingProgress(Trace trace, const fs::path& run, const std::string& place,
                          const FoldOptions& options) {
   std::erase_if(trace.files, [&](const TraceFile& file) { return PlaceOf(file.header) != place; });
-  const Progress progress("Folding", trace, 3);  // To cut, to survey and to sieve.
+  const Progress progress("Folding", trace, 1);
   return Fold(run, place, options);
 }
 

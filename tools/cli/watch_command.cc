@@ -11,12 +11,14 @@
 #include "tools/cli/output.h"
 #include "tools/cli/screen.h"
 #include "tools/render/render.h"
+#include "tools/replay/replayer.h"
+#include "tools/system/proc.h"
 #include "tools/views/live_view.h"
 
 namespace gputrace {
 namespace {
 
-// Each frame replays the trace. The job needs the cores more, so that gets at most a fifth of one.
+// The job needs the cores more, so frames get at most a fifth of one.
 constexpr int kRestPerFrame = 4;
 constexpr double kUsualInterval = 2;
 constexpr double kLeastInterval = 0.01;
@@ -24,14 +26,41 @@ constexpr size_t kLinesWithoutScreen = 40;
 
 double CpuSeconds() { return static_cast<double>(std::clock()) / CLOCKS_PER_SEC; }
 
+// Reads only what is new for each frame.
+class Follower {
+ public:
+  absl::StatusOr<std::unique_ptr<Analysis>> Next(const ReportOptions& options) {
+    const auto trace = Open(options);
+    if (!trace.ok()) return trace.status();
+    if (!replayer_) replayer_.emplace(*trace, ReplayOptions{options.all, IsRunning});
+    const bool here = std::ranges::all_of(
+        trace->files, [](const TraceFile& file) { return IsRunning(file.header).has_value(); });
+    replayer_->Advance(end_ - (here ? kLatestRecord : kLatestCopy));
+    Ledger ledger = replayer_->Peek();
+    if (ledger.processes.empty()) return Analysis::Of(options);  // Which says why.
+    end_ = ledger.end;
+    return std::make_unique<Analysis>(options, replayer_->trace(), std::move(ledger));
+  }
+
+ private:
+  // How long after its time a record may reach the folder, from this machine and from another. The
+  // records of that last stretch are read again for each frame, so that all are taken in order.
+  static constexpr Time kLatestRecord = 2 * kSecond;
+  static constexpr Time kLatestCopy = 30 * kSecond;
+
+  std::optional<Replayer> replayer_;
+  Time end_ = 0;
+};
+
 int Follow(ReportOptions options, double interval, bool once) {
   const bool json = options.format == "json";
   options.progress = false;
   std::optional<Screen> screen;
+  Follower follower;
   for (bool first = true, ended = false;;) {
     const double cpu_before = CpuSeconds();
     options.await_monitor = ended;
-    const auto analysis = Analysis::Of(options);
+    const auto analysis = once || ended ? Analysis::Of(options) : follower.Next(options);
     if (!analysis.ok()) {
       screen.reset();
       return Fail(analysis.status());

@@ -59,6 +59,8 @@ class Printer {
     Json fields = Json::object();
     Record::Fields(record,
                    [&](const char* name, const auto& field) { fields[name] = Value(field); });
+    if constexpr (std::is_same_v<Record, format::FoldedState>)
+      fields = {{"bytes", record.piece.bytes.size()}};
     if constexpr (requires { record.call; }) {
       const auto& [function, resource] = calls[record.call];
       fields["call"] = function;

@@ -7,7 +7,10 @@
 #include <cstring>
 
 #include "spdlog/fmt/fmt.h"
-#include "tools/fold/checkpoint_writer.h"
+#include "tools/fold/forget.h"
+#include "tools/fold/segment_packer.h"
+#include "tools/ledger/history_coding.h"
+#include "tools/read/segment_header.h"
 #include "tools/system/file.h"
 #include "tools/words/wording.h"
 #include "trace_format/folders.h"
@@ -20,16 +23,57 @@ namespace fs = std::filesystem;
 constexpr uint64_t kPage = 4096;
 constexpr uint64_t kBlock = 512;
 
-// How much of what is over and unremarkable a checkpoint keeps. A Python worker takes some 50 KiB,
-// and a dead segment or socket 100 bytes, so each sort has about a fortieth of the budget.
-struct Generosity {
-  static Generosity For(uint64_t budget) {
-    return {std::clamp<uint64_t>(budget >> 21, 4, 512),
-            std::clamp<uint64_t>(budget >> 12, 0, 16384)};
+// A Python worker takes some 50 KiB, and a dead segment or socket 100 bytes, so each sort has about
+// a fortieth of the budget.
+Generosity GenerosityFor(uint64_t budget) {
+  return {std::clamp<uint64_t>(budget >> 21, 4, 512), std::clamp<uint64_t>(budget >> 12, 0, 16384)};
+}
+
+// `files` are as HostReplay saved them, with the checkpoint last.
+std::string CheckpointOf(std::span<const TraceFile> files) {
+  constexpr size_t kPiece = 60 << 10;  // A record must fit in a segment.
+  format::FileHeader header = files.back().header;
+  SegmentPacker packer;
+  for (const TraceFile& file : files.first(files.size() - 1)) {
+    const FoldedPart& part = *file.folded;
+    if (part.remainder == format::Remainder::kDropped && access(file.path.c_str(), F_OK) != 0)
+      continue;
+    HistoryWriter open(0);
+    for (const auto& [offset, taken] : part.from.open) {
+      open.Number(offset);
+      open.Number(taken);
+    }
+    packer.Write(header.start_time, format::FoldedFile{{BytesOf(file.header)},
+                                                       part.remainder,
+                                                       0,
+                                                       0,
+                                                       part.from.resume,
+                                                       {open.Take()},
+                                                       part.damaged_bytes,
+                                                       part.torn_bytes});
   }
-  size_t processes = 0;
-  size_t names = 64;
-};
+  const std::string_view state = files.back().folded->state;
+  for (size_t at = 0; at < state.size(); at += kPiece)
+    packer.Write(header.start_time, format::FoldedState{{state.substr(at, kPiece)}});
+  packer.Seal();
+  const std::string segments = packer.TakeSealed();
+  header.end = sizeof header + segments.size();
+  return std::string(BytesOf(header)) + segments;
+}
+
+// The ranges of a file that the checkpoint makes useless.
+std::vector<std::pair<uint64_t, uint64_t>> SpentRanges(const TraceFile& file) {
+  std::vector<std::pair<uint64_t, uint64_t>> ranges;
+  const TraceBytes bytes(file);
+  uint64_t from = sizeof(format::FileHeader);
+  for (const auto& [offset, taken] : file.folded->from.open) {
+    ranges.emplace_back(from, offset);
+    const auto segment = SegmentHeaderIn(bytes.Read(offset, sizeof(format::SegmentHeader)));
+    from = offset + (segment ? segment->size : format::kMaxSegmentSize);
+  }
+  ranges.emplace_back(from, file.folded->from.resume);
+  return ranges;
+}
 
 bool IsStillAt(const File& file, const fs::path& path) {
   struct stat opened = {};
@@ -58,19 +102,28 @@ class Folder {
     flock(lock.fd(), LOCK_EX);  // It waits for another fold, or for a pack that is being made.
     if (absl::Status status = Open(); !status.ok()) return status;
     if (trace_.files.empty()) return FoldResult();
-    CutFiles();
 
-    Survey survey = SurveyOf(trace_);
+    Replayer replayer(trace_, {.with_items = true, .is_running = [&](const auto& header) {
+                                 return !HasEnded(header);
+                               }});
+    replayer.Advance(replayer.TimeOf(trace_.files[0].header, until_));
     const uint64_t largest =
         std::min(format::LargestCheckpoint(options_.budget), kLargestCheckpoint);
-    const auto generosity = Generosity::For(std::min(options_.budget, options_.aim));
-    std::string bytes = Make(survey, generosity);
-    for (const auto dispensable : {&SurveyedFile::histories, &SurveyedFile::marks}) {
+    const auto [processes, names, charts, marks] =
+        GenerosityFor(std::min(options_.budget, options_.aim));
+    std::string bytes;
+    for (const Generosity generosity : {Generosity{processes, names},
+                                        {processes, names, false},
+                                        {processes, names, false, false},
+                                        {.charts = false, .marks = false}}) {
+      Forget(replayer.host(), generosity);
+      saved_ = replayer.host().Save();
+      std::erase_if(saved_, [](const TraceFile& file) { return file.folded == nullptr; });
+      if (saved_.empty()) return FoldResult();
+      saved_.insert(saved_.begin(), lingering_.begin(), lingering_.end());
+      bytes = CheckpointOf(saved_);
       if (bytes.size() <= largest) break;
-      for (SurveyedFile& file : survey.files) (file.*dispensable).clear();
-      bytes = Make(survey, generosity);
     }
-    if (bytes.size() > largest) bytes = Make(survey, {});
     if (bytes.size() > largest) {
       return absl::ResourceExhaustedError(
           fmt::format("what the job holds takes {} to record, and a checkpoint may have {}.",
@@ -110,24 +163,10 @@ class Folder {
     return absl::OkStatus();
   }
 
-  void CutFiles() {
-    std::map<uint32_t, uint64_t> latest_starts;
-    for (const TraceFile& file : trace_.files)
-      latest_starts[file.header.pid] = file.header.start_time;
-    for (TraceFile& file : trace_.files) {
-      const bool ended = IsAllFolded(file) ||
-                         latest_starts[file.header.pid] != file.header.start_time ||
-                         options_.has_ended(file);
-      // Its last words may have come since the header was read.
-      if (ended && !IsAllFolded(file)) file.header = ReadHeader(file.path).value_or(file.header);
-      cuts_.push_back(CutAt(file, until_, ended));
-    }
-  }
-
-  std::string Make(Survey& survey, Generosity generosity) const {
-    Plan plan = PlanOf(survey, generosity.processes);
-    Sieve sieve(trace_, survey, plan);
-    return CheckpointOf(trace_, survey, cuts_, sieve.Run(generosity.names), lingering_);
+  bool HasEnded(const format::FileHeader& header) const {
+    const auto identity = [](const TraceFile& file) { return IdentityOf(file.header); };
+    return options_.has_ended(
+        *std::ranges::lower_bound(trace_.files, IdentityOf(header), {}, identity));
   }
 
   // Nothing is freed until the checkpoint would survive a power cut.
@@ -147,15 +186,15 @@ class Folder {
     return absl::OkStatus();
   }
 
-  bool Punch(const TraceFile& folded, const Cut& cut) const {
+  bool Punch(const TraceFile& folded) const {
     const File file(folded.path, O_WRONLY | O_NOFOLLOW);
     bool marked = false;
-    for (const auto& [from, to] : cut.spent) {
+    for (const auto& [from, to] : SpentRanges(folded)) {
       const auto start = static_cast<off_t>(format::AlignUp(from, kPage));
       const auto end = static_cast<off_t>(to / kPage * kPage);
       if (start >= end || !file.ok()) continue;
       if (!std::exchange(marked, true))
-        file.Write(offsetof(format::FileHeader, reclaimed), BytesOf(cut.frontier.resume));
+        file.Write(offsetof(format::FileHeader, reclaimed), BytesOf(folded.folded->from.resume));
       options_.between_steps();
       if (fallocate(file.fd(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, start, end - start) != 0)
         return false;
@@ -165,12 +204,10 @@ class Folder {
 
   FoldResult Reclaim() const {
     FoldResult result;
-    for (const TraceFile& file : lingering_) unlink(file.path.c_str());
-    for (size_t i = 0; i < cuts_.size(); ++i) {
-      const TraceFile& file = trace_.files[i];
+    for (const TraceFile& file : saved_) {
       if (file.header.writer == format::Writer::kCheckpoint) continue;
-      if (!cuts_[i].whole) {
-        result.punched &= Punch(file, cuts_[i]);
+      if (!IsAllFolded(file)) {
+        result.punched &= Punch(file);
       } else if (unlink(file.path.c_str()) == 0) {
         options_.between_steps();
       }
@@ -184,8 +221,8 @@ class Folder {
   const FoldOptions& options_;
   uint64_t until_ = options_.until;
   Trace trace_;
-  std::vector<Cut> cuts_;
-  std::vector<TraceFile> lingering_;
+  std::vector<TraceFile> lingering_;  // An earlier fold dropped them, and they are still on disk.
+  std::vector<TraceFile> saved_;
 };
 
 }  // namespace

@@ -18,12 +18,6 @@ class SegmentPacker {
     records_.resize(format::Encode(record, time, coding_, out) - records_.data());
   }
 
-  // For a type that this gputrace does not know. `fields` use no key and no name.
-  void Copy(uint64_t time, uint8_t type, std::string_view fields);
-
-  // Whether the open segment has room for so many more bytes, and is not empty.
-  bool Continues(size_t room) const { return !records_.empty() && records_.size() + room <= kFull; }
-
   void Seal();
   bool has_sealed() const { return !segments_.empty(); }
   std::string TakeSealed() { return std::exchange(segments_, {}); }

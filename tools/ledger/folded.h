@@ -25,10 +25,9 @@ struct Folded {
   std::optional<Time> until;  // The latest of any place.
   bool divided = false;       // The stretch that is reported on begins or ends before then.
 
-  // Finished processes of which only these sums are left. Their calls are in the ledger's too.
+  // Finished processes of which only these sums are left. Their calls are among the ledger's.
   uint64_t processes = 0;
   uint64_t failed = 0;
-  std::map<std::string, CallCount> calls;
   std::map<std::string, Totals> resources;
 };
 

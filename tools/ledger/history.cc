@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <bit>
 
 #include "tools/ledger/history_coding.h"
 
@@ -75,15 +74,6 @@ uint32_t History::Chart::Highest(Time from, Time to) const {
     if (!Exceeds(total.At(highest), total.At(cell), by_bytes)) highest = cell;
   }
   return highest;
-}
-
-std::string History::Chart::Save(Time now) const {
-  HistoryWriter out(now);
-  out.Number(std::countr_zero(static_cast<uint64_t>(width / kMillisecond)) * 4 + (partial ? 2 : 0) +
-             (by_bytes ? 1 : 0));
-  out.Age(start);
-  out.Number(last_cell);
-  return out.Take() + total.Save();
 }
 
 History::StrandId History::Add(StackId stack, What what) {

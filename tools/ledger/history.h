@@ -56,9 +56,6 @@ class History {
     // Of the cells from `from` until `to`, the one in which the most was held.
     uint32_t Highest(Time from, Time to) const;
 
-    // For a checkpoint that is written at `now`: all but the strands.
-    std::string Save(Time now) const;
-
     Time start = -1;  // Negative if nothing was ever held.
     Time width = kMillisecond;
     uint32_t last_cell = 0;

@@ -78,18 +78,15 @@ struct NcclFailure : format::NcclKeptError {
   std::string text;  // In place of `message`, which would not last.
 };
 
-// One process's. While a book fills it, stacks are the file's ids and times are the host's. In the
-// ledger they are the ledger's.
+// One process's. Stacks and times are the ledger's, and calls are the ids of its file.
 struct NcclLog {
   std::map<uint64_t, NcclMember> members;  // By number.
   NcclTotals other_totals;
   uint64_t retired = 0;
   std::vector<NcclFailure> failures;
   std::vector<format::NcclKeptEntry> entries;  // Calls that have not returned.
-
-  // Only in the ledger.
-  std::map<uint64_t, std::string> functions;  // By call.
-  bool made_segments = false;                 // Named as NCCL names its own.
+  std::map<uint64_t, std::string> functions;   // By call, once the file has ended.
+  bool made_segments = false;                  // Named as NCCL names its own.
 };
 
 struct NcclSeat {

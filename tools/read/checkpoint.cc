@@ -74,7 +74,9 @@ std::shared_ptr<FoldedPart> PartOf(const format::FoldedFile& record, const Bytes
                  .from = {.resume = record.resume},
                  .not_before = checkpoint.start_time + 2,
                  .damaged_bytes = record.damaged_bytes,
-                 .torn_bytes = record.torn_bytes});
+                 .torn_bytes = record.torn_bytes,
+                 .in_state = checkpoint.version == format::kCheckpointVersion});
+  if (part->in_state) part->kept = {};
   std::string_view open = record.open.bytes;
   for (uint64_t offset = 0, folded = 0;
        format::TakeVarint(open, offset) && format::TakeVarint(open, folded);) {
@@ -90,7 +92,7 @@ bool ReadList(TraceFile& checkpoint, std::vector<TraceFile>& listed) {
   if (!header || header->end < sizeof(FileHeader)) return false;
   checkpoint.header = *header;
   const TraceFile own = SliceOf(bytes, sizeof(FileHeader), header->end - sizeof(FileHeader));
-  checkpoint.folded = std::make_shared<FoldedPart>(FoldedPart{own, Remainder::kNone});
+  FoldedPart part = {own, Remainder::kNone};
   SegmentReader reader(own);
   while (const auto segment = reader.Next()) {
     for (format::Decoder decoder(segment->records, segment->start_time); decoder.Next();) {
@@ -103,11 +105,28 @@ bool ReadList(TraceFile& checkpoint, std::vector<TraceFile>& listed) {
           listed.push_back({.path = checkpoint.path.parent_path() / name.view(),
                             .header = *theirs,
                             .folded = PartOf(record, bytes, *header)});
+        } else if constexpr (std::is_same_v<Record, format::FoldedState>) {
+          part.state += record.piece.bytes;
         }
       });
     }
   }
-  return reader.damage().damaged_bytes + reader.damage().torn_bytes == 0;
+  const bool whole = reader.damage().damaged_bytes + reader.damage().torn_bytes == 0;
+  if (!whole) part.state.clear();
+  checkpoint.folded = std::make_shared<FoldedPart>(std::move(part));
+  return whole;
+}
+
+// A file that was still being made during a fold goes on from the state too, which has its parent.
+void DeferLateFiles(const FileHeader& checkpoint, std::vector<TraceFile>& files) {
+  constexpr uint64_t kLongestStart = 5'000'000'000;
+  for (TraceFile& file : files) {
+    if (file.folded == nullptr && checkpoint.start_time - file.header.start_time < kLongestStart &&
+        PlaceOf(file.header) == PlaceOf(checkpoint)) {
+      file.folded =
+          std::make_shared<FoldedPart>(FoldedPart{.not_before = checkpoint.start_time + 2});
+    }
+  }
 }
 
 // Two copies of a run may have been folded up to different times.
@@ -165,6 +184,9 @@ Unfolded Unfold(Trace& trace) {
   }
   std::ranges::stable_sort(files, {},
                            [](const TraceFile& file) { return IdentityOf(file.header); });
+  for (const TraceFile& file : files) {
+    if (file.folded && !file.folded->state.empty()) DeferLateFiles(file.header, files);
+  }
   trace.files = std::move(files);
   return result;
 }

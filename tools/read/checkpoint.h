@@ -1,4 +1,4 @@
-// Puts a checkpoint's records back with the files that they came from.
+// Tells each file how much of it a checkpoint stands for.
 #pragma once
 
 #include <cstdint>
@@ -30,9 +30,8 @@ struct FoldedPart {
   uint64_t not_before = 0;  // A record that was committed after the fold counts as stamped then.
   uint64_t damaged_bytes = 0;
   uint64_t torn_bytes = 0;
-
-  // For the next fold: where to stop, in a file that goes on.
-  std::optional<Frontier> to;
+  bool in_state = false;  // The checkpoint's state has begun its writer, and no segment is kept.
+  std::string state;      // Only for the checkpoint itself, from version 2 on.
 };
 
 // Gives each file of `trace` its folded part, and adds those that are only in a checkpoint, in
@@ -46,9 +45,6 @@ Unfolded Unfold(Trace& trace);
 
 // With which the names of its place's files begin.
 std::string PlaceOf(const format::FileHeader& header);
-
-// Whether the file is read only up to a point, so that its end tells nothing of its writer.
-inline bool IsCutShort(const TraceFile& file) { return file.folded && file.folded->to; }
 
 // Whether a checkpoint is all there is of it.
 inline bool IsAllFolded(const TraceFile& file) {

@@ -79,7 +79,11 @@ class Merge {
   };
 
   void Add(SegmentReader& reader) {
-    const uint64_t start = reader.file().header.start_time;
+    // A file that goes on from a checkpoint's state waits for that.
+    const FoldedPart* part = reader.file().folded.get();
+    const uint64_t start =
+        std::max(reader.file().header.start_time,
+                 part != nullptr && part->kept.stored == nullptr ? part->not_before : 0);
     if (!reader.closed())
       Push(std::make_unique<Cursor>(Cursor{{sources_.size(), 0, start}, start}));
     sources_.push_back({reader});

@@ -67,7 +67,7 @@ std::optional<LoadedSegment> SegmentReader::Load(const TraceBytes& bytes, uint64
                                                  const SegmentHeader& header) {
   trace_bytes_read += header.size;
   const uint32_t room = header.size - sizeof header;
-  LoadedSegment segment = {.start_time = header.start_time, .offset = offset, .size = header.size};
+  LoadedSegment segment = {.start_time = header.start_time, .offset = offset};
   const auto read = [&](const SegmentHeader& fields) {
     segment.records = bytes.Read(offset + sizeof header, std::min(fields.committed, room));
     segment.sealed = fields.seal != 0;
@@ -85,11 +85,9 @@ std::optional<LoadedSegment> SegmentReader::Load(const TraceBytes& bytes, uint64
   return std::nullopt;
 }
 
-std::optional<LoadedSegment> SegmentReader::NextIn(const TraceFile& file, uint64_t stop) {
+std::optional<LoadedSegment> SegmentReader::NextIn(const TraceFile& file) {
   const TraceBytes bytes(file);
-  while (offset_ < stop) {
-    const auto header = FindHeader(bytes, std::min(file.header.end, stop));
-    if (!header || offset_ >= stop) break;
+  while (const auto header = FindHeader(bytes, file.header.end)) {
     offset_ += header->size;
     if (auto segment = Load(bytes, offset_ - header->size, *header)) return segment;
   }
@@ -111,8 +109,7 @@ std::optional<LoadedSegment> SegmentReader::NextOpen() {
     // A copy gets its checkpoint first, and may not have come as far as that yet.
     if (!header && open.key() < file_.header.end) {
       damage_.damaged_bytes += kSegmentAlignment;
-    } else if (!header ||
-               (open.mapped() != 0 && header->committed <= open.mapped() && header->seal == 0)) {
+    } else if (!header || (header->committed <= open.mapped() && header->seal == 0)) {
       put_back_.insert(std::move(open));
     } else if (auto segment = Load(bytes, open.key(), *header)) {
       segment->folded = std::min<uint64_t>(open.mapped(), segment->records.size());
@@ -129,7 +126,7 @@ void SegmentReader::SkipKept() {
 std::optional<LoadedSegment> SegmentReader::Next() {
   const FoldedPart* part = file_.folded.get();
   if (in_kept_ && part->kept.stored != nullptr) {
-    if (auto segment = NextIn(part->kept, UINT64_MAX)) {
+    if (auto segment = NextIn(part->kept)) {
       segment->offset = 0;
       return segment;
     }
@@ -137,13 +134,8 @@ std::optional<LoadedSegment> SegmentReader::Next() {
   SkipKept();
   if (IsAllFolded(file_)) return std::nullopt;
   auto segment = NextOpen();
-  if (!segment) segment = NextIn(file_, part && part->to ? part->to->resume : UINT64_MAX);
-  if (!segment || part == nullptr) return segment;
-  segment->not_before = part->not_before;
-  if (part->to && part->to->open.contains(segment->offset)) {
-    segment->records.resize(
-        std::min<uint64_t>(segment->records.size(), part->to->open.at(segment->offset)));
-  }
+  if (!segment) segment = NextIn(file_);
+  if (segment && part != nullptr) segment->not_before = part->not_before;
   return segment;
 }
 

@@ -24,7 +24,6 @@ struct LoadedSegment {
   bool torn = false;
   bool sealed = false;
   uint64_t offset = 0;  // 0 for one of a checkpoint's.
-  uint32_t size = 0;
   // So many bytes of `records` were taken before, and the rest count as stamped no earlier than
   // this.
   uint64_t folded = 0;
@@ -37,8 +36,6 @@ class SegmentReader {
   explicit SegmentReader(TraceFile file);
 
   std::optional<LoadedSegment> Next();
-  // Passes over the checkpoint's segments.
-  void SkipKept();
 
   // The next pass is to give the segment again, of which so many bytes of records were `taken`.
   void PutBack(const LoadedSegment& segment, uint64_t taken);
@@ -56,7 +53,8 @@ class SegmentReader {
   Damage& damage() { return damage_; }
 
  private:
-  std::optional<LoadedSegment> NextIn(const TraceFile& file, uint64_t stop);
+  std::optional<LoadedSegment> NextIn(const TraceFile& file);
+  void SkipKept();
   std::optional<LoadedSegment> NextOpen();
   std::optional<format::SegmentHeader> FindHeader(const TraceBytes& bytes, uint64_t end);
   std::optional<LoadedSegment> Load(const TraceBytes& bytes, uint64_t offset,

@@ -71,13 +71,15 @@ absl::StatusOr<format::FileHeader> ParseHeader(std::string_view bytes) {
   if (header.magic != format::kFileMagic) {
     return absl::InvalidArgumentError("is not a gputrace trace");
   }
-  const uint32_t version = std::exchange(header.version, format::kVersion);
+  const uint32_t version = header.version;
+  if (header.writer != format::Writer::kCheckpoint || version == 0)
+    header.version = format::kVersion;
   const bool intact = header.checksum == header.ExpectedChecksum();
-  if (version > format::kVersion) {
+  if (version > format::kCheckpointVersion) {
     return absl::UnimplementedError(fmt::format(
         "was written by a newer gputrace (format {}, and this one reads up to {}); upgrade to "
         "read it",
-        version, format::kVersion));
+        version, format::kCheckpointVersion));
   }
   if (bytes.size() < sizeof header) return absl::DataLossError("is cut off within its header");
   if (!intact) return absl::DataLossError("has a damaged header");

@@ -105,6 +105,7 @@ void AddressSpace::Unmap(uint64_t tid, const format::Release& record) {
   const uint64_t start = record.key.value;
   Unmapped& cut = last_unmapped_[tid];
   cut.start = start;
+  cut.time = context_.now;
   cut.released = 0;
   cut.split_first = cut.split_last = false;
   cut.pieces.clear();
@@ -172,6 +173,18 @@ void AddressSpace::LetGo() {
     context_.segments.EndUse(mapping.segment, UseOf(mapping));
   }
   mappings_.clear();
+}
+
+void AddressSpace::Transfer(Archive& a) {
+  a.Each(mappings_, [&](uint64_t& start, Mapping& mapping) {
+    a(start, mapping);
+    a.Require(start < mapping.end && mapping.tally < account_.tallies.size());
+  });
+  a.Each(last_unmapped_, [&](uint64_t& tid, Unmapped& cut) {
+    a(tid, cut.time);
+    if (a.RequireRecent(cut.time))
+      a(cut.start, cut.released, cut.split_first, cut.split_last, cut.pieces);
+  });
 }
 
 }  // namespace gputrace

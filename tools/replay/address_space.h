@@ -10,19 +10,25 @@
 
 namespace gputrace {
 
+struct LiveMapping {
+  void Transfer(Archive& a) {
+    a(end, StackRef(stack), traits, name, segment, inherited, opens, tally, Began(since));
+  }
+
+  uint64_t end = 0;
+  StackId stack = 0;
+  uint64_t traits = 0;
+  std::string name;
+  SegmentKey segment;
+  bool inherited = false;
+  uint32_t opens = 1;
+  Account::TallyId tally = 0;
+  Time since = 0;
+};
+
 class AddressSpace {
  public:
-  struct Mapping {
-    uint64_t end = 0;
-    StackId stack = 0;
-    uint64_t traits = 0;
-    std::string name;
-    SegmentKey segment;
-    bool inherited = false;
-    uint32_t opens = 1;
-    Account::TallyId tally = 0;
-    Time since = 0;
-  };
+  using Mapping = LiveMapping;
   using Mappings = absl::btree_map<uint64_t, Mapping>;  // By start; they never overlap.
 
   explicit AddressSpace(const Context& context);
@@ -42,9 +48,12 @@ class AddressSpace {
   // As the image ends.
   void LetGo();
 
+  void Transfer(Archive& a);
+
  private:
   struct Unmapped {
     uint64_t start = 0;
+    Time time = 0;
     uint64_t released = 0;
     bool split_first = false;  // Part of the first mapping was left below the cut.
     bool split_last = false;

@@ -117,4 +117,26 @@ void Cards::Observe(const std::string& host, const format::GpuCard& record) {
   }
 }
 
+// Who is on a card, and with how much, is told by the processes.
+void Cards::Transfer(Archive& a) {
+  const auto transfer_card = [&](std::string& name) {
+    a(name);
+    const auto [entry, added] = ids_.try_emplace(name, ledger_.cards.size());
+    if (added) ledger_.cards.emplace_back();
+    a.Declare(Archive::kCards, entry->second);
+    Card& card = ledger_.cards[entry->second];
+    State& state = states_[entry->second];
+    const auto others = std::pair(state.peak_load, card.peak);
+    a(card.host, card.uuid, card.name, card.capacity, card.compute_mode, card.ecc, card.ecc_errors,
+      card.used_before, card.last_reading, card.peak, state.reading, state.awaiting, state.touched,
+      Greatest(state.ever_had_context), state.before_is_final, state.peak_load,
+      Summed(state.peaks));
+    std::erase(state.awaiting, nullptr);
+    // Another container's checkpoint may have a higher peak.
+    if (others.first > state.peak_load) std::tie(state.peak_load, card.peak) = others;
+  };
+  a.Keys(ids_, transfer_card, [](const auto& entry) { return entry.second; });
+  a.Each(listed_, [&](Listed& listed) { a(listed.user, ProcessRef(listed.process)); });
+}
+
 }  // namespace gputrace

@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "tools/ledger/ledger.h"
+#include "tools/replay/saved/ledger.h"
 
 namespace gputrace {
 
@@ -45,6 +45,8 @@ class Cards {
 
   void List(const format::GpuUser& record, std::optional<ProcessId> process);
   void Observe(const std::string& host, const format::GpuCard& record);
+
+  void Transfer(Archive& a);
 
  private:
   struct State {

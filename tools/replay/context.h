@@ -6,6 +6,7 @@
 
 #include "tools/ledger/ledger.h"
 #include "tools/ledger/resource.h"
+#include "tools/replay/saved/ledger.h"
 #include "tools/replay/segments.h"
 
 namespace gputrace {
@@ -22,15 +23,31 @@ struct Context {
     return account.TallyFor(ledger.stacks.PathOf(stack), stack, what, inherited, name);
   }
 
+  // For an Archive: one of this process's accounts or none, and a tally in it.
+  void Transfer(Archive& a, Account*& account, Account::TallyId& tally) const {
+    std::string resource(account != nullptr ? NameOf(*account) : "");
+    a(resource);
+    if (resource.empty()) return;
+    account = &AccountOf(resource);
+    a(Below(tally, account->tallies.size()));
+  }
+
+  std::string_view NameOf(const Account& account) const {
+    for (const auto& [resource, own] : ledger.processes[process].accounts) {
+      if (&own == &account) return resource;
+    }
+    return {};
+  }
+
   // For something `held` that has a size, a stack and a time, and is counted in `account`.
   Item ItemOf(const Account& account, Account::TallyId tally, uint64_t key,
               const auto& held) const {
-    for (const auto& [resource, own] : ledger.processes[process].accounts) {
-      if (&own != &account) continue;
-      return {resource, key,   held.size, own.tallies[tally].what, {}, held.stack,
-              false,    false, held.since};
-    }
-    return {};
+    return {.resource = std::string(NameOf(account)),
+            .key = key,
+            .size = held.size,
+            .what = account.tallies[tally].what,
+            .stack = held.stack,
+            .since = held.since};
   }
 
   Ledger& ledger;

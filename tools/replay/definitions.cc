@@ -8,6 +8,13 @@
 
 namespace gputrace {
 
+void AddTo(CallCounts& sums, const CallCounts& counts) {
+  for (const auto& [function, count] : counts) {
+    CallCount& sum = sums[function];
+    sum = {count.resource, sum.calls + count.calls, sum.failures + count.failures};
+  }
+}
+
 void Definitions::Add(const format::Call& call) {
   calls_.try_emplace(call.id, call.function, call.resource);
 }
@@ -93,12 +100,20 @@ void Definitions::AddCallCounts(CallCounts& counts) const {
   for (const auto& [id, call] : calls_) {
     // What else a releasing call writes, as mremap does, belongs to the same call.
     const uint64_t calls = call.releases != 0 ? call.releases : call.others;
-    if (calls == 0) continue;
-    CallCount& count = counts[call.function];
-    count.resource = call.resource;
-    count.calls += calls;
-    count.failures += call.failures;
+    if (calls != 0) AddTo(counts, {{call.function, {call.resource, calls, call.failures}}});
   }
+}
+
+void Definitions::Transfer(Archive& a) {
+  a.Each(calls_, [&](uint64_t& id, CallInfo& call) {
+    a(id, call.function, call.resource, call.releases, call.others, call.failures);
+    call.row = &ResourceNamed(call.resource);
+  });
+  a.Each(codes_, [&](uint64_t& id, CodeInfo& code) {
+    a(id, Ref(Archive::kFunctions, code.function), code.first_line, code.line_table);
+  });
+  a(Ref(Archive::kLibraries, modules_), Ref(Archive::kPythonFrames, python_frames_),
+    Ref(Archive::kNativeFrames, native_frames_), StackRef(stacks_));
 }
 
 }  // namespace gputrace

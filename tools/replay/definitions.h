@@ -5,13 +5,15 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/node_hash_map.h"
-#include "tools/ledger/ledger.h"
 #include "tools/ledger/resource.h"
+#include "tools/replay/saved/ledger.h"
 #include "trace_format/encoder.h"
 
 namespace gputrace {
 
 using CallCounts = std::map<std::string, CallCount>;  // By function.
+
+void AddTo(CallCounts& sums, const CallCounts& counts);
 
 struct CallInfo {
   CallInfo(std::string_view function = "a call", std::string_view resource = {})
@@ -29,6 +31,8 @@ struct CallInfo {
 // An id that was never defined, as after damage, stands for the unknown stack or call.
 class Definitions {
  public:
+  using IdMap = absl::flat_hash_map<uint64_t, uint32_t>;
+
   Definitions(StackTable& table, Process& process) : table_(table), process_(process) {}
 
   void Add(const format::Call& call);
@@ -49,16 +53,14 @@ class Definitions {
     return &call == &unknown_call_ && key.value < format::kSmallKeys ? unknown_fd_call_ : call;
   }
   StackId Stack(uint64_t id) const { return Find(stacks_, id); }
-
-  const absl::node_hash_map<uint64_t, CallInfo>& calls() const { return calls_; }
-  const absl::flat_hash_map<uint64_t, StackId>& stacks() const { return stacks_; }
+  const IdMap& stacks() const { return stacks_; }
 
   void AddCallCounts(CallCounts& counts) const;
   void ForgetCalls();
 
- private:
-  using IdMap = absl::flat_hash_map<uint64_t, uint32_t>;
+  void Transfer(Archive& a);
 
+ private:
   struct CodeInfo {
     uint32_t function = 0;
     uint32_t first_line = 0;

@@ -279,4 +279,47 @@ void DeviceMemory::Finish() {
     cards_.Leave(device.card, context_.process, device.load);
 }
 
+void DeviceMemory::Transfer(Archive& a) {
+  a.Each(devices_, [&](uint64_t& number, Device& d) {
+    a(number, Ref(Archive::kCards, d.card), Below(d.use, process().cards.size()), d.contexts,
+      d.retains, d.owned, d.pooled, d.load, d.pools, d.free_bytes);
+    if (!a.loading() || !a.Require(!devices_.contains(number))) return;
+    cards_.Join(d.card, context_.process, *this);
+    cards_.Load(d.card, d.load);
+  });
+  const auto transfer = [&](Block& block) {
+    uint64_t traits = block.traits.Packed();
+    a(StackRef(block.stack), Below(block.size, kLargest + 1), Began(block.since), traits,
+      block.tensor, block.in_cache);
+    block.traits = GpuTraits::Of(traits);
+    context_.Transfer(a, block.account, block.tally);
+  };
+  const auto by_key = [&](uint64_t& key, Block& block) {
+    a(key);
+    transfer(block);
+  };
+  const auto shared = [&](std::shared_ptr<Virtual>& memory) {
+    a.Each(memory, [&](Virtual& own) {
+      a(own.users);
+      transfer(own.block);
+    });
+    a.Require(memory != nullptr);
+  };
+  a.Keys(blocks_, [&](std::string& resource) {
+    a(resource);
+    a.Each(blocks_[resource], by_key);
+  });
+  a.Each(tensors_, by_key);
+  a.Each(contexts_, by_key);
+  a.Each(handles_, [&](uint64_t& key, auto& handle) {
+    a(key, handle.second);
+    shared(handle.first);
+  });
+  a.Each(ranges_, [&](uint64_t& start, Range& range) {
+    a(start, range.size);
+    shared(range.memory);
+  });
+  a(StackRef(roles_.backward()));
+}
+
 }  // namespace gputrace

@@ -45,6 +45,8 @@ class DeviceMemory : public CardTenant {
   bool HasContext(CardId card) const override;
   CardUser Describe(CardId card) const override;
 
+  void Transfer(Archive& a);
+
  private:
   // A piece of memory, or an object with no size.
   struct Block {

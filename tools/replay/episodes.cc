@@ -66,10 +66,14 @@ void Episodes::Resume() {
   restored_.clear();
 }
 
+Failure*& Episodes::Known(const Failure& like) {
+  return failures_[{like.shortage, like.call, context_.ledger.stacks.PathOf(like.stack),
+                    like.error}];
+}
+
 void Episodes::Refused(Failure failure, const std::function<void(Scene&)>& describe) {
   const Time now = context_.now;
-  Failure*& known = failures_[{failure.shortage, failure.call,
-                               context_.ledger.stacks.PathOf(failure.stack), failure.error}];
+  Failure*& known = Known(failure);
   if (expected_) return Restore(std::move(failure), known, describe);
   if (OfCache(failure)) ++driver_refusals_[failure.thread];
   if (known != nullptr && !known->recovered) {
@@ -183,6 +187,22 @@ Scene* Episodes::CurrentScene(Shortage shortage) const {
   const auto found = scenes_.find(shortage);
   const bool current = found != scenes_.end() && context_.now - found->second->time < kFactsDelay;
   return current ? found->second.get() : nullptr;
+}
+
+// The failures themselves are the ledger's, and are loaded first.
+void Episodes::Transfer(Archive& a) {
+  a(driver_refusals_, last_episode_);
+  a.Each(scenes_, [&](Shortage& shortage, std::shared_ptr<Scene>& scene) {
+    a(shortage, scene);
+    a.Require(scene != nullptr);
+  });
+  if (!a.loading()) return;
+  for (Failure& failure : context_.ledger.failures) {
+    if (failure.process != context_.process) continue;
+    Known(failure) = &failure;
+    if (!failure.recovered) open_.push_back(&failure);
+  }
+  std::ranges::stable_sort(open_, {}, &Failure::time);
 }
 
 }  // namespace gputrace

@@ -48,14 +48,17 @@ class Episodes {
   // The scene that facts arriving now belong to, if there is one.
   Scene* CurrentScene(Shortage shortage) const;
 
-  // In a checkpoint, the next refusal stands for a whole run, whose outcome is known. No kept
-  // record changes that until the summary resumes the ordinary rules.
+  // In a checkpoint of version 1, the next refusal stands for a whole run, whose outcome is known.
+  // No kept record changes that until the summary resumes the ordinary rules.
   void Expect(const format::FoldedFailure& run) { expected_ = run; }
   void Resume();
+
+  void Transfer(Archive& a);
 
  private:
   void Restore(Failure failure, Failure*& known, const std::function<void(Scene&)>& describe);
   void Describe(Shortage shortage, const std::function<void(Scene&)>& describe);
+  Failure*& Known(const Failure& like);
   void Recover(const Success& success);
   bool Answers(const Success& success, const Failure& failure);
   void Count(LaterWork& work, const Failure& failure, StackId stack);
@@ -65,7 +68,7 @@ class Episodes {
   StackRoles& roles_;
   std::map<uint64_t, uint64_t> driver_refusals_;  // Of each thread's cache, since its last tensor.
   std::map<std::tuple<Shortage, std::string, uint64_t, int>, Failure*> failures_;
-  std::vector<Failure*> open_;
+  std::vector<Failure*> open_;  // Those that are not recovered.
   std::map<Shortage, std::shared_ptr<Scene>> scenes_;
   std::optional<format::FoldedFailure> expected_;
   std::vector<Failure*> restored_;

@@ -128,7 +128,7 @@ void Family::Exec(ProcessId id, const format::Exec& record) {
 void Family::NoteUntraced(uint64_t pid) {
   const auto exec = execs_.extract(pid);
   // ctypes runs this static program to find libraries, in nearly every job. It holds nothing.
-  if (exec && !exec.mapped().ends_with("/ldconfig")) ++ledger_.untraced_programs[exec.mapped()];
+  if (exec && !exec.mapped().ends_with("/ldconfig")) ++untraced_[exec.mapped()];
 }
 
 std::optional<ProcessId> Family::Ended(const format::Ended& record) {
@@ -179,6 +179,24 @@ void Family::Finish() {
       ledger_.processes[*id].ending.how = How::kReplaced;
     NoteUntraced(pid);
   }
+  for (const auto& [program, count] : untraced_) ledger_.untraced_programs[program] += count;
+}
+
+void Family::ForgetUntraced() {
+  // A gap names three programs. More children than this are not running, but were never waited for.
+  constexpr size_t kProgramsKept = 64;
+  constexpr size_t kMostUnbegun = 1024;
+  if (spawns_.size() > kMostUnbegun) spawns_.clear();
+  if (execs_.size() > kMostUnbegun) {
+    while (!execs_.empty()) NoteUntraced(execs_.begin()->first);
+  }
+  while (untraced_.size() > kProgramsKept)
+    untraced_.erase(
+        std::ranges::min_element(untraced_, {}, [](const auto& p) { return p.second; }));
+}
+
+void Family::Transfer(Archive& a) {
+  a(ProcessRef(ranked_), ProcessRef(latest_), spawns_, execs_, untraced_);
 }
 
 }  // namespace gputrace

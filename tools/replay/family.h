@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
-#include "tools/ledger/ledger.h"
+#include "tools/replay/saved/ledger.h"
 #include "trace_format/layout.h"
 
 namespace gputrace {
@@ -37,6 +37,11 @@ class Family {
   // Counts the programs that were run and left no trace, and takes launchers' ranks from them.
   void Finish();
 
+  // For a fold, which has room for only so many children that left no trace.
+  void ForgetUntraced();
+
+  void Transfer(Archive& a);
+
  private:
   void NoteUntraced(uint64_t pid);
   void UnrankLaunchers();
@@ -47,6 +52,7 @@ class Family {
   absl::flat_hash_map<uint64_t, ProcessId> latest_;
   absl::flat_hash_map<uint64_t, Act> spawns_;         // Of children that have not begun.
   absl::flat_hash_map<uint64_t, std::string> execs_;  // That no image has followed.
+  std::map<std::string, uint64_t> untraced_;          // How often each such program was run.
 };
 
 }  // namespace gputrace

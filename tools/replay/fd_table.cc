@@ -20,9 +20,10 @@ What WhatIs(uint64_t type) {
   return kNames[type < kNames.size() ? type : 0];
 }
 
-}  // namespace
-
-std::vector<uint64_t> FdTable::Listed(const format::FdListing& listing) {
+// In rising order.
+std::vector<uint64_t> Listed(const format::FdListing& listing) {
+  // More than any real table holds in one record; it bounds the work that a damaged one can cause.
+  constexpr uint64_t kMaxFds = 1 << 20;
   std::string_view ranges = listing.ranges.bytes;
   std::vector<uint64_t> numbers;
   uint64_t next = 0;
@@ -33,6 +34,8 @@ std::vector<uint64_t> FdTable::Listed(const format::FdListing& listing) {
   std::ranges::sort(numbers);
   return numbers;
 }
+
+}  // namespace
 
 const FdTable::Fd* FdTable::Find(uint64_t fd) const {
   const auto found = fds_.find(fd);
@@ -185,6 +188,21 @@ void FdTable::AddItems(std::vector<Item>& items) const {
 void FdTable::LetGo() {
   for (const auto& [number, fd] : InOrder(fds_)) context_.segments.EndUse(fd.segment, UseOf(fd));
   fds_.clear();
+}
+
+void FdTable::Transfer(Archive& a) {
+  a.Each(fds_, [&](uint64_t& number, Fd& fd) {
+    a(number, fd);
+    a.Require(fd.tally < account_.tallies.size());
+  });
+  a(expected_, listed_names_);
+  a.Each(untraced_, [&](uint64_t& number, Untraced& fd) {
+    a(number, fd.name, Began(fd.first_seen), fd.confirmed);
+  });
+  a.Each(closed_at_, [&](uint64_t& number, Time& time) {
+    a(number, time);
+    a.RequireRecent(time);
+  });
 }
 
 }  // namespace gputrace

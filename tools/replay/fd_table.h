@@ -14,6 +14,10 @@ namespace gputrace {
 class FdTable {
  public:
   struct Fd {
+    void Transfer(Archive& a) {
+      a(StackRef(stack), what, name, segment, inherited, arrival, tally);
+    }
+
     StackId stack = 0;
     What what;
     std::string name;
@@ -29,12 +33,6 @@ class FdTable {
     Time first_seen = 0;
     bool confirmed = false;  // A single sighting can be an fd whose record was about to be written.
   };
-
-  // More than any real table holds in one record; it bounds the work that a damaged one can cause.
-  static constexpr uint64_t kMaxFds = 1 << 20;
-
-  // In rising order.
-  static std::vector<uint64_t> Listed(const format::FdListing& listing);
 
   explicit FdTable(const Context& context)
       : context_(context), account_(context.AccountOf(format::kFd)) {}
@@ -57,14 +55,15 @@ class FdTable {
   void AddUntraced(std::vector<Holding>& holdings) const;
   void AddItems(std::vector<Item>& items) const;
 
-  // For a checkpoint, which has no listings, and lacks most releases.
-  const std::map<uint64_t, Untraced>& untraced() const { return untraced_; }
+  // For a checkpoint of version 1, which has no listings, and lacks most releases.
   void Restore(uint64_t number, Untraced fd) { untraced_[number] = std::move(fd); }
   void AddUntraced(const Untraced& fd, std::vector<Holding>& holdings) const;
   void ExpectTraffic(uint64_t releases) { releases_before_next_ = releases; }
 
   // As the image ends.
   void LetGo();
+
+  void Transfer(Archive& a);
 
  private:
   void Insert(uint64_t number, Fd fd);

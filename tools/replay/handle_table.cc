@@ -102,4 +102,23 @@ void HandleTable::AddItems(std::vector<Item>& items) const {
     items.push_back(context_.ItemOf(*key.first, handle.tally, key.second, handle));
 }
 
+void HandleTable::Transfer(Archive& a) {
+  a.Each(handles_, [&](std::pair<Account*, uint64_t>& key, Handle& handle) {
+    context_.Transfer(a, key.first, handle.tally);
+    a(key.second, StackRef(handle.stack), handle.size, Began(handle.since));
+    a.Require(key.first != nullptr);
+  });
+  std::vector<Destroyed> lately;
+  std::ranges::copy_if(destroyed_, std::back_inserter(lately), &Destroyed::account);
+  a.Each(lately, [&](Destroyed& handle) {
+    context_.Transfer(a, handle.account, handle.tally);
+    a(handle.key, handle.refused, handle.time);
+    a.RequireRecent(handle.time);
+  });
+  if (!a.loading()) return;
+  for (const Destroyed& handle : lately) LastAt(handle.key) = handle;
+  for (Misuse& misuse : std::exchange(context_.ledger.processes[context_.process].misuses, {}))
+    Restore(std::move(misuse));
+}
+
 }  // namespace gputrace

@@ -25,12 +25,14 @@ class HandleTable {
 
   void AddItems(std::vector<Item>& items) const;
 
-  // From a checkpoint's summary.
+  // From a checkpoint.
   void Restore(Misuse misuse) {
     std::vector<Misuse>& all = context_.ledger.processes[context_.process].misuses;
     misuses_[{misuse.call, context_.ledger.stacks.PathOf(misuse.stack)}] = all.size();
     all.push_back(std::move(misuse));
   }
+
+  void Transfer(Archive& a);
 
  private:
   struct Handle {

@@ -1,6 +1,7 @@
 #include "tools/replay/heap_blocks.h"
 
 #include <algorithm>
+#include <climits>
 
 #include "trace_format/heap_weight.h"
 
@@ -123,6 +124,28 @@ void HeapBlocks::AddItems(std::vector<Item>& items) const {
                      .since = block.since,
                      .stands_for = block.bytes});
   }
+}
+
+void HeapBlocks::Transfer(Archive& a) {
+  for (size_t i = sources_.size(); i < process_.heap.sources.size(); ++i) {
+    const HeapSource& source = process_.heap.sources[i];
+    source_ids_[source.stack] = i;
+    sources_.push_back(
+        {context_.TallyFor(account(), source.stack, kHeapBlock, false, {}), source.left});
+  }
+  const auto transfer = [&](Block& block) {
+    a(block.address, Below(block.source, sources_.size()), Below(block.count, INT_MAX), block.bytes,
+      block.size, Began(block.since));
+  };
+  a(level_);
+  a.Each(blocks_, [&](uint64_t& address, Block& block) {
+    transfer(block);
+    address = block.address;
+  });
+  a.Each(moving_, [&](uint64_t& tid, Block& block) {
+    a(tid);
+    transfer(block);
+  });
 }
 
 }  // namespace gputrace

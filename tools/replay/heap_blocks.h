@@ -24,12 +24,14 @@ class HeapBlocks {
 
   void AddItems(std::vector<Item>& items) const;
 
-  // For a checkpoint's summary.
+  // For a checkpoint of version 1.
   HeapSource& SourceAt(StackId stack) { return process_.heap.sources[SourceOf(stack)]; }
   void Restore(Series in_use) {
     level_ = in_use.empty() ? 0 : in_use.points().back().value;
     process_.heap.in_use = std::move(in_use);
   }
+
+  void Transfer(Archive& a);
 
  private:
   struct Block {

@@ -64,7 +64,7 @@ void HostMemoryTable::Survey(Process& process, Running& running) const {
     const std::vector<Tally>& tallies = account->second.tallies;
     for (size_t i = 0; i < tallies.size(); ++i) {
       const Tally& tally = tallies[i];
-      const std::pair key(&account->second, i);
+      const std::pair key(resource, i);
       if (tally.inherited || (tally.live.bytes < kLeastSource && !running.sources.contains(key)))
         continue;
       std::vector<MemorySource>& sources = process.memory.sources;
@@ -141,8 +141,10 @@ void HostMemoryTable::Observe(ProcessId id, const format::Cgroup& record) {
 
 HostMemoryTable::Scope& HostMemoryTable::ScopeAt(std::string_view path) {
   Scope& scope = scopes_[std::string(path)];
-  if (scope.result == nullptr)
+  if (scope.result == nullptr) {
+    scope.index = ledger_.memory_scopes.size();
     scope.result = &ledger_.memory_scopes.emplace_back(MemoryScope{place_, std::string(path)});
+  }
   return scope;
 }
 

@@ -6,7 +6,7 @@
 #include <string>
 
 #include "absl/container/flat_hash_map.h"
-#include "tools/ledger/ledger.h"
+#include "tools/replay/saved/ledger.h"
 
 namespace gputrace {
 
@@ -25,12 +25,15 @@ class HostMemoryTable {
   void Observe(const format::OomKill& record);
   void Observe(const format::ToldToStop& record);
 
+  size_t place() const { return place_; }
   void ForgetPeaks() const;
 
-  // For a checkpoint's summary.
+  // For a checkpoint of version 1.
   void ForgetSources(ProcessId id);
-  void AddSource(ProcessId id, const Account& account, size_t tally, MemorySource source);
+  void AddSource(ProcessId id, size_t tally, MemorySource source);
   void Restore(const format::FoldedScope& record, Time now);
+
+  void Transfer(Archive& a);
 
  private:
   struct Running {
@@ -41,12 +44,13 @@ class HostMemoryTable {
     uint64_t shared_part = 0;  // Its proportional size, less what others have taken over since.
     uint64_t copied = 0;
     Time next_survey = 0;
-    // To an index into its sources.
-    absl::flat_hash_map<std::pair<const Account*, size_t>, size_t> sources;
+    // From a resource and a tally to an index into its sources.
+    absl::flat_hash_map<std::pair<std::string_view, size_t>, size_t> sources;
   };
 
   struct Scope {
     MemoryScope* result = nullptr;
+    size_t index = 0;  // In the ledger.
     MemoryMoment before_last;
     std::optional<MemoryMoment> folded_peak;
   };

@@ -12,13 +12,6 @@ using How = Ending::How;
 // A fork that failed, or whose child is not traced, leaves its entry behind.
 constexpr size_t kForksKept = 256;
 
-void AddTo(CallCounts& sums, const CallCounts& counts) {
-  for (const auto& [function, count] : counts) {
-    CallCount& sum = sums[function];
-    sum = {count.resource, sum.calls + count.calls, sum.failures + count.failures};
-  }
-}
-
 }  // namespace
 
 void HostReplay::Update(std::span<const TraceFile> files, bool last) {
@@ -31,7 +24,6 @@ void HostReplay::Update(std::span<const TraceFile> files, bool last) {
     if (added) {
       readers_.emplace_back(file);
       writers_.emplace_back();
-      nccl_.AddFile();
     }
     SegmentReader& reader = readers_[known->second];
     Writer& writer = writers_[known->second];
@@ -63,7 +55,10 @@ std::optional<ProcessId> HostReplay::ProcessOf(const format::FileHeader& header)
 }
 
 HostReplay::Place& HostReplay::PlaceOf(const format::FileHeader& header) {
-  const std::pair id(header.pid_namespace, std::string(format::HostOf(header)));
+  return PlaceOf(std::pair(header.pid_namespace, std::string(format::HostOf(header))));
+}
+
+HostReplay::Place& HostReplay::PlaceOf(const std::pair<uint64_t, std::string>& id) {
   auto found = places_.find(id);
   if (found != places_.end()) return found->second;
   Monitoring& monitoring = ledger_.monitors.emplace_back(Monitoring{id.second});
@@ -81,12 +76,26 @@ void HostReplay::Begin(size_t file) {
   if (writers_[file].place != nullptr || !Reach(header.start_time)) return;
   Place& place = PlaceOf(header);
   writers_[file].place = &place;
-  if (header.writer == format::Writer::kMonitor) {
+  const FoldedPart* folded = readers_[file].file().folded.get();
+  const bool in_state = folded != nullptr && folded->in_state;
+  if (header.writer == format::Writer::kMonitor && !in_state) {
     place.monitoring.started = true;
     place.monitoring.finished = false;
-  } else if (header.writer != format::Writer::kCheckpoint) {
+  } else if (header.writer != format::Writer::kMonitor &&
+             header.writer != format::Writer::kCheckpoint) {
     BeginImage(file);
+    // A sound state would have begun it.
+    if (in_state) ++ledger_.processes.back().damaged_bytes;
   }
+}
+
+Image& HostReplay::AddImage(size_t file) {
+  Writer& writer = writers_[file];
+  LiveImage& live = images_[*writer.process] = {
+      file, std::make_unique<Image>(Context{ledger_, segments_, now_, *writer.process}, sockets_,
+                                    cards_)};
+  live.image->marks().set_detail(options_.mark_detail);
+  return *(writer.image = live.image.get());
 }
 
 void HostReplay::BeginImage(size_t file) {
@@ -95,11 +104,8 @@ void HostReplay::BeginImage(size_t file) {
   const Family::Birth birth = writer.place->family.Begin(header);
   writer.process = birth.process;
   writer.place->memory.Begin(birth.process, header.fork_pid != 0, birth.replaced);
-  LiveImage& live = images_[birth.process] = {
-      file,
-      std::make_unique<Image>(Context{ledger_, segments_, now_, birth.process}, sockets_, cards_)};
-  Image& image = *(writer.image = live.image.get());
-  image.marks().set_detail(options_.mark_detail);
+  Image& image = AddImage(file);
+  image.process().turnover.Add(now_, 0);
 
   if (Image* old = ImageOf(birth.replaced);
       old && ledger_.processes[*birth.replaced].stop != format::Stop::kTruncated)
@@ -135,15 +141,15 @@ void HostReplay::Close(size_t file) {
   SegmentReader& reader = readers_[file];
   const Damage& damage = reader.damage();
   reader.Close();
-  if (options_.watcher != nullptr && writer.image != nullptr)
-    options_.watcher->FileEnds(file, *writer.image);
-  if (IsCutShort(reader.file())) return;
   ledger_.unknown_records += damage.unknown_records;
   if (writer.image == nullptr) {
-    ledger_.damaged_monitor_bytes += damage.damaged_bytes + damage.torn_bytes;
+    damaged_monitor_bytes_ += damage.damaged_bytes + damage.torn_bytes;
     return;
   }
-  nccl_.End(file, reader.file(), *writer.process, writer.image->definitions());
+  if (writer.image->uses_nccl()) {
+    nccl_sources_.emplace(*writer.process,
+                          writer.image->nccl().End(reader.file(), clock_, ledger_.stretch.from));
+  }
   writer.image = nullptr;
   Process& process = ledger_.processes[*writer.process];
   process.damaged_bytes += damage.damaged_bytes;
@@ -163,7 +169,6 @@ void HostReplay::FinishIfDone(std::optional<ProcessId> id) {
   // Of a writer on another machine, only the trace can tell that it is gone.
   if (writer.drained && !writer.running.has_value() && !readers_[file].closed()) Close(file);
   if (writer.image != nullptr) return;
-  if (options_.watcher != nullptr) options_.watcher->BooksClose(file, *live->second.image, true);
   FinishImage(live->second, true);
   images_.erase(live);
 }
@@ -185,20 +190,16 @@ void HostReplay::BeginStretch() {
   if (ledger_.stretch.from == 0) return;
   segments_.ForgetPeaks();
   for (Writer& writer : writers_) {
-    if (writer.process) ForgetPast(ledger_.processes[*writer.process], ledger_.stretch.from);
+    if (writer.process) ForgetPast(ledger_, *writer.process);
     writer.calls.clear();
   }
   for (const auto& [id, live] : images_) live.image->definitions().ForgetCalls();
-  dropped_calls_.clear();
+  dropped_.calls.clear();
   for (const auto& [id, place] : places_) place.memory.ForgetPeaks();
-  nccl_.ForgetCalls();
   cards_.ForgetPeaks();
 }
 
 void HostReplay::Finish() {
-  for (const auto& [id, live] : images_) {
-    if (options_.watcher != nullptr) options_.watcher->BooksClose(live.file, *live.image, false);
-  }
   if (next_bound_ == ledger_.stretch.from) BeginStretch();
   if (cut_short_) ledger_.end = ledger_.stretch.to;
   for (auto& [id, place] : places_) place.family.Finish();
@@ -213,7 +214,14 @@ void HostReplay::Finish() {
     FinishImage(live, ending.over());
   }
   segments_.Finish(options_.with_items);
-  AddTo(ledger_.calls, dropped_calls_);
+  AddTo(ledger_.calls, dropped_.calls);
+  ledger_.damaged_monitor_bytes += damaged_monitor_bytes_;
+  ledger_.folded.processes += dropped_.sums.processes;
+  ledger_.folded.failed += dropped_.sums.failed;
+  for (const auto& [resource, totals] : dropped_.sums.resources) {
+    ledger_.folded.resources[resource].acquired += totals.acquired;
+    ledger_.folded.resources[resource].released += totals.released;
+  }
   for (const Writer& writer : writers_) {
     if (!writer.process) continue;
     AddTo(ledger_.calls, writer.calls);

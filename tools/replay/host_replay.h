@@ -12,18 +12,32 @@
 #include "tools/replay/family.h"
 #include "tools/replay/host_memory.h"
 #include "tools/replay/image.h"
-#include "tools/replay/nccl_host.h"
 #include "tools/replay/replayer.h"
 
 namespace gputrace {
 
 class HostReplay {
  public:
+  // A record that is saved as it is, and replayed again once the state is loaded.
+  struct Verbatim {
+    void Transfer(Archive& a) {
+      a(Began(time), tid, coded, of_process);
+      if (of_process) a(ProcessRef(process));
+    }
+
+    Time time = 0;
+    uint64_t tid = 0;
+    std::string coded;        // As the only record of a segment.
+    bool of_process = false;  // Then it is dropped with that.
+    ProcessId process = 0;
+  };
+
   // The host itself or a container on it, with one monitor.
   struct Place {
     Family family;
     Monitoring& monitoring;
     HostMemoryTable memory;
+    std::vector<Verbatim> verbatim;
   };
 
   // Whoever writes one of the files.
@@ -33,7 +47,19 @@ class HostReplay {
     Image* image = nullptr;       // Null for a monitor, and once the file has ended.
     std::optional<bool> running;  // As of before this pass.
     bool drained = false;         // This pass has taken all that the file has.
+    bool dropped = false;         // A fold has only counted its process.
     CallCounts calls;             // Once the process is finished.
+  };
+
+  // What is left of the processes that folds have only counted.
+  struct Dropped {
+    void Add(const std::string& resource, Folded::Totals more) {
+      Folded::Totals& totals = sums.resources[resource];
+      totals = {totals.acquired + more.acquired, totals.released + more.released};
+    }
+
+    Folded sums;
+    CallCounts calls;
   };
 
   HostReplay(RunClock clock, const ReplayOptions& options, Ledger& ledger)
@@ -62,6 +88,12 @@ class HostReplay {
   // After the last pass.
   void Finish();
 
+  // Between passes: its files as a fold would leave them, and a checkpoint with its state.
+  std::vector<TraceFile> Save();
+  // Of the checkpoint that has just begun. It passes each verbatim record to `replay`.
+  void Load(size_t file, absl::FunctionRef<void(Place&, const Verbatim&)> replay);
+  bool last_pass() const { return last_pass_; }
+
   std::optional<ProcessId> ProcessOf(const format::FileHeader& header) const;
   Writer& WriterOf(size_t file) { return writers_[file]; }
   Image* ImageOf(std::optional<ProcessId> id) const;
@@ -72,12 +104,13 @@ class HostReplay {
 
   Ledger& ledger() const { return ledger_; }
   const RunClock& clock() const { return clock_; }
-  CallCounts& dropped_calls() { return dropped_calls_; }
+  Dropped& dropped() { return dropped_; }
+  std::span<Writer> writers() { return writers_; }
   Time now() const { return now_; }
   Segments& segments() { return segments_; }
   SocketOwners& sockets() { return sockets_; }
   Cards& cards() { return cards_; }
-  NcclHost& nccl() { return nccl_; }
+  NcclSources& nccl_sources() { return nccl_sources_; }
 
  private:
   struct LiveImage {
@@ -86,13 +119,19 @@ class HostReplay {
   };
 
   struct ForkPoint {
-    Time time;
+    Time time = 0;
     FdTable::Fds fds;
     AddressSpace::Mappings mappings;
   };
 
   std::optional<bool> IsRunning(const TraceFile& file) const;
   Place& PlaceOf(const format::FileHeader& header);
+  Place& PlaceOf(const std::pair<uint64_t, std::string>& id);
+  Image& AddImage(size_t file);
+  void Transfer(Archive& a);
+  std::map<ProcessId, size_t> DeclareProcesses(Archive& a);
+  void TransferWriter(Archive& a, size_t file);
+  void FitLoaded(size_t file, bool finished, Time saved);
   void BeginImage(size_t file);
   void Close(size_t file);
   void FinishImage(const LiveImage& live, bool let_go);
@@ -106,11 +145,12 @@ class HostReplay {
   Time next_bound_ = ledger_.stretch.from;
   bool cut_short_ = false;  // The stretch has ended before the trace.
   bool last_pass_ = false;
-  CallCounts dropped_calls_;  // Of the processes that a fold has only counted.
+  Dropped dropped_;
+  uint64_t damaged_monitor_bytes_ = 0;
   Segments segments_{ledger_, now_};
   SocketOwners sockets_;
   Cards cards_{ledger_, now_};
-  NcclHost nccl_{clock_, ledger_};
+  NcclSources nccl_sources_;
   // A file is known by its index in these two.
   std::deque<SegmentReader> readers_;
   std::vector<Writer> writers_;

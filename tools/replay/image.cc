@@ -18,9 +18,7 @@ Image::Image(const Context& context, const SocketOwners& sockets, Cards& cards)
       handles_(context),
       heap_(context),
       gpu_(context, cards),
-      episodes_(context, gpu_.roles()) {
-  process().turnover.Add(context.now, 0);
-}
+      episodes_(context, gpu_.roles()) {}
 
 void Image::TearDown() {
   process().teardown = context_.now;
@@ -99,7 +97,7 @@ bool Image::Classify(const format::Refuse& record, bool of_shm, Failure& failure
     const auto owner = sockets_.find(failure.name);
     if (owner == sockets_.end()) return false;
     failure.shortage = Shortage::kPeer;
-    failure.history.creator = Act{owner->second};
+    failure.history.creator = Act{owner->second.first};
   }
   return true;
 }
@@ -246,6 +244,13 @@ void Image::Finish(bool with_items, bool let_go) {
   if (!let_go) return;
   fds_.LetGo();
   address_space_.LetGo();
+}
+
+void Image::Transfer(Archive& a) {
+  bool with_nccl = uses_nccl();
+  a(releases_, counted_scenes_, rivals_, definitions_, fds_, address_space_, handles_, heap_,
+    locks_, marks_, gpu_, episodes_, with_nccl);
+  if (with_nccl) a(nccl());
 }
 
 }  // namespace gputrace

@@ -13,11 +13,12 @@
 #include "tools/replay/heap_blocks.h"
 #include "tools/replay/locked_memory.h"
 #include "tools/replay/mark_table.h"
+#include "tools/replay/nccl_process.h"
 
 namespace gputrace {
 
-// Who bound each named Unix socket of a host.
-using SocketOwners = std::map<std::string, ProcessId>;
+// Who bound each named Unix socket of a host, and when.
+using SocketOwners = std::map<std::string, std::pair<ProcessId, Time>>;
 
 class Image {
  public:
@@ -52,8 +53,15 @@ class Image {
   DeviceMemory& gpu() { return gpu_; }
   HeapBlocks& heap() { return heap_; }
   MarkTable& marks() { return marks_; }
+  bool uses_nccl() const { return nccl_ != nullptr; }
+  NcclProcess& nccl() {
+    if (nccl_ == nullptr) nccl_ = std::make_unique<NcclProcess>(context_, definitions_);
+    return *nccl_;
+  }
   FdTable& fds() { return fds_; }
   AddressSpace& address_space() { return address_space_; }
+
+  void Transfer(Archive& a);
 
  private:
   bool Classify(const format::Refuse& record, bool of_shm, Failure& failure) const;
@@ -73,6 +81,7 @@ class Image {
   MarkTable marks_{context_};
   DeviceMemory gpu_;
   Episodes episodes_;
+  std::unique_ptr<NcclProcess> nccl_;
   std::map<Shortage, Time> counted_scenes_;
   std::vector<Sizing> rivals_;  // Of the latest scene of shared memory.
 };

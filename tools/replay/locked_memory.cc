@@ -72,4 +72,14 @@ void LockedMemory::Describe(Scene& scene) const {
   scene.lock_of_everything = everything_;
 }
 
+void LockedMemory::Transfer(Archive& a) {
+  const auto tallies = [&] { return context_.AccountOf(kLockedMemory).tallies.size(); };
+  a.Each(ranges_, [&](uint64_t& start, Range& range) {
+    a(start, range.end, Below(range.tally, tallies()));
+  });
+  a.Each(segments_,
+         [&](uint64_t& key, auto& lock) { a(key, lock.first, Below(lock.second, tallies())); });
+  a(everything_);
+}
+
 }  // namespace gputrace

@@ -18,6 +18,8 @@ class LockedMemory {
 
   void Describe(Scene& scene) const;
 
+  void Transfer(Archive& a);
+
  private:
   struct Range {
     uint64_t end = 0;

@@ -5,6 +5,7 @@
 #include <ranges>
 
 #include "absl/strings/ascii.h"
+#include "tools/replay/bounds.h"
 
 namespace gputrace {
 namespace {
@@ -19,8 +20,6 @@ constexpr size_t kRecentSeriesKept = 16;
 constexpr size_t kMostOpen = 256;
 // Thinning waits for this many more, so that its cost is spread.
 constexpr size_t kLeastBatch = 256;
-// A damaged one must leave room to count on.
-constexpr uint64_t kLastOrdinal = uint64_t{1} << 62;
 
 bool IsLetter(char c) { return absl::ascii_isalpha(c) || static_cast<uint8_t>(c) >= 0x80; }
 
@@ -176,20 +175,30 @@ void MarkTable::DropRareSeries() {
     });
   }
   std::vector<MarkSeries> left;
-  for (auto& index : indexes_) index.clear();
-  open_.clear();
-  thinned_sizes_.clear();
   for (size_t i = 0; i < series.size(); ++i) {
-    if (!wanted[i]) continue;
-    indexes_[series[i].of_scopes][series[i].unit] = left.size();
-    for (const Occurrence& at : series[i].kept) {
-      if (at.end == Occurrence::kOpen) open_[at.scope] = left.size();
-    }
-    thinned_sizes_.push_back(0);
-    left.push_back(std::move(series[i]));
+    if (wanted[i]) left.push_back(std::move(series[i]));
   }
   series = std::move(left);
   series_after_drop_ = series.size();
+  Reindex();
+}
+
+void MarkTable::Reindex() {
+  for (auto& index : indexes_) index.clear();
+  open_.clear();
+  thinned_sizes_.assign(all().size(), 0);
+  for (size_t i = 0; i < all().size(); ++i) {
+    indexes_[all()[i].of_scopes][all()[i].unit] = i;
+    for (const Occurrence& at : all()[i].kept) {
+      if (at.end == Occurrence::kOpen) open_[at.scope] = i;
+    }
+  }
+}
+
+// The marks themselves are the ledger's.
+void MarkTable::Transfer(Archive& a) {
+  a(series_after_drop_);
+  if (a.loading()) Reindex();
 }
 
 void MarkTable::ThinAll() {

@@ -27,6 +27,8 @@ class MarkTable {
   // What is left then is the same however often the trace was folded.
   void ThinAll();
 
+  void Transfer(Archive& a);
+
  private:
   std::vector<MarkSeries>& all() const { return ledger_.processes[id_].marks; }
   void Append(std::string_view name, Occurrence occurrence);
@@ -34,6 +36,7 @@ class MarkTable {
   std::vector<Time> Moments() const;
   void Thin(MarkSeries& series, const std::vector<Time>& moments);
   void DropRareSeries();
+  void Reindex();
 
   Ledger& ledger_;
   ProcessId id_;

@@ -36,9 +36,9 @@ void NcclCosts::Observe(Definitions& definitions, const format::Acquire& record)
       fd ? record.traits == static_cast<uint64_t>(format::FdType::kSocket)
          : traits.kind == format::GpuKind::kPlain || traits.kind == format::GpuKind::kPooled;
   if (!costs || !ByNccl(definitions.Stack(record.stack))) return;
-  NcclMember* member = book_.Current(fd ? 0 : traits.device);
+  NcclMember* member = logger_.Current(fd ? 0 : traits.device);
   // What ncclMemAlloc gets is the program's: no other call of NCCL's acquires bytes.
-  const bool for_program = std::ranges::any_of(book_.entries(), [&](const auto& entry) {
+  const bool for_program = std::ranges::any_of(logger_.entries(), [&](const auto& entry) {
     return definitions.Call(entry.call).row->least_growth.bytes != 0;
   });
   if (member == nullptr || for_program) return;
@@ -52,7 +52,7 @@ void NcclCosts::Observe(Definitions& definitions, const format::Release& record)
   const CallInfo& call = definitions.Call(record.call);
   if (charges_.empty() || !MayCost(call)) return;
   const auto charge = charges_.extract({call.row->table, record.key.value});
-  NcclMember* member = charge ? book_.Numbered(charge.mapped().number) : nullptr;
+  NcclMember* member = charge ? logger_.Numbered(charge.mapped().number) : nullptr;
   if (member != nullptr) member->held.*FieldOf(call.row->table) -= charge.mapped().amount;
 }
 
@@ -63,8 +63,13 @@ void NcclCosts::Observe(Definitions& definitions, const format::Shm& record) {
     return;
   const uint64_t before = last_segment_.number == record.inode ? last_segment_.amount : 0;
   last_segment_ = {record.inode, std::max(before, record.size)};
-  if (NcclMember* member = book_.Current(0))
+  if (NcclMember* member = logger_.Current(0))
     member->cost.shm_bytes += last_segment_.amount - before;
+}
+
+void NcclCosts::Transfer(Archive& a) {
+  a(last_segment_.number, last_segment_.amount);
+  a.Each(charges_, [&](auto& key, Charge& charge) { a(key, charge.number, charge.amount); });
 }
 
 }  // namespace gputrace

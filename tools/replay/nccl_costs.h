@@ -11,11 +11,13 @@ namespace gputrace {
 
 class NcclCosts {
  public:
-  NcclCosts(const StackTable& stacks, NcclLogger& book) : stacks_(stacks), book_(book) {}
+  NcclCosts(const StackTable& stacks, NcclLogger& logger) : stacks_(stacks), logger_(logger) {}
 
   void Observe(Definitions& definitions, const format::Acquire& record);
   void Observe(Definitions& definitions, const format::Release& record);
   void Observe(Definitions& definitions, const format::Shm& record);
+
+  void Transfer(Archive& a);
 
  private:
   struct Charge {
@@ -26,7 +28,7 @@ class NcclCosts {
   bool ByNccl(StackId stack);
 
   const StackTable& stacks_;
-  NcclLogger& book_;
+  NcclLogger& logger_;
   absl::flat_hash_map<StackId, bool> by_nccl_;
   absl::flat_hash_map<std::pair<ResourceTable, uint64_t>, Charge> charges_;  // By table and key.
   Charge last_segment_;  // Its inode, and its size so far.

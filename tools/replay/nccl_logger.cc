@@ -33,6 +33,18 @@ void Doubt(NcclMember& member, NcclTrust trust) { member.trust = std::max(member
 
 }  // namespace
 
+NcclLogger::NcclLogger(NcclLog& log) : log_(log), unrecovered_(!log.failures.empty()) {
+  for (auto& [number, member] : log.members) {
+    Index(member);
+    if (member.comm.value == 0 && member.ended != 0) closed_.push_back(number);
+  }
+}
+
+void NcclLogger::Index(NcclMember& member) {
+  if (member.birth == NcclBirth::kUnseen) last_unseen_ = std::max(last_unseen_, member.number);
+  if (member.comm.value != 0) latest_ = open_[member.comm.value] = &member;
+}
+
 NcclMember* NcclLogger::Numbered(uint64_t number) {
   const auto found = log_.members.find(number);
   return found != log_.members.end() ? &found->second : nullptr;
@@ -231,8 +243,7 @@ void NcclLogger::Add(uint64_t, uint64_t, const format::NcclKeptMember& record) {
   if (log_.members.contains(record.number)) return;
   NcclMember& member = log_.members[record.number];
   static_cast<format::NcclKeptMember&>(member) = record;
-  if (record.birth == NcclBirth::kUnseen) last_unseen_ = std::max(last_unseen_, record.number);
-  if (record.comm.value != 0) latest_ = open_[record.comm.value] = &member;
+  Index(member);
   if (record.comm.value == 0 && record.ended != 0) Close(member);
 }
 
@@ -271,13 +282,6 @@ void NcclLogger::Add(uint64_t, uint64_t, const format::NcclKeptEntry& record) {
 
 void NcclLogger::Add(uint64_t, uint64_t, const format::NcclRetired& record) {
   log_.retired += record.count;
-}
-
-NcclLog& NcclLogger::Summary() {
-  for (auto& [number, member] : log_.members) {
-    for (auto& [channel, sequence] : member.channels) sequence.Thin();
-  }
-  return log_;
 }
 
 }  // namespace gputrace

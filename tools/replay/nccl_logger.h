@@ -1,5 +1,5 @@
-// One process's NCCL records, in order, to a bounded summary of them. Replay and folding share it,
-// which is why a folded trace tells the same.
+// One process's NCCL records, in order, to a bounded summary of them. Their stacks and times must
+// be the ledger's.
 #pragma once
 
 #include <deque>
@@ -11,7 +11,8 @@ namespace gputrace {
 
 class NcclLogger {
  public:
-  NcclLogger() = default;
+  // It goes on from what the log has.
+  explicit NcclLogger(NcclLog& log);
   NcclLogger(const NcclLogger&) = delete;
   NcclLogger& operator=(const NcclLogger&) = delete;
 
@@ -21,15 +22,13 @@ class NcclLogger {
   void Add(uint64_t tid, uint64_t time, const format::NcclStep& record);
   void Add(uint64_t tid, uint64_t time, const format::NcclState& record);
   void Add(uint64_t tid, uint64_t time, const format::NcclError& record);
+  // These come from a checkpoint of version 1.
   void Add(uint64_t tid, uint64_t time, const format::NcclKeptMember& record);
   void Add(uint64_t tid, uint64_t time, const format::NcclKeptTotal& record);
   void Add(uint64_t tid, uint64_t time, const format::NcclPoint& record);
   void Add(uint64_t tid, uint64_t time, const format::NcclKeptError& record);
   void Add(uint64_t tid, uint64_t time, const format::NcclKeptEntry& record);
   void Add(uint64_t tid, uint64_t time, const format::NcclRetired& record);
-
-  // With every sequence thinned.
-  NcclLog& Summary();
 
   // The communicator that NCCL is most likely working for on `device`, which may be 0 for any.
   NcclMember* Current(uint64_t device);
@@ -44,9 +43,10 @@ class NcclLogger {
   NcclMember* Find(uint64_t comm);
   void Append(NcclMember& member, NcclChannel channel, const NcclCall& call, uint64_t time);
   void Enter(uint64_t tid, uint64_t time, uint64_t call, uint64_t stack);
+  void Index(NcclMember& member);
   void Close(NcclMember& member);
 
-  NcclLog log_;
+  NcclLog& log_;
   absl::flat_hash_map<uint64_t, NcclMember*> open_;  // By handle.
   std::deque<uint64_t> closed_;                      // Numbers, oldest first.
   NcclMember* latest_ = nullptr;

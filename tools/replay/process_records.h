@@ -33,6 +33,7 @@ class ProcessRecords {
 
   void Apply(const format::Shm& record) {
     image_.Observe(at_.tid, record);
+    if (record.name.text.starts_with("/dev/shm/nccl-")) image_.nccl().log().made_segments = true;
     ChargeNccl(record);
   }
 
@@ -59,7 +60,7 @@ class ProcessRecords {
 
   void Apply(const format::Bind& record) {
     ++Call(record.call).others;
-    host_.sockets()[std::string(record.name.text)] = id();
+    host_.sockets()[std::string(record.name.text)] = {id(), host_.now()};
   }
 
   void Apply(const format::Passed& record) {
@@ -75,7 +76,9 @@ class ProcessRecords {
     image_.heap().Observe(record);
   }
 
-  void Apply(const format::NcclRecord auto& record) { host_.nccl().Add(at_, record); }
+  void Apply(const format::NcclRecord auto& record) {
+    image_.nccl().Add(at_, host_.clock(), record);
+  }
 
   // The life of the process.
 
@@ -130,7 +133,7 @@ class ProcessRecords {
   CallInfo& Call(uint64_t call) const { return image_.definitions().Call(call); }
 
   void ChargeNccl(const auto& record) {
-    host_.nccl().Observe(at_.file, image_.definitions(), record);
+    if (image_.uses_nccl()) image_.nccl().Observe(record);
   }
 
   HostReplay& host_;

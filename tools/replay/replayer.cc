@@ -17,12 +17,27 @@ namespace {
 // A reader that is overtaken this often gives what it has.
 constexpr int kMostTries = 16;
 
+// A monitor's looks at Python's objects. What they leave in the ledger needs no Transfer.
+template <typename Record>
+concept KeptVerbatim = Record::kType >= 114 && Record::kType <= 119;
+
 // Hands each record of the stretch to the rules for its writer.
 class Dispatcher {
  public:
   explicit Dispatcher(HostReplay& host) : host_(host) {}
 
-  void Begin(size_t file) { host_.Begin(file); }
+  void Begin(size_t file) {
+    host_.Begin(file);
+    host_.Load(file, [&](HostReplay::Place& place, const HostReplay::Verbatim& saved) {
+      format::Decoder decoder(saved.coded, 0);
+      const auto apply = [&]<typename Record>(const Record& record) {
+        if constexpr (KeptVerbatim<Record> &&
+                      requires(MonitorRecords rules) { rules.Apply(record); })
+          MonitorRecords(host_, place).Apply(record);
+      };
+      if (decoder.Next() && !decoder.Visit(apply)) ++host_.ledger().unknown_records;
+    });
+  }
   void End(size_t file, const Damage& /*damage*/) { host_.End(file); }
 
   template <typename Record>
@@ -30,6 +45,7 @@ class Dispatcher {
     const HostReplay::Writer& writer = host_.WriterOf(at.file);
     if (writer.place == nullptr || !host_.Reach(at.time)) return;
     if (writer.image == nullptr) {
+      if constexpr (KeptVerbatim<Record>) Keep(at, record);
       if constexpr (requires(MonitorRecords rules) { rules.Apply(record); })
         MonitorRecords(host_, *writer.place).Apply(record);
     } else if constexpr (requires(ProcessRecords rules) { rules.Apply(record); }) {
@@ -53,7 +69,30 @@ class Dispatcher {
     Restoration(host_, writer, host_.clock()(at.time)).Apply(record);
   }
 
+  // A later gputrace may know it.
+  void Unknown(const RecordPlace& at, std::string_view coded) {
+    Keep(at, coded, host_.WriterOf(at.file).process);
+  }
+
  private:
+  void Keep(const RecordPlace& at, std::string_view coded, std::optional<ProcessId> process) {
+    HostReplay::Place* place = host_.WriterOf(at.file).place;
+    if (place == nullptr || host_.last_pass()) return;
+    place->verbatim.push_back({std::min(host_.clock()(at.time), host_.now()), at.tid,
+                               std::string(coded), process.has_value(), process.value_or(0)});
+  }
+
+  void Keep(const RecordPlace& at, const auto& record) {
+    std::optional<ProcessId> process;
+    if constexpr (requires { record.pid; })
+      process = host_.WriterOf(at.file).place->family.Latest(record.pid);
+    format::CodingState coding;
+    coding.Restart(0);
+    std::string coded(format::MaxEncodedSize(record), '\0');
+    coded.resize(format::Encode(record, 0, coding, coded.data()) - coded.data());
+    Keep(at, coded, process);
+  }
+
   HostReplay& host_;
 };
 
@@ -73,7 +112,8 @@ std::vector<TraceFile> Chosen(std::span<const TraceFile> files,
   return chosen;
 }
 
-// Reports choose among equal stacks by their order, and a fold drops the records that set it.
+// Reports choose among equal stacks by their order, and a fold of version 1 dropped the records
+// that set it.
 void OrderHeapSources(Ledger& ledger) {
   for (Process& process : ledger.processes) {
     std::ranges::stable_sort(process.heap.sources, {}, [](const HeapSource& source) {
@@ -115,14 +155,17 @@ void Replayer::Pass(Time until, bool last) {
   });
 }
 
-// A fold during a pass shows as damage.
-bool Replayer::ReopenIfOvertaken() {
-  const bool lacking = std::ranges::any_of(hosts_, [](const auto& host) {
+// Which is also how a fold during a pass shows.
+bool Replayer::LacksBytes() const {
+  return std::ranges::any_of(hosts_, [](const auto& host) {
     return std::ranges::any_of(host.second->readers(), [](SegmentReader& reader) {
       return reader.damage().damaged_bytes + reader.damage().torn_bytes != 0;
     });
   });
-  auto again = lacking ? ReopenIfFolded(trace_) : std::nullopt;
+}
+
+bool Replayer::ReopenIfOvertaken() {
+  auto again = LacksBytes() ? ReopenIfFolded(trace_) : std::nullopt;
   if (!again) return false;
   trace_ = *std::move(again);
   StartOver();
@@ -145,22 +188,37 @@ void Replayer::Advance(Time until) {
   while (++tries < kMostTries && ReopenIfOvertaken());
 }
 
-Ledger Replayer::Finish() && {
+Ledger Replayer::Finish() {
   int tries = 0;
   do Pass(INT64_MAX, true);
   while (++tries < kMostTries && ReopenIfOvertaken());
   NcclSources nccl_sources;
   for (const auto& [boot, host] : hosts_) {
     host->Finish();
-    nccl_sources.merge(host->nccl().sources());
+    nccl_sources.merge(host->nccl_sources());
   }
   JoinNccl(nccl_sources, ledger_);
   ForgetEarlierFailures(ledger_);
   OrderHeapSources(ledger_);
-  const auto [from, to] = ledger_.stretch;
-  const std::optional<Time> until = ledger_.folded.until;
-  ledger_.folded.divided = until && ((from != 0 && from <= *until) || to < *until);
+  ledger_.folded.divided = ledger_.folded.until && ledger_.stretch.Divides(*ledger_.folded.until);
   return std::move(ledger_);
+}
+
+Ledger Replayer::Peek() {
+  Trace saved;
+  for (const auto& [boot, host] : hosts_)
+    std::ranges::move(host->Save(), std::back_inserter(saved.files));
+  std::erase_if(saved.files, [](const TraceFile& file) {
+    return file.folded && file.folded->remainder == format::Remainder::kDropped;
+  });
+  std::ranges::stable_sort(saved.files, {},
+                           [](const TraceFile& file) { return IdentityOf(file.header); });
+  Replayer rest(hosts_.empty() ? trace_ : saved, options_);
+  Ledger ledger = rest.Finish();
+  if (const auto again = rest.LacksBytes() ? ReopenIfFolded(trace_) : std::nullopt)
+    return Replay(*again, options_);
+  ledger.folded.until = ledger_.folded.until;
+  return ledger;
 }
 
 Time Replayer::TimeOf(const format::FileHeader& header, uint64_t time) const {

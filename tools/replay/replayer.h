@@ -8,11 +8,12 @@
 //        '- Image                one for each process that may still hold something
 //            |- Definitions      what the ids of its file stand for
 //            |- FdTable, AddressSpace, HandleTable, HeapBlocks, LockedMemory, DeviceMemory
-//            '- Episodes, MarkTable, NcclLogger
+//            '- Episodes, MarkTable, NcclProcess
 //
 // Say that a process opens fd 7. Its `acquire` names a call, whose Resource row names the FdTable.
 // That keeps the fd, and adds one to the tally of its stack in the ledger. The `release` names only
-// the number, by which the table finds the tally again.
+// the number, by which the table finds the tally again. A fold is all of this saving itself: each
+// part has a Transfer (saved/archive.h), and a later replay loads that and goes on.
 #pragma once
 
 #include <functional>
@@ -27,16 +28,6 @@
 namespace gputrace {
 
 class HostReplay;
-class Image;
-
-// For folding, which writes down what the books of each process say. `file` is an index.
-class ImageWatcher {
- public:
-  virtual ~ImageWatcher() = default;
-  virtual void FileEnds(size_t file, Image& image) = 0;
-  // It has `finished`, or else the replay is over.
-  virtual void BooksClose(size_t file, Image& image, bool finished) = 0;
-};
 
 struct ReplayOptions {
   // Keep each fd, mapping and segment that is left at the end, and not only their sums.
@@ -44,10 +35,9 @@ struct ReplayOptions {
   // Whether the writer of a file is still running, if that can be known from here.
   std::function<std::optional<bool>(const format::FileHeader&)> is_running;
   Stretch stretch;
-  ImageWatcher* watcher = nullptr;
   size_t mark_detail = 0;  // As in MarkTable.
   // If set, only the files that it chooses are read, and those of the images that they inherit
-  // from. What the ledger has of any other process is out of date.
+  // from.
   std::function<bool(const format::FileHeader&)> only;
 };
 
@@ -76,12 +66,19 @@ class Replayer {
   // All that a process holds now, in no order, but for locks.
   std::vector<Item> ItemsOf(ProcessId process) const;
 
-  // Takes all the rest of the files that it knows, and closes the accounts.
-  Ledger Finish() &&;
+  // Takes all the rest of the files that it knows, and closes the accounts. Nothing can follow.
+  Ledger Finish();
+  // The same for a replay of the whole run that is to go on. It costs what is held and what is left
+  // to take, and tells as much as a trace that is folded up to here.
+  Ledger Peek();
+
+  // For a fold, which has one.
+  HostReplay& host() { return *hosts_.begin()->second; }
 
  private:
   void StartOver();
   void Pass(Time until, bool last);
+  bool LacksBytes() const;
   bool ReopenIfOvertaken();
 
   Trace trace_;

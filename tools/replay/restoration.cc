@@ -2,25 +2,11 @@
 
 #include <bit>
 #include <cmath>
-#include <mutex>
-#include <set>
 
 #include "tools/ledger/history_coding.h"
+#include "tools/replay/stretch.h"
 
 namespace gputrace {
-namespace {
-
-// A What lasts as long as the program, and there are few of them.
-What Lasting(std::string_view text) {
-  static std::mutex mutex;
-  static auto& known = *new std::set<std::string, std::less<>>;
-  if (text.empty()) return {};
-  const std::scoped_lock lock(mutex);
-  const auto found = known.find(text);
-  return found != known.end() ? *found : *known.emplace(text).first;
-}
-
-}  // namespace
 
 StackId Restoration::StackOf(uint64_t stack, uint64_t backward) const {
   const StackId own = image_->definitions().Stack(stack);
@@ -32,34 +18,22 @@ StackId Restoration::StackOf(uint64_t stack, uint64_t backward) const {
 }
 
 Series Restoration::SeriesOf(format::Blob saved) const {
-  Series whole = Series::Restore(saved.bytes, now_);
-  if (!narrows() || whole.empty()) return whole;
-  const auto [from, to] = ledger_.stretch;
-  Series part;
-  if (whole.points().front().time < from) part.Add(from, whole.At(from));
-  for (const Series::Point& point : whole.points()) {
-    if (point.time < from || point.time > to) continue;
-    for (const uint64_t value : {point.low, point.high, point.value}) part.Add(point.time, value);
-  }
-  return part;
+  const Series whole = Series::Restore(saved.bytes, now_);
+  return narrows() ? Narrowed(whole, ledger_.stretch) : whole;
 }
 
 void Restoration::OfPlace(const format::FoldedWorkers& record) {
-  ledger_.folded.processes += record.processes;
-  ledger_.folded.failed += record.failed;
+  dropped_.sums.processes += record.processes;
+  dropped_.sums.failed += record.failed;
 }
 
 void Restoration::OfPlace(const format::FoldedWorkerCalls& record) {
-  for (auto* counts : {&calls_, &ledger_.folded.calls}) {
-    CallCount& count = (*counts)[std::string(record.function)];
-    count = {std::string(record.resource), count.calls + record.calls,
-             count.failures + record.failures};
-  }
+  AddTo(dropped_.calls, {{std::string(record.function),
+                          {std::string(record.resource), record.calls, record.failures}}});
 }
 
 void Restoration::OfPlace(const format::FoldedWorkerTotals& record) {
-  Folded::Totals& totals = ledger_.folded.resources[std::string(record.resource)];
-  totals = {totals.acquired + record.acquired, totals.released + record.released};
+  dropped_.Add(std::string(record.resource), {record.acquired, record.released});
 }
 
 void Restoration::OfProcess(const format::FoldedProcess& record) {
@@ -121,12 +95,7 @@ void Restoration::OfProcess(const format::FoldedSite& record) {
     tally.peak = marks.peak;
     if (record.resource != format::kHeap) tally.course = std::move(marks.course);
   }
-  if (narrows()) {
-    const auto [from, to] = ledger_.stretch;
-    tally.before = tally.course.At(from);
-    tally.course = tally.course.Between(from, to);
-    tally.peak = tally.course.Highest();
-  }
+  if (narrows()) Narrow(tally, ledger_.stretch);
   account.SetAtPeak(tally, {record.at_peak, record.at_peak_bytes});
 }
 
@@ -165,7 +134,7 @@ void Restoration::OfProcess(const format::FoldedSource& record) {
   Account& account = image_->context().AccountOf(record.resource);
   const StackId stack = StackOf(record.stack, record.backward);
   const What what = Lasting(record.what);
-  memory_.AddSource(image_->context().process, account,
+  memory_.AddSource(image_->context().process,
                     image_->context().TallyFor(account, stack, what, false, record.example),
                     {Lasting(record.resource), stack, what, std::string(record.example),
                      SeriesOf(record.count), SeriesOf(record.bytes)});
@@ -207,7 +176,7 @@ void Restoration::OfProcess(const format::FoldedTraffic& record) {
 }
 
 void Restoration::OfProcess(const format::FoldedBackward& record) {
-  image_->gpu().roles().set_backward(StackOf(record.stack));
+  image_->gpu().roles().backward() = StackOf(record.stack);
 }
 
 }  // namespace gputrace

@@ -1,5 +1,5 @@
-// Applies a checkpoint's summaries, which put right what the dropped records would have left in
-// the books. What is held follows from the kept records alone.
+// Applies the summaries in a checkpoint of version 1, which put right what the dropped records
+// would have left in the ledger. What is held follows from the kept records alone.
 #pragma once
 
 #include "tools/replay/host_replay.h"
@@ -12,7 +12,7 @@ class Restoration {
   Restoration(HostReplay& host, const HostReplay::Writer& writer, Time now)
       : ledger_(host.ledger()),
         segments_(host.segments()),
-        calls_(host.dropped_calls()),
+        dropped_(host.dropped()),
         memory_(writer.place->memory),
         image_(writer.image),
         now_(now) {}
@@ -69,7 +69,7 @@ class Restoration {
 
   Ledger& ledger_;
   Segments& segments_;
-  CallCounts& calls_;
+  HostReplay::Dropped& dropped_;
   HostMemoryTable& memory_;
   Image* image_;  // Null for the checkpoint's own records.
   Time now_;

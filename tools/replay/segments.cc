@@ -63,8 +63,10 @@ const Segments::Segment* Segments::Find(SegmentKey key) const {
 
 Segments::Store& Segments::StoreOf(uint64_t device) {
   Store& store = stores_[device];
-  if (store.result == nullptr)
+  if (store.result == nullptr) {
+    store.index = ledger_.stores.size();
     store.result = &ledger_.stores.emplace_back(ShmStore{.device = device});
+  }
   return store;
 }
 
@@ -157,7 +159,7 @@ void Segments::NotePromise(Act act, const std::string& call, SegmentKey key, Seg
   const format::ShmSpace& space = *store.space;
   const bool past = space.bytes != 0 &&
                     (segment.size - segment.allocated > space.free_bytes || job_size > space.bytes);
-  segment.promise = std::make_unique<Promise>(
+  segment.promise = std::make_shared<Promise>(
       Promise{act, call, segment.name, now_, segment.size, job_size, space, past});
   Settle(key, segment);
 }
@@ -233,7 +235,7 @@ std::vector<OutsideFiles> Segments::EndListing(const format::ShmListing& listing
   return outside;
 }
 
-void Segments::Settle(SegmentKey key, Segment& segment) {
+void Segments::Count(SegmentKey key, Segment& segment) {
   Store& store = StoreOf(key.device);
   const bool counts = segment.alive() && segment.history.creator;
   const Amount counted = counts ? Amount{1, segment.bytes()} : Amount{};
@@ -244,6 +246,10 @@ void Segments::Settle(SegmentKey key, Segment& segment) {
   segment.counted_size = counts ? segment.size : 0;
   Amount& peak = store.result->job_peak;
   peak = {std::max(peak.count, store.job.count), std::max(peak.bytes, store.job.bytes)};
+}
+
+void Segments::Settle(SegmentKey key, Segment& segment) {
+  Count(key, segment);
   Recharge(segment);
   if (segment.alive()) {
     segment.retired = false;
@@ -260,7 +266,7 @@ void Segments::Recharge(Segment& segment) {
       charge = {&account,
                 account.TallyFor(ledger_.stacks.PathOf(holder->stack), holder->stack,
                                  segment.what(), holder->inherited, segment.name),
-                segment.bytes()};
+                segment.bytes(), holder->process};
     }
   }
   const Charge old = std::exchange(segment.charge, charge);
@@ -380,6 +386,73 @@ void Segments::Finish(bool with_items) {
            holder->stack, holder->inherited});
     }
   }
+}
+
+std::vector<ProcessId> Segments::CreatorsOfLiving() const {
+  std::vector<ProcessId> creators;
+  for (const auto& [key, segment] : segments_) {
+    if (segment.alive() && segment.history.creator)
+      creators.push_back(segment.history.creator->process);
+  }
+  return creators;
+}
+
+void Segments::ForgetDead(size_t most, const std::vector<bool>& dropped) {
+  std::deque<SegmentKey> kept;
+  for (auto key = retired_.rbegin(); key != retired_.rend(); ++key) {
+    const auto found = segments_.find(*key);
+    if (found == segments_.end() || !found->second.retired) continue;
+    const std::optional<Act>& creator = found->second.history.creator;
+    if (kept.size() < most && !(creator && dropped[creator->process])) {
+      kept.push_front(*key);
+      continue;
+    }
+    Name(*key, found->second, "");
+    segments_.erase(found);
+  }
+  retired_ = std::move(kept);
+}
+
+void Segments::TransferSegment(Archive& a, SegmentKey key, Segment& segment) {
+  auto& names = StoreOf(key.device).names;
+  const auto name = names.find(segment.name);
+  bool named = name != names.end() && name->second == key.inode;
+  a(segment.name, named, segment.size, segment.allocated, segment.links, segment.measured,
+    segment.listed, segment.missing, segment.history, segment.uses, segment.promise,
+    segment.retired);
+  if (named) names[segment.name] = key.inode;
+  std::optional<Charge> charge;
+  if (!a.loading() && segment.charge.account != nullptr && !segment.charge.account->closed())
+    charge = segment.charge;
+  a.Each(charge, [&](Charge& saved) {
+    a(ProcessRef(saved.process), saved.bytes);
+    if (!a.Require(true)) return;
+    saved.account = &ShmAccount(ledger_.processes[saved.process]);
+    a(Below(saved.tally, saved.account->tallies.size()));
+  });
+  // Another container's checkpoint may have charged it too.
+  if (a.loading() && charge) {
+    const Charge old = std::exchange(segment.charge, *charge);
+    if (old.account != nullptr) old.account->Change(old.tally, now_, -1, -old.bytes);
+  }
+  Count(key, segment);
+}
+
+void Segments::Transfer(Archive& a) {
+  const auto transfer_store = [&](uint64_t& device) {
+    a(device);
+    Store& store = StoreOf(device);
+    ShmStore& result = *store.result;
+    a(result.host, result.fullest, result.last_full, Greatest(result.job_peak.count),
+      Greatest(result.job_peak.bytes), Summed(result.created), result.left_verified, store.space,
+      store.used_before_job, store.listed, store.outside);
+  };
+  a.Keys(stores_, transfer_store, [](const auto& entry) { return entry.second.index; });
+  a.Keys(segments_, [&](SegmentKey& key) {
+    a(key);
+    if (a.Require(bool(key))) TransferSegment(a, key, segments_[key]);
+  });
+  a(retired_, sizings_);
 }
 
 }  // namespace gputrace

@@ -20,6 +20,7 @@ struct SegmentKey {
   uint64_t device = 0;
   uint64_t inode = 0;
 
+  void Transfer(Archive& a) { a(device, inode); }
   explicit operator bool() const { return device != 0; }
   auto operator<=>(const SegmentKey&) const = default;
   template <typename Hash>
@@ -30,6 +31,8 @@ struct SegmentKey {
 
 // An fd or a mapping on a segment.
 struct SegmentUse {
+  void Transfer(Archive& a) { a(ProcessRef(process), StackRef(stack), inherited, mapped); }
+
   ProcessId process = 0;
   StackId stack = 0;
   bool inherited = false;
@@ -72,15 +75,23 @@ class Segments {
   void Finish(bool with_items);
   void ForgetPeaks();
 
-  // From a checkpoint.
+  // For a fold. Of the dead segments it keeps the latest `most`, unless their creators are
+  // `dropped`.
+  std::vector<ProcessId> CreatorsOfLiving() const;
+  void ForgetDead(size_t most, const std::vector<bool>& dropped);
+
+  // From a checkpoint of version 1.
   void Restore(const format::FoldedStore& record);
   void Restore(const format::FoldedPromise& record) { job_size_given_ = record.job_size; }
+
+  void Transfer(Archive& a);
 
  private:
   struct Charge {
     Account* account = nullptr;
     Account::TallyId tally = 0;
     uint64_t bytes = 0;
+    ProcessId process = 0;
   };
 
   struct Segment {
@@ -98,7 +109,7 @@ class Segments {
     bool missing = false;   // The monitor found its name gone, and no traced process removed it.
     NameHistory history;
     std::vector<std::pair<SegmentUse, uint32_t>> uses;  // With counts, oldest first.
-    std::unique_ptr<Promise> promise;
+    std::shared_ptr<Promise> promise;
     Charge charge;
     Amount counted;  // What it adds to its store's totals.
     uint64_t counted_size = 0;
@@ -107,6 +118,7 @@ class Segments {
 
   struct Store {
     ShmStore* result = nullptr;
+    size_t index = 0;  // In the ledger.
     std::optional<format::ShmSpace> space;
     Amount used_before_job;
     Amount job;
@@ -121,6 +133,8 @@ class Segments {
   void Name(SegmentKey key, Segment& segment, std::string name);
   void NotePromise(Act act, const std::string& call, SegmentKey key, Segment& segment);
   void Settle(SegmentKey key, Segment& segment);
+  void Count(SegmentKey key, Segment& segment);
+  void TransferSegment(Archive& a, SegmentKey key, Segment& segment);
   void Recharge(Segment& segment);
   void Retire(SegmentKey key, Segment& segment);
   std::vector<Holding> Holdings(uint64_t device, bool named_only,

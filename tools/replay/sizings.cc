@@ -72,4 +72,6 @@ std::vector<Sizing> Sizings::RivalsOf(Act act, uint64_t device) const {
   return rivals;
 }
 
+void Sizings::Transfer(Archive& a) { a(sizings_); }
+
 }  // namespace gputrace

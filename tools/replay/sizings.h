@@ -5,11 +5,13 @@
 #include <optional>
 #include <vector>
 
-#include "tools/ledger/ledger.h"
+#include "tools/replay/saved/ledger.h"
 
 namespace gputrace {
 
 struct Sizing {
+  void Transfer(Archive& a) { a(act, device, inode, wanted, Began(began), failed); }
+
   Act act;
   uint64_t device = 0;
   uint64_t inode = 0;
@@ -27,6 +29,8 @@ class Sizings {
   // The others that were under way during the call of `act` that has just been refused. One for
   // each segment.
   std::vector<Sizing> RivalsOf(Act act, uint64_t device) const;
+
+  void Transfer(Archive& a);
 
  private:
   std::optional<Time> EndOf(const Sizing& sizing) const;

@@ -20,8 +20,7 @@ class StackRoles {
   // The autograd thread has no line of the user's. backward() makes its first gradient just before
   // it hands over, so that stack stands in until the calling thread makes some other tensor.
   StackId WithBackward(StackId stack, bool makes_tensor);
-  StackId backward() const { return backward_; }
-  void set_backward(StackId stack) { backward_ = stack; }
+  StackId& backward() { return backward_; }
 
  private:
   struct Role {

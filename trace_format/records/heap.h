@@ -19,7 +19,7 @@ enum class HeapRoute : uint8_t {
   kSanitizer,   // It is a sanitizer's, which the hooks leave alone.
 };
 
-// Once for each image. A forked child's is its parent's. Folding must keep it.
+// Once for each image. A forked child's is its parent's.
 struct HeapSampler {
   uint64_t interval = 0;  // The mean number of bytes between samples; 0 if sampling is off.
   HeapRoute route = HeapRoute::kBehind;
@@ -27,23 +27,21 @@ struct HeapSampler {
   GPUTRACE_RECORD(40, "heap-sampler", F(interval) F(route) F(allocator))
 };
 
-// The estimate of all that is in use, which outlives the pairs that folding drops. Each stands
-// alone, and any but the last may be thinned.
+// The estimate of all that is in use.
 struct HeapLevel {
   uint64_t bytes = 0;
   uint64_t dropped = 0;  // Samples so far that there was no room to remember.
   GPUTRACE_RECORD(41, "heap-level", F(bytes) F(dropped))
 };
 
-// A realloc failed, so the block that it has just released is still held. It may be dropped with
-// that release.
+// A realloc failed, so the block that it has just released is still held.
 struct HeapKept {
   uint64_t address = 0;
   GPUTRACE_RECORD(42, "heap-kept", F(address))
 };
 
 // An exported function that some frame lies in, for a module whose file may be gone by the time of
-// the report. It is a definition: folding must keep it for as long as it keeps the module.
+// the report.
 struct Export {
   uint64_t module = 0;
   uint64_t start = 0;

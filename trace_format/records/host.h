@@ -8,7 +8,7 @@ namespace gputrace::format {
 
 #define F GPUTRACE_FIELD
 
-// Where the process's memory is charged from now on. Folding must keep it.
+// Where the process's memory is charged from now on.
 struct Cgroup {
   uint64_t pid = 0;
   std::string_view path;
@@ -33,7 +33,7 @@ struct HostMemory {
 };
 
 // The kernel's count of processes that its OOM killer ended there rose by `kills` in the last
-// `duration` nanoseconds. Folding must keep it.
+// `duration` nanoseconds.
 struct OomKill {
   std::string_view path;
   uint64_t kills = 0;
@@ -63,7 +63,7 @@ struct MallocArenas {
   GPUTRACE_RECORD(49, "malloc-arenas", F(pid) F(bytes))
 };
 
-// The monitor got SIGTERM, as a whole job does before a scheduler kills it. Folding must keep it.
+// The monitor got SIGTERM, as a whole job does before a scheduler kills it.
 struct ToldToStop {
   GPUTRACE_RECORD(50, "told-to-stop", )
 };

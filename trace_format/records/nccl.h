@@ -1,7 +1,5 @@
 // NCCL. A `comm` is a communicator's handle, which a later one may reuse. A `number` counts the
 // inits of its process from 1, and stands for the communicator before it has a handle.
-//
-// Folding passes all of these to NcclCheckpoint (tools/fold/), and keeps only what that gives back.
 #pragma once
 
 #include "trace_format/records/fields.h"
@@ -116,7 +114,8 @@ struct NcclError {
   GPUTRACE_RECORD(65, "nccl-error", F(call) F(stack) F(status) F(comm) F(asynchronous) F(message))
 };
 
-// The rest stand in a checkpoint for all that came before. Their times are the writer's clock's.
+// The rest stand in a checkpoint of version 1 for all that came before. Their times are the
+// writer's clock's.
 
 enum class NcclPhase : uint8_t { kJoining, kReady, kFailed };
 

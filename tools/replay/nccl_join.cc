@@ -1,8 +1,9 @@
-#include "tools/replay/nccl_reread.h"
-
+// Joins the processes' logs into communicators. A log keeps few of a sequence's early calls. Where
+// the ones that it lacks decide a diagnosis, the files may still have them.
 #include <set>
 
 #include "tools/ledger/nccl_channels.h"
+#include "tools/replay/nccl_process.h"
 
 namespace gputrace {
 namespace {
@@ -54,10 +55,9 @@ void Plan(NcclParties parties, std::map<ProcessId, Requests>& plan) {
 
 class Rereader {
  public:
-  Rereader(Ledger& ledger, ProcessId process, RunClock clock, const Requests& requests)
-      : ledger_(ledger), clock_(clock), definitions_(ledger.stacks, scratch_) {
-    scratch_.directory = ledger.processes[process].directory;
-    book_.watch = [&](uint64_t number, NcclChannel channel, const NcclSequence::Point& point) {
+  Rereader(Ledger& ledger, const NcclSource& source, const Requests& requests)
+      : ledger_(ledger), source_(source) {
+    logger_.watch = [&](uint64_t number, NcclChannel channel, const NcclSequence::Point& point) {
       const auto request = requests.find({number, channel});
       if (request != requests.end() && request->second.positions.contains(point.position))
         Deliver(request->second, point);
@@ -71,17 +71,12 @@ class Rereader {
 
   template <typename Record>
   void Handle(const RecordPlace& at, const Record& record) {
-    if constexpr (format::NcclRecord<Record>) {
-      book_.Add(at.tid, at.time, record);
-    } else if constexpr (requires { definitions_.Add(record); }) {
-      definitions_.Add(record);
-    }
+    if constexpr (format::NcclRecord<Record>)
+      logger_.Add(at.tid, source_.clock(at.time), InLedger(record, source_.stacks, source_.clock));
   }
 
  private:
   void Deliver(const Request& request, NcclSequence::Point point) {
-    point.time = clock_(point.time);
-    point.call.stack = definitions_.Stack(point.call.stack);
     for (const auto& [seat, channel, calls] : request.parties) {
       NcclMember& member = ledger_.nccl->logs[seat.process].members[seat.member->number];
       found_ |= member.channels[channel].Insert(point);
@@ -90,15 +85,14 @@ class Rereader {
   }
 
   Ledger& ledger_;
-  RunClock clock_;
-  Process scratch_;
-  Definitions definitions_;
-  NcclLogger book_;
+  const NcclSource& source_;
+  NcclLog log_ = source_.folded;
+  NcclLogger logger_{log_};
   bool found_ = false;
 };
 
-}  // namespace
-
+// Adds points until every channel shows its first divergence, or else its first unmatched call,
+// unless those have been folded away. Of ranks with the same calls it reads only one.
 void RereadNccl(const NcclSources& sources, Ledger& ledger) {
   bool found = true;
   for (int round = 0; round < kRounds && found; ++round) {
@@ -107,12 +101,59 @@ void RereadNccl(const NcclSources& sources, Ledger& ledger) {
       ForEachChannel(ledger, communicator, [&](NcclParties parties) { Plan(parties, plan); });
     found = false;
     for (const auto& [process, requests] : plan) {
+      if (!sources.contains(process)) continue;
       const NcclSource& source = sources.at(process);
-      Rereader rereader(ledger, process, source.clock, requests);
+      Rereader rereader(ledger, source, requests);
       Merge(std::span(&source.file, 1), rereader).Run();
       found |= rereader.found();
     }
   }
+}
+
+void Settle(Communicator& communicator) {
+  std::vector<NcclSeat>& seats = communicator.seats;
+  const auto rank = [](const NcclSeat& seat) {
+    return std::pair(seat.member->size == 0, seat.member->rank);
+  };
+  std::ranges::stable_sort(seats, {}, rank);
+  // A rank may try again with the same id.
+  for (size_t i = seats.size(); i-- > 1;) {
+    if (seats[i - 1].member->phase == NcclPhase::kFailed &&
+        seats[i - 1].process == seats[i].process && rank(seats[i - 1]) == rank(seats[i])) {
+      seats.erase(seats.begin() + static_cast<ptrdiff_t>(i - 1));
+    }
+  }
+  communicator.size = seats[0].member->size;
+  for (size_t i = 0; i < seats.size(); ++i) {
+    const NcclMember& member = *seats[i].member;
+    communicator.formed |= member.phase == NcclPhase::kReady || !member.totals.empty();
+    if (i == 0 || member.size == 0) continue;
+    communicator.conflicting |=
+        member.size != communicator.size || member.rank == seats[i - 1].member->rank;
+  }
+}
+
+}  // namespace
+
+void JoinNccl(const NcclSources& sources, Ledger& ledger) {
+  if (ledger.nccl == nullptr) return;
+  std::vector<Communicator>& communicators = ledger.nccl->communicators;
+  absl::flat_hash_map<uint64_t, size_t> by_lineage;
+  for (const auto& [process, log] : ledger.nccl->logs) {
+    for (const auto& [number, member] : log.members) {
+      const size_t index =
+          member.lineage == 0
+              ? communicators.size()
+              : by_lineage.try_emplace(member.lineage, communicators.size()).first->second;
+      if (index == communicators.size()) communicators.emplace_back();
+      communicators[index].seats.push_back({process, &member});
+    }
+  }
+  for (Communicator& communicator : communicators) Settle(communicator);
+  std::ranges::stable_sort(communicators, {}, [](const Communicator& communicator) {
+    return communicator.seats[0].member->began;
+  });
+  RereadNccl(sources, ledger);
 }
 
 }  // namespace gputrace

@@ -1,0 +1,36 @@
+// What each of the ledger's types consists of, for an Archive. A field that is not listed in
+// ledger.cc is lost in a fold.
+#pragma once
+
+#include "tools/ledger/ledger.h"
+#include "tools/ledger/nccl.h"
+#include "tools/replay/saved/archive.h"
+
+namespace gputrace {
+
+void Transfer(Archive& a, Amount& amount);
+void Transfer(Archive& a, Act& act);
+void Transfer(Archive& a, Arrival& arrival);
+void Transfer(Archive& a, CallCount& count);
+void Transfer(Archive& a, CardReading& reading);
+void Transfer(Archive& a, CardScene& scene);
+void Transfer(Archive& a, Failure& failure);
+void Transfer(Archive& a, LockOfEverything& lock);
+void Transfer(Archive& a, MemoryMoment& moment);
+void Transfer(Archive& a, MemoryScope& scope);
+void Transfer(Archive& a, Monitoring& monitoring);
+void Transfer(Archive& a, NameHistory& history);
+void Transfer(Archive& a, NcclLog& log);
+void Transfer(Archive& a, Promise& promise);
+void Transfer(Archive& a, Scene& scene);
+
+// The accounts of one that is `finished` are closed.
+void TransferProcess(Archive& a, Ledger& ledger, ProcessId id, bool finished);
+
+// After loading: drops what no replay would have left in a scene, and diagnoses do not expect.
+void MendScenes(Ledger& ledger);
+
+// Saves those that the archive has referred to. They are loaded before all else.
+void TransferStacks(Archive& a, StackTable& table);
+
+}  // namespace gputrace
