@@ -127,7 +127,9 @@ TEST_CASE("A refusal of a resource that has no row is read as an errno") {
   std::vector<Shortage> shortages;
   const Ledger ledger = run.Replay();
   for (const Failure& failure : ledger.failures) shortages.push_back(failure.shortage);
-  CHECK(shortages == (error == EMFILE ? std::vector{Shortage::kFds} : std::vector<Shortage>()));
+  if (error == EMFILE) CHECK(shortages == std::vector{Shortage::kFds});
+  if (error == ENOSPC) CHECK(shortages == std::vector{Shortage::kMemory});
+  if (error != EMFILE && error != ENOSPC) CHECK(shortages.empty());
 }
 
 }  // namespace

@@ -63,6 +63,7 @@ inline constexpr Cause
     kAddressSpace    = {.kind = &kinds::kLimit, .name = "address-space", .piles_up = true},
     kLockedMemory    = {.kind = &kinds::kLimit, .name = "locked-memory", .piles_up = true},
     kThreads         = {.kind = &kinds::kLimit, .name = "threads", .piles_up = true},
+    kHandles         = {.kind = &kinds::kLimit, .name = "handles", .piles_up = true},
 
     kGrowing         = {.kind = &kinds::kLeak, .name = "growing", .piles_up = true},
 

@@ -137,7 +137,16 @@ void Image::Refuse(uint64_t tid, const format::Refuse& record) {
   const Resource::Errors errors = call.row->errors;
   if (errors == kCuda || errors == kLibrary) return RefuseOnGpu(call, record, std::move(failure));
   const uint64_t device = errors == kErrnoOfFiles ? record.device : 0;
-  if (!Classify(record, device != 0, failure)) return;
+  // A resource with no table of its own has a limit of its own, whichever of these its calls say.
+  const bool of_handles =
+      call.row->table == ResourceTable::kHandles && call.row->sort != Resource::Sort::kThread &&
+      (record.error == ENOSPC || record.error == ENOMEM || record.error == EAGAIN);
+  if (of_handles) {
+    failure.shortage = Shortage::kMemory;
+    failure.resource = call.resource;
+  } else if (!Classify(record, device != 0, failure)) {
+    return;
+  }
   const Shortage shortage = failure.shortage;
   const Act act = {failure.process, failure.stack};
   episodes_.Refused(std::move(failure),

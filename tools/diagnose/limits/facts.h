@@ -63,6 +63,13 @@ struct OutOfLocks {
   bool alone = false;  // It could never have fitted, so nothing that was held is to blame.
 };
 
+// Of a resource that has no diagnosis of its own, and whose limit is not known.
+struct OutOfHandles {
+  ResourceId resource;
+  uint64_t held = 0;
+};
+
+void Tell(const OutOfHandles& facts, Words& out);
 void Tell(const OutOfMappings& facts, Words& out);
 void Tell(const OutOfAddressSpace& facts, Words& out);
 void Tell(const OutOfStacks& facts, Words& out);
