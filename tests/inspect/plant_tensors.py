@@ -1,7 +1,6 @@
 """Keeps 20 tensors or arrays in each way. `# SITE group` marks the line that adds to it."""
 
 import gc
-import os
 
 import numpy as np
 import planting
@@ -93,7 +92,4 @@ for step in range(N):
         skipped.append(error)  # SITE traceback
 
 del parameter, layer
-if os.environ.get("PLANT_ON_GPU"):
-    on_gpu = [tensor("gpu", torch.empty(1 << 20, device="cuda")) for _ in range(N)]
-    pinned = [tensor("pinned", torch.empty(1 << 16, pin_memory=True)) for _ in range(N)]
 planting.wait()

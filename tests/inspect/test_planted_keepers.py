@@ -117,3 +117,23 @@ def test_tensors_and_arrays(any_torch_python, build_dir):
         answer = look(build_dir, request)
     assert_planted(script, request, answer, TENSORS)
     assert answer["gaps"] == []
+
+
+EACH_KIND = """
+import numpy, planting, torch
+gpu_tensor = [torch.empty(1 << 18, device="cuda") for _ in range(20)]
+cpu_tensor = [torch.empty(1 << 18) for _ in range(20)]
+pinned_tensor = [torch.empty(1 << 18, pin_memory=True) for _ in range(20)]
+shared_tensor = [torch.empty(1 << 18).share_memory_() for _ in range(20)]
+array = [numpy.empty(1 << 17) for _ in range(20)]
+planting.wait()
+"""
+
+
+def test_each_kind_of_memory_is_counted_to_the_byte(torch_python, tracer, build_dir, tmp_path):
+    simulator = [HERE.parent / "simulator/run", "--build", build_dir, "--state", tmp_path / "gpu"]
+    with running(*simulator, torch_python, "-c", EACH_KIND) as (_, request):
+        keepers = tracer.report("keepers", request["pid"])["keepers"]
+    kinds = ["gpu_tensor", "cpu_tensor", "pinned_tensor", "shared_tensor", "array"]
+    found = {keeper["path"]: keeper.get(keeper["path"] + "_bytes") for keeper in keepers[:5]}
+    assert found == dict.fromkeys(kinds, 20 << 20)
