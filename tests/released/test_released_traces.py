@@ -1,6 +1,7 @@
 """Traces that a release wrote, one of every cause, open whole and give the findings they gave.
 
 Each is a pack, which carries its own names and source lines, of the run before and after folding.
+Paths and the kernel's name were made neutral afterwards, each at the same length.
 """
 
 import json
