@@ -94,13 +94,10 @@ TEST_CASE("A history goes on from a checkpoint as if there had been none") {
     Play(first, {}, early);
     const History::Chart saved = first.SoFar();
 
-    // Of the records, a checkpoint keeps only what is still held.
+    // A checkpoint has what each strand holds, and then the past.
     History second = WithStrands();
     Play(second, {}, early.last(1));
-    const Time now = early.back().time + 1;
-    second.Restore(saved.Save(now), now);
-    for (const History::Strand& strand : saved.strands)
-      second.Restore(strand.id, strand.track.Save());
+    second.Restore(saved);
     Play(second, early.back(), std::span(moments).subspan(early.size()));
     second.Close();
     CheckCells(second.chart(), moments);
