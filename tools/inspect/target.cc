@@ -1,7 +1,6 @@
 #include "tools/inspect/target.h"
 
 #include <sys/stat.h>
-#include <sys/uio.h>
 
 #include <cerrno>
 #include <ctime>
@@ -21,20 +20,19 @@ constexpr size_t kLongestSource = 4 << 20;
 // Too short for a process to rearrange its heap, and enough for threads that poll.
 constexpr int64_t kRestingTime = 2'000'000;
 
+// Not process_vm_readv, which pins the pages that it reads. Since Linux 5.19 that gives the process
+// its own copy of each page that it shares with a forked parent or child.
 class ProcessMemory : public MemorySource {
  public:
-  explicit ProcessMemory(pid_t pid) : pid_(pid) {}
+  explicit ProcessMemory(File memory) : memory_(std::move(memory)) {}
 
   size_t Read(Address address, std::span<char> out) override {
-    const iovec local = {out.data(), out.size()};
-    // NOLINTNEXTLINE(performance-no-int-to-ptr): it is never dereferenced here.
-    const iovec remote = {reinterpret_cast<void*>(address), out.size()};
-    const ssize_t got = process_vm_readv(pid_, &local, 1, &remote, 1, 0);
+    const ssize_t got = pread(memory_.fd(), out.data(), out.size(), static_cast<off_t>(address));
     return got < 0 ? 0 : got;
   }
 
  private:
-  pid_t pid_;
+  File memory_;
 };
 
 std::vector<Region> RegionsOf(const std::vector<MappedRange>& ranges) {
@@ -115,24 +113,17 @@ absl::StatusOr<Target> OpenProcess(pid_t pid) {
   if (!state || state->dead) return gone();
   const std::optional<int64_t> cpu_time = CpuTimeOf(pid);
 
-  const File memory(fmt::format("/proc/{}/mem", pid));
+  File memory(fmt::format("/proc/{}/mem", pid));
   if (!memory.ok()) return errno == EACCES || errno == EPERM ? NoRights(pid) : gone();
   const std::vector<MappedRange> ranges = MappingsOf(pid);
   if (ranges.empty()) return gone();
 
-  Target target = {.memory = std::make_unique<ProcessMemory>(pid),
-                   .regions = RegionsOf(ranges),
-                   .symbols = FindPythonSymbols(memory, ranges)};
-  char byte = 0;
+  Target target = {.regions = RegionsOf(ranges), .symbols = FindPythonSymbols(memory, ranges)};
   if (target.symbols.type_type == 0) {
     if (MappingsOf(pid).empty()) return gone();
     return absl::FailedPreconditionError(fmt::format("process {} does not run CPython", pid));
   }
-  if (target.memory->Read(target.symbols.type_type, {&byte, 1}) == 0) {
-    if (errno == ESRCH || errno == EFAULT) return gone();
-    return absl::PermissionDeniedError(
-        fmt::format("process_vm_readv is refused for process {}, as by a seccomp filter", pid));
-  }
+  target.memory = std::make_unique<ProcessMemory>(std::move(memory));
   target.source = [pid, started = state->started](const std::string& file) {
     return ReadSource(pid, started, file);
   };
