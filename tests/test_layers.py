@@ -48,7 +48,7 @@ MAY_INCLUDE = {
     "tools/pack": [*REPLAY, "tools/symbolize/"],
     "tools/fold": [*REPLAY, *WORDING],
     "tools/spool": READ,
-    "tools/monitor": [*REPLAY, "tools/fold/", "tools/spool/spool.h"],
+    "tools/monitor": [*REPLAY, *DIAGNOSE, "tools/symbolize/", "tools/inspect/", "tools/fold/", "tools/spool/spool.h"],
     "tools/attach": [*READ, "tools/monitor/"],
     "tools/doctor": [*REPLAY, *WORDING, "tools/symbolize/"],
     "tools/cli": [*FORMAT, "tools/"],

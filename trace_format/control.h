@@ -31,6 +31,16 @@ enum class MonitorState : uint32_t {
   kDeclined,   // There will be none.
 };
 
+// What a thread that waits for a look at its process's objects puts in the page.
+struct LookRequest {
+  static constexpr uint32_t kPid = (1 << 24) - 1;
+  static constexpr uint32_t kAtExit = 1 << 24;   // Else a call was refused.
+  static constexpr uint32_t kRefused = 1 << 25;  // Some call was, now or earlier.
+  static constexpr uint32_t kTaken = 1 << 26;    // The monitor adds this as it begins.
+  // In nanoseconds. The thread then goes on, whatever the look has come to.
+  static constexpr uint64_t kLongestWait = 1'900'000'000;
+};
+
 struct ControlPage {
   std::atomic<MonitorState> state;
   // A futex. Processes add to it when they start, end, or post a request.
@@ -47,6 +57,10 @@ struct ControlPage {
   // kernel changes it if that command dies.
   std::atomic<uint32_t> lease;
   SizeBudget size;
+  // Futexes, each with a LookRequest or 0. The monitor clears one to let its thread go on.
+  std::array<std::atomic<uint32_t>, 64> looks;
+  // Its pid. Under Yama it needs each process's leave to read that.
+  std::atomic<uint32_t> monitor;
 };
 
 // What `lease` becomes when an attach ends in good order. It is no thread's id.

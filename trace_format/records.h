@@ -6,6 +6,7 @@
 #include "trace_format/records/folded.h"
 #include "trace_format/records/heap.h"
 #include "trace_format/records/host.h"
+#include "trace_format/records/looks.h"
 #include "trace_format/records/marks.h"
 #include "trace_format/records/monitor.h"
 #include "trace_format/records/nccl.h"
@@ -26,6 +27,7 @@ using AllRecords = decltype(std::tuple_cat(  //
     SurroundingRecords(),                    //
     MonitorRecords(),                        //
     HostRecords(),                           //
+    LookRecords(),                           //
     GpuRecords(),                            //
     FoldedRecords()));
 

@@ -20,6 +20,7 @@ namespace gputrace::interpose {
 namespace {
 
 constexpr std::string_view kTerminator("\0", 1);
+constexpr uint64_t kTooBriefToLeak = 100 * kMillisecond;
 
 constexpr auto kRecordedVariables = std::to_array<std::string_view>({
     "RANK",
@@ -50,7 +51,9 @@ constexpr auto kRecordedVariables = std::to_array<std::string_view>({
 constinit format::Text<8192> arguments;
 constinit format::Text<8192> variables;
 uint64_t program_start;
+uint64_t image_start;
 std::atomic<uint32_t> torn_down_generation;
+std::atomic<uint32_t> looked_at_generation;
 
 // The job may never touch the path, so this follows no last link and mounts nothing there.
 bool Exists(const char* path) {
@@ -144,6 +147,7 @@ void RecordLastLibraries(Recording& recording) {
 }  // namespace
 
 void RecordProcess(Recording& recording, bool forked) {
+  image_start = Now();
   if (!forked) DescribeCommand();
   if (!forked) RememberMappingLimit();
   Scratch& scratch = recording.scratch();
@@ -205,11 +209,18 @@ void RecordChildEnd(Call& call, long pid, int status) {
   }
 }
 
-void NoticeTeardown(Recording& recording) {
-  if (torn_down_generation.load(std::memory_order_relaxed) == image_generation) return;
-  if (PythonFinalizing() && torn_down_generation.exchange(image_generation) != image_generation) {
-    recording.Write(format::Teardown{});
-  }
+bool NoticeTeardown(Recording& recording) {
+  if (torn_down_generation.load(std::memory_order_relaxed) == image_generation) return false;
+  return PythonFinalizing() &&
+         torn_down_generation.exchange(image_generation) != image_generation &&
+         recording.Write(format::Teardown{});
+}
+
+void AwaitLastLook() {
+  using format::LookRequest;
+  if (looked_at_generation.exchange(image_generation) == image_generation) return;
+  if (const uint64_t now = Now(); WasRefused() || now - image_start > kTooBriefToLeak)
+    AwaitLook(LookRequest::kAtExit | (WasRefused() ? LookRequest::kRefused : 0), now);
 }
 
 }  // namespace gputrace::interpose

@@ -44,7 +44,10 @@ void RecordExit(Call& call, int status);
 // `status` is as from wait.
 void RecordChildEnd(Call& call, long pid, int status);
 
-// Marks, once, that the interpreter has begun to shut down.
-void NoticeTeardown(Recording& recording);
+// Marks, once, that the interpreter has begun to shut down. Returns whether this call did.
+bool NoticeTeardown(Recording& recording);
+
+// For an interpreter that has begun to shut down, and has freed no variable yet.
+void AwaitLastLook();
 
 }  // namespace gputrace::interpose

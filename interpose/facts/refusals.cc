@@ -5,7 +5,10 @@
 #include "interpose/facts/process.h"
 #include "interpose/run/monitor_link.h"
 #include "interpose/stack/capture.h"
+#include "interpose/stack/libraries.h"
+#include "interpose/stack/python_frames.h"
 #include "interpose/system/own_fds.h"
+#include "trace_format/gpu.h"
 
 namespace gputrace::interpose {
 namespace {
@@ -18,8 +21,10 @@ constexpr uint64_t kQuietTime = 200 * kMillisecond;
 
 std::atomic<uint64_t> paid_until;
 std::atomic<uint64_t> last_snapshot;
+std::atomic<uint64_t> last_look;
 std::atomic<uint64_t> last_error;
 std::atomic<uint32_t> last_generation;
+std::atomic<uint32_t> refused_generation;
 
 bool SnapshotIsDue(uint64_t now, uint64_t error) {
   const bool follower = last_generation.load() == image_generation && last_error.load() == error &&
@@ -56,21 +61,7 @@ format::Usage ReadUsage(std::span<char> buffer, bool of_memory) {
   return usage;
 }
 
-}  // namespace
-
-void RecordRefusal(Recording& recording, Call& call, format::Refuse refusal) {
-  refusal.call = recording.Id(call);
-  refusal.stack = StackOf(recording);
-  recording.Write(refusal);
-  call.refused.store(true, std::memory_order_relaxed);
-}
-
-void RecordExhaustion(Recording& recording, Call& call, const format::Refuse& refusal) {
-  const uint64_t start = Now();
-  const bool due = SnapshotIsDue(start, refusal.error);
-  if (due) RecordLimits(recording);  // Someone else may have changed them, with prlimit.
-  RecordRefusal(recording, call, refusal);
-  if (!due) return;
+void TakeSnapshot(Recording& recording, const format::Refuse& refusal, uint64_t start) {
   if (refusal.device == 0 && (IsExhaustion(static_cast<int>(refusal.error)) ||
                               refusal.error == EAGAIN || refusal.error == EPERM)) {
     format::Usage usage;
@@ -85,6 +76,35 @@ void RecordExhaustion(Recording& recording, Call& call, const format::Refuse& re
   last_snapshot.store(end);
   paid_until.store(std::max(paid_until.load(), start) + (end - start) * kTimeShare);
 }
+
+}  // namespace
+
+void RecordRefusal(Recording& recording, Call& call, format::Refuse refusal) {
+  refusal.call = recording.Id(call);
+  refusal.stack = StackOf(recording);
+  recording.Write(refusal);
+  call.refused.store(true, std::memory_order_relaxed);
+}
+
+void RecordExhaustion(Recording& recording, Call& call, const format::Refuse& refusal) {
+  const uint64_t start = Now();
+  const bool due = SnapshotIsDue(start, refusal.error);
+  if (due) RecordLimits(recording);  // Someone else may have changed them, with prlimit.
+  RecordRefusal(recording, call, refusal);
+  if (due) TakeSnapshot(recording, refusal, start);
+  const bool first = refused_generation.exchange(image_generation) != image_generation;
+  // PyTorch answers the driver's refusal by emptying its cache, and has its own if that fails.
+  const bool by_driver =
+      call.resource() != format::kTensor && refusal.error == format::kCudaOutOfMemory;
+  if (by_driver || !HasPython() || PythonFinalizing()) return;
+  if (!first && start < last_look.load() + kQuietTime) return;
+  last_look.store(start);
+  AwaitLook(format::LookRequest::kRefused, start);
+  last_look.store(Now());
+  if (due) last_snapshot.store(Now());
+}
+
+bool WasRefused() { return refused_generation.load() == image_generation; }
 
 void RecordRecovery(Call& call) {
   if (Recording recording; recording && call.refused.exchange(false)) {

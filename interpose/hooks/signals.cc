@@ -29,10 +29,12 @@ int SetBusAction(SetAction& real, const Action* action, Action* old) {
 }  // namespace
 
 // CPython restores its signal handlers as the first step of shutting down. That dates the end of
-// the program's work better than the releases do, which can come much later.
+// the program's work better than the releases do, which can come much later. It is also the
+// last moment at which its globals can be seen.
 HOOK_EVEN_DORMANT(int, sigaction, (int signal, const Action* action, Action* old)) {
   if (!Dormant() && PythonFinalizing()) {
-    if (Recording recording; recording) NoticeTeardown(recording);
+    if (Recording recording; recording && (NoticeTeardown(recording) || signal == SIGINT))
+      AwaitLastLook();
   }
   return signal == SIGBUS ? SetBusAction(real_sigaction, action, old)
                           : real_sigaction(signal, action, old);

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "interpose/arch/trampolines.h"
+#include "interpose/loader/link_maps.h"
 #include "interpose/loader/symbols.h"
 #include "interpose/run/environment.h"
 #include "interpose/run/run_folder.h"
@@ -29,11 +30,13 @@ format::ControlPage* control;
 constinit format::FileName place;
 constinit Path control_path;
 constinit Path path;
+std::atomic<bool> has_own_ptracer;
 
 struct Launch {
   std::array<const char*, 4> arguments;
   std::array<const char*, 2048> environment;
   long result;
+  long monitor;
   std::array<char, 4096> outer_stack;
   std::array<char, 4096> inner_stack;
 };
@@ -66,9 +69,9 @@ void BecomeMonitor(void* /*unused*/) {
 }
 
 void Detach(void* /*unused*/) {
-  const long child = gputrace_clone(CLONE_VM | CLONE_VFORK | CLONE_UNTRACED | SIGCHLD,
-                                    launch.inner_stack.end(), BecomeMonitor, nullptr);
-  if (child < 0) launch.result = child;
+  launch.monitor = gputrace_clone(CLONE_VM | CLONE_VFORK | CLONE_UNTRACED | SIGCHLD,
+                                  launch.inner_stack.end(), BecomeMonitor, nullptr);
+  if (launch.monitor < 0) launch.result = launch.monitor;
 }
 
 // The process in between ends with no signal and is reaped here, so the program sees no child.
@@ -97,6 +100,10 @@ bool IsReaper() {
 
 bool Monitored() { return control != nullptr && control->state.load() == MonitorState::kClaimed; }
 
+bool MonitorListens() {
+  return Monitored() && Now() <= control->heartbeat.load() + format::kMonitorSilence;
+}
+
 // With a page already there, in its place.
 long MapControl(const File& file) {
   return MapOwnFile(
@@ -105,14 +112,27 @@ long MapControl(const File& file) {
 }
 
 // Null if no monitor is listening, or every one is taken.
-std::atomic<uint32_t>* PostRequest(uint32_t pid, uint64_t now) {
+std::atomic<uint32_t>* PostRequest(std::span<std::atomic<uint32_t>> requests, uint32_t value) {
   const MappedAccess access;
-  if (!Monitored() || now > control->heartbeat.load() + format::kMonitorSilence) return nullptr;
-  for (std::atomic<uint32_t>& request : control->requests) {
+  if (!MonitorListens()) return nullptr;
+  for (std::atomic<uint32_t>& request : requests) {
     uint32_t free = 0;
-    if (request.compare_exchange_strong(free, pid)) return &request;
+    if (request.compare_exchange_strong(free, value)) return &request;
   }
   return nullptr;
+}
+
+// Waits for as long as the request is `value`. At the deadline it takes the request back, since
+// what the monitor saw later would be of another moment.
+void AwaitChange(std::atomic<uint32_t>& request, uint32_t value, uint64_t deadline) {
+  for (uint64_t now = Now(); now < deadline; now = Now()) {
+    const timespec rest = {static_cast<time_t>((deadline - now) / kSecond),
+                           static_cast<long>((deadline - now) % kSecond)};
+    const long result = Sys(SYS_futex, &request, FUTEX_WAIT, value, &rest);
+    if (result != 0 && result != -EINTR) break;  // EAGAIN once it has changed.
+  }
+  const MappedAccess access;
+  request.compare_exchange_strong(value, 0);
 }
 
 bool IsFirst(std::atomic<uint32_t>& done) {
@@ -179,6 +199,7 @@ std::optional<Absence> EnsureMonitor() {
     RingMonitor();
     return std::nullopt;
   }
+  control->monitor.store(0);
   control->heartbeat.store(Now());
   Absence reason = Absence::kFailed;
   if (format::MeansOff(Setting(format::kMonitorVariable))) {
@@ -189,6 +210,7 @@ std::optional<Absence> EnsureMonitor() {
     reason = Absence::kNotFound;
     Complain({"no monitor: the gputrace command is not beside ", OwnLoadedName()});
   } else if (const long result = StartMonitor(); result == 0) {
+    control->monitor.store(launch.monitor);
     return std::nullopt;
   } else {
     Complain({"no monitor: cannot start ", path.view()}, static_cast<int>(-result));
@@ -205,22 +227,35 @@ void RingMonitor() {
 }
 
 void AwaitSnapshot() {
-  const uint64_t start = Now();
   if (control == nullptr) return;
   const auto pid = static_cast<uint32_t>(Sys(SYS_getpid));
-  std::atomic<uint32_t>* request = PostRequest(pid, start);
+  std::atomic<uint32_t>* request = PostRequest(control->requests, pid);
   if (request == nullptr) return;
   RingMonitor();
-  for (uint64_t now = start; now < start + kSnapshotWait; now = Now()) {
-    const timespec rest = {.tv_nsec = static_cast<long>(start + kSnapshotWait - now)};
-    const long result = Sys(SYS_futex, request, FUTEX_WAIT, pid, &rest);
-    if (result != 0 && result != -EINTR) break;  // EAGAIN once it has been served.
-  }
-  // A snapshot taken later would not show the failure.
-  const MappedAccess access;
-  uint32_t own = pid;
-  request->compare_exchange_strong(own, 0);
+  AwaitChange(*request, pid, Now() + kSnapshotWait);
 }
+
+void AwaitLook(uint32_t flags, uint64_t since) {
+  using format::LookRequest;
+  if (control == nullptr) return;
+  LetMonitorRead();
+  const uint32_t value = static_cast<uint32_t>(Sys(SYS_getpid)) | flags;
+  std::atomic<uint32_t>* request = PostRequest(control->looks, value);
+  if (request == nullptr) return;
+  RingMonitor();
+  AwaitChange(*request, value, Now() + kSnapshotWait);
+  AwaitChange(*request, value | LookRequest::kTaken, since + LookRequest::kLongestWait);
+}
+
+void LetMonitorRead() {
+  // A library that was injected has not seen what the program did before.
+  if (control == nullptr || has_own_ptracer.load() || LoadedLate()) return;
+  const MappedAccess access;
+  if (const uint32_t monitor = control->monitor.load(); monitor != 0 && MonitorListens())
+    Sys(SYS_prctl, PR_SET_PTRACER, monitor, 0, 0, 0);
+}
+
+void NoticeOwnPtracer() { has_own_ptracer.store(true); }
 
 void AwaitFirstLookAtCards() {
   if (control != nullptr && IsFirst(control->cards_seen)) AwaitSnapshot();

@@ -30,6 +30,15 @@ std::optional<format::Absence> EnsureMonitor();
 // Returns when the monitor has taken its snapshot, or after a bounded wait.
 void AwaitSnapshot();
 
+// Returns when the monitor has looked at this process's Python objects, or has found no need to.
+// `flags` are a LookRequest's, whose longest wait counts from `since`.
+void AwaitLook(uint32_t flags, uint64_t since);
+
+// Under Yama a process has one slot, for who may read it besides its ancestors. This gives it to
+// the monitor, unless the program has used it.
+void LetMonitorRead();
+void NoticeOwnPtracer();
+
 // Before a GPU context is made. The job's first waits for a snapshot, to show what was there
 // before.
 void AwaitFirstLookAtCards();

@@ -1,6 +1,7 @@
 #include "interpose/stack/libraries.h"
 
 #include "interpose/loader/symbols.h"
+#include "interpose/run/monitor_link.h"
 #include "interpose/run/trouble.h"
 #include "interpose/stack/python_frames.h"
 
@@ -24,6 +25,8 @@ void RecordPython(Recording& recording) {
 }
 
 }  // namespace
+
+bool HasPython() { return python_address.load() != 0; }
 
 uint64_t ModuleId(Recording& recording, const Module& module) {
   const size_t index = &module - KnownModules().data();
@@ -67,6 +70,7 @@ bool NoticePython(Recording& recording, std::span<const uintptr_t> stack) {
     if (ruled_out.load()) continue;
     if (FindInModule("Py_GetVersion", module->bias) != nullptr) {
       RecordPython(recording);
+      LetMonitorRead();
       return python_address.load() != 0;
     }
     ruled_out.store(true);

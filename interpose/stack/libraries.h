@@ -25,4 +25,6 @@ uint64_t ModuleId(Recording& recording, const Module& module);
 // After a dlclose.
 void ForgetUnloadedPython();
 
+bool HasPython();
+
 }  // namespace gputrace::interpose

@@ -178,6 +178,7 @@ long BeginFile(const format::FileHeader& header, Birth birth) {
     } else if (const auto absence = EnsureMonitor()) {
       recording.Write(format::NoMonitor{*absence});
     }
+    if (HasPython()) LetMonitorRead();
   }
   return 0;
 }

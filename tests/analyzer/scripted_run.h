@@ -25,6 +25,7 @@ class Script {
 
   const format::FileHeader& header() const { return header_; }
   void Write(const auto& record) { writer_.Write(now_ += kStep, record); }
+  void WriteAtOnce(const auto& record) { writer_.Write(now_, record); }
   void Flush() { writer_.Flush(); }
 
   uint64_t Call(const std::string& function, std::string_view resource = {}) {
@@ -149,6 +150,7 @@ class ScriptedRun {
   }
 
   void Wait(Time time) { now_ += time; }
+  Time now() const { return static_cast<Time>(now_); }
 
   Trace Open() {
     for (Script& script : scripts_) script.Flush();

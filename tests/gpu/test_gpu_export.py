@@ -13,12 +13,13 @@ MIB = 1 << 20
 
 def test_a_card_that_fills_step_by_step(node, torch_python):
     body = """
-        import torch
+        import time, torch
         def forward(): kept.append(torch.empty(64 << 20, dtype=torch.uint8, device="cuda"))
         for step in range(10_000):
             mark(f"step {step}")
             with scope("forward"): forward()
             print(step, flush=True)
+            time.sleep(0.01)  # The steps must span many cells of the run's time.
     """
     output = node.trace(torch_python, write_job(node.tracer, body), status=1, env=MODULE)
     steps = len(output.split())

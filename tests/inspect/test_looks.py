@@ -159,7 +159,7 @@ def test_the_command_lists_the_largest_first(tracer):
     assert 4_000_000 < first["bytes"] == first["object_bytes"] < 4_010_000
     assert (by_path["files"]["fds"], by_path["threads"]["threads"]) == (20, 20)
     assert by_path["children"]["processes"] == 2
-    assert "innocent  list of 200 bytes\n  keeps    3.8 MiB of objects\n" in text
+    assert "innocent  a list of 200 bytes objects\n  keeps    3.8 MiB of objects\n" in text
     line = by_path["files"]["site"]["line"]
     assert f"  keeps    20 fds\n  grows at plant_objects.py:{line}\n" in text
 
@@ -174,7 +174,7 @@ def test_the_command_names_why_it_cannot_look(tracer):
     with subprocess.Popen(["cat"], stdin=-1) as other:
         assert "does not run CPython" in refusal(tracer, other.pid)
     assert "there is no process" in refusal(tracer, other.pid)
-    assert "needs the id of one process" in refusal(tracer)
+    assert "does not exist" in refusal(tracer, "12ab")
 
 
 def test_a_process_that_hides_its_memory(build_dir, tmp_path):

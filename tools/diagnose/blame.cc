@@ -212,6 +212,7 @@ void Blame::Accuse(Finding& finding, std::vector<Holder> holders) const {
 }
 
 std::string Where(const Site& site) {
+  if (site.cell != 0) return fmt::format("cell {}, line {}", site.cell, site.line);
   const std::string name = site.file.substr(site.file.rfind('/') + 1);
   if (site.line != 0) return fmt::format("{}:{}", name, site.line);
   if (name.empty()) return "an unknown place";

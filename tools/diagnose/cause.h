@@ -13,6 +13,7 @@ struct FindingKind {
   std::string_view name;
   Subject subject = Subject::kEverything;  // The command that shows it, beside `report`.
   const ResourceId* chart = nullptr;       // In which it shows, whatever its holders hold.
+  bool grows = false;  // It tells of growth from its time on, and of no failure.
 };
 
 // Why.
@@ -32,8 +33,8 @@ inline constexpr FindingKind
     kShmExhaustion = {"shm-exhaustion",      Subject::kShm, &resources::kShm},
     kShmLifetime   = {"shm-lifetime",        Subject::kShm, &resources::kShm},
     kLimit         = {"limit",               Subject::kOom},
-    kLeak          = {"leak",                Subject::kLeaks},
-    kHostGrowth    = {"host-growth",         Subject::kOom, &resources::kProcessMemory},
+    kLeak          = {"leak",                Subject::kLeaks, nullptr, true},
+    kHostGrowth    = {"host-growth",         Subject::kOom, &resources::kProcessMemory, true},
     kHostOom       = {"host-oom",            Subject::kOom, &resources::kProcessMemory},
     kGpuOom        = {"gpu-oom",             Subject::kOom},
     kStrayContext  = {"stray-context",       Subject::kOom},

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "tools/diagnose/keepers/acquittal.h"
+#include "tools/diagnose/keepers/kept_by.h"
 #include "tools/diagnose/marks.h"
 #include "tools/diagnose/suppressions.h"
 #include "tools/diagnose/text.h"
@@ -44,6 +46,8 @@ std::vector<Finding> Diagnose(const Blame& blame) {
   for (const auto diagnose : kDiagnoses)
     std::ranges::move(diagnose(blame), std::back_inserter(findings));
   SuspectRecovered(blame, findings);
+  for (Finding& finding : findings) AddKeepers(blame, finding);
+  std::erase_if(findings, [&](Finding& finding) { return !SurvivesAcquittal(blame, finding); });
   MarkSuppressed(blame, findings);
   LinkFindings(blame, findings);
   for (Finding& finding : findings) {

@@ -1,6 +1,6 @@
 // Each diagnosis is a pure function from the ledger to findings. docs/findings.md gives the rules.
 //
-//     judges -> facts -> suppressions -> links -> words
+//     judges -> facts -> keepers -> suppressions -> links -> words
 #pragma once
 
 #include <string>

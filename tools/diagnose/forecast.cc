@@ -53,9 +53,4 @@ std::string Describe(const Forecast& forecast, std::string_view subject) {
   return text + ".";
 }
 
-void Foresee(Finding& finding, Forecast forecast, std::string_view subject) {
-  finding.forecast = WithinSight(std::move(forecast));
-  finding.evidence.push_back({Describe(*finding.forecast, subject)});
-}
-
 }  // namespace gputrace

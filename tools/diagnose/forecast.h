@@ -9,7 +9,4 @@ namespace gputrace {
 Forecast WithinSight(Forecast forecast);
 std::string Describe(const Forecast& forecast, std::string_view subject = "It");
 
-// Keeps the forecast in the finding, and adds it to the evidence as a sentence about `subject`.
-void Foresee(Finding& finding, Forecast forecast, std::string_view subject = "It");
-
 }  // namespace gputrace

@@ -6,6 +6,7 @@
 
 #include "tools/diagnose/diagnoses.h"
 #include "tools/diagnose/host/facts.h"
+#include "tools/diagnose/keepers/kept_by.h"
 #include "tools/diagnose/nccl/nccl_report.h"
 #include "tools/diagnose/nccl/nccl_wording.h"
 
@@ -55,6 +56,7 @@ bool OfThreads(const Finding& it) {
 bool OfCommunicators(const Finding& it) {
   return it.Is(kinds::kLeak) && it.holders[0].resource == resources::kNcclComm;
 }
+bool Grows(const Finding& it) { return it.cause->kind->grows; }
 // The process itself took more, and did not just copy what it had.
 bool Grew(const Finding& it) { return it.Is(kinds::kHostGrowth) && !it.Is(causes::kCopyOnWrite); }
 bool GrewBesideHeap(const Finding& it) { return Grew(it) && !it.Is(causes::kHeap); }
@@ -91,6 +93,11 @@ bool SameProcess(const Pair& p) {
 bool SameLine(const Pair& p) {
   return !p.cause.holders.empty() && !p.effect.holders.empty() && SameProcess(p) &&
          SameSite(p.cause.holders[0].site, p.top().site);
+}
+
+bool SameKeeper(const Pair& p) {
+  return !p.cause.holders.empty() && !p.effect.holders.empty() &&
+         HaveSameKeeper(p.cause.holders[0], p.top());
 }
 
 bool HoldsLine(const Pair& p) {
@@ -248,7 +255,7 @@ constexpr auto kLinks = std::to_array<std::optional<Link>>({
     Link{kinds::kGpuOom, causes::kHeap, {TakesHeap}, Mention::kHeapToo},
     Link{Failed, KernelsLeak, {HoldsLine}},
     Link{causes::kHandles, kinds::kLeak, {HoldsLine, HoldsResource}},
-Link{kinds::kGpuOom, kinds::kLeak, {HoldsLine}},
+    Link{kinds::kGpuOom, kinds::kLeak, {HoldsLine}},
     Link{kinds::kGpuOom, GpuError, {SameProcess, Earlier}},
     Link{causes::kStrayRanks, kinds::kStrayContext, {}},
     Link{Failed, causes::kSenderExited, {Earlier}},
@@ -267,6 +274,12 @@ Link{kinds::kGpuOom, kinds::kLeak, {HoldsLine}},
     Link{MappedMore, MappedMore, {SameLine, Larger}, Mention::kSummary},
     Link{kinds::kLeak, GrewBesideHeap, {SameLine, LeakLeads}, Mention::kSummary},
     Link{GrewBesideHeap, kinds::kLeak, {SameLine, GrowthLeads}},
+
+    // One variable keeps things of several sorts, from several lines.
+    Link{Failed, Grows, {SameKeeper}},
+    Link{kinds::kLeak, Grows, {SameKeeper}},
+    Link{causes::kHeap, Grows, {SameKeeper}},
+    Link{Grows, Grows, {SameKeeper}},
 
     Link{causes::kKilled,
          kinds::kLeak,

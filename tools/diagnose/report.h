@@ -26,6 +26,8 @@ constexpr const char* NameOf(Severity severity) {
                                           : "note";
 }
 
+struct KeptBy;
+
 struct Holder {
   ResourceId resource;
   ProcessId process = 0;
@@ -43,6 +45,7 @@ struct Holder {
   std::optional<ProcessId> creator;
   Site creator_site;
   std::optional<NativeCall> native;  // Of heap blocks.
+  std::shared_ptr<KeptBy> kept_by;   // Null if it is not known.
 
   // For diagnoses.
   uint64_t released = 0;

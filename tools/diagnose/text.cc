@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "tools/diagnose/keepers/text.h"
 #include "tools/diagnose/nccl/nccl_report.h"
 #include "tools/diagnose/nccl/nccl_wording.h"
 #include "tools/diagnose/suppressions.h"
@@ -98,6 +99,7 @@ void PutIntoWords(const Blame& blame, Finding& finding) {
   for (Finding& effect : finding.effects) PutIntoWords(blame, effect);
   Words out(blame, finding);
   finding.facts.PutInto(out);
+  TellOfKeeper(blame, finding);
   if (finding.failure && finding.failure->sequel == Sequel::kSeemedToRecover) {
     const Ending& ending = blame.process(blame.RootOf(out.call().process)).ending;
     out.Say("The same call worked again, but the job {} {} later: this may be why.",

@@ -175,6 +175,7 @@ void ForgetDetails(Process& process) {
   process.memory = {.forked = process.memory.forked, .place = process.memory.place};
   process.heap.sources.clear();
   process.misuses.clear();
+  process.looks = {};
   process.items_at_end.clear();
 }
 

@@ -13,6 +13,17 @@ char* SegmentPacker::Extend(uint64_t time, size_t room) {
   return &records_[records_.size() - room];
 }
 
+void SegmentPacker::Copy(uint64_t time, uint8_t type, std::string_view fields) {
+  char* out = Extend(time, 1 + 2 * format::kMaxVarintSize + fields.size());
+  std::array<char, format::kMaxVarintSize> elapsed = {};
+  time = std::max(time, coding_.time);
+  const size_t size =
+      format::PutVarint(elapsed.data(), time - std::exchange(coding_.time, time)) - elapsed.data();
+  *out++ = static_cast<char>(type);
+  out = std::copy_n(elapsed.data(), size, format::PutVarint(out, size + fields.size()));
+  records_.resize(std::ranges::copy(fields, out).out - records_.data());
+}
+
 void SegmentPacker::Seal() {
   const uint64_t size =
       format::AlignUp(sizeof(format::SegmentHeader) + records_.size(), format::kSegmentAlignment);

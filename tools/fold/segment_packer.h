@@ -18,6 +18,9 @@ class SegmentPacker {
     records_.resize(format::Encode(record, time, coding_, out) - records_.data());
   }
 
+  // For a record that is coded already. `fields` use no key and no name.
+  void Copy(uint64_t time, uint8_t type, std::string_view fields);
+
   void Seal();
   bool has_sealed() const { return !segments_.empty(); }
   std::string TakeSealed() { return std::exchange(segments_, {}); }

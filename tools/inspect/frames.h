@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "tools/inspect/interpreter.h"
-#include "tools/inspect/keeper.h"
+#include "tools/ledger/keeper.h"
 
 namespace gputrace::inspect {
 

@@ -1,6 +1,6 @@
 // One look inside a live Python process, to learn which of its variables keep what.
 //
-// It only reads, with process_vm_readv, and the process runs on meanwhile. So each path is read
+// It only reads, through /proc/PID/mem, and the process runs on meanwhile. So each path is read
 // again before it is named, and what has changed by then gets no keeper.
 #pragma once
 
@@ -16,7 +16,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "tools/inspect/keeper.h"
+#include "tools/ledger/keeper.h"
 
 namespace gputrace::inspect {
 

@@ -163,7 +163,15 @@ const Source& Sources::Of(const std::string& file) {
 std::vector<const Source*> Sources::OfUser() {
   std::map<std::string, std::string> modules;  // By file.
   for (const Module& module : roots_->modules()) {
-    if (module.users && module.file.ends_with(".py")) modules.emplace(module.file, module.name);
+    if (!module.users) continue;
+    // A script loses its __file__ when it has run to its end, and its loader still knows.
+    const Interpreter& python = reader_->python();
+    const std::string file =
+        !module.file.empty()
+            ? module.file
+            : python.Text(reader_->Attribute(python.Lookup(module.globals, "__loader__"), "path"),
+                          kPage);
+    if (file.ends_with(".py")) modules.emplace(file, module.name);
   }
   for (const auto& [file, number] : CellNumbers()) modules.emplace(file, "__main__");
   std::vector<const Source*> all;

@@ -3,8 +3,8 @@
 
 #include <cstdint>
 
-#include "tools/inspect/keeper.h"
 #include "tools/inspect/memory.h"
+#include "tools/ledger/keeper.h"
 
 namespace gputrace::inspect {
 

@@ -16,6 +16,7 @@
 #include "tools/ledger/holding.h"
 #include "tools/ledger/host_memory.h"
 #include "tools/ledger/locks.h"
+#include "tools/ledger/looks.h"
 #include "tools/ledger/marks.h"
 #include "tools/ledger/misuse.h"
 #include "tools/ledger/stack_table.h"
@@ -214,6 +215,7 @@ struct Process {
   uint64_t visible_devices = 0;
   ProcessMemory memory;
   std::vector<MarkSeries> marks;
+  Looks looks;
   std::vector<Item> items_at_end;  // Only if asked for.
 };
 

@@ -43,6 +43,7 @@ struct Site {
   Via via = Via::kUnknown;
   std::string source;  // The line's text, masked, if the file is still as it was.
   Withheld withheld = Withheld::kNo;
+  uint32_t cell = 0;  // Its number, if the line is in a notebook's cell.
 };
 
 // An owner is any library's name. These are the ones that some code is about.
@@ -66,6 +67,8 @@ struct Origin {
 struct NativeCall {
   std::string library;  // Empty if the stack has no such frame.
   std::string version;
+  std::string package;  // The Python package that brought the library, if one did.
+  std::string package_version;
   uint64_t address = 0;
   std::string function;  // Empty if no frame of the library has a name.
   bool beneath = false;  // The code itself has no name, and `function` is its nearest named caller.
@@ -83,8 +86,10 @@ class StackSource {
   // Innermost first.
   virtual std::vector<Frame> FramesOf(StackId stack) = 0;
   virtual NativeCall NativeCallOf(StackId /*stack*/) { return {}; }
-  // Empty unless the file is still as it was.
-  virtual std::string SourceLine(const Frame& /*frame*/) { return {}; }
+  // Of a line of the user's. It has no text unless the file is still as it was.
+  virtual Site SiteAt(const Frame& frame) {
+    return {frame.file, frame.line, frame.function, Site::Via::kOwnCode};
+  }
 };
 
 }  // namespace gputrace

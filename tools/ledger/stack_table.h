@@ -75,7 +75,15 @@ struct StackParts {
 struct SourceEvidence {
   // The stamp and sum of each version that a process loaded, as in format::Code.
   using Loads = std::set<std::pair<uint64_t, uint64_t>>;
+
+  // A notebook's cell has no file, so the trace has the lines that its stacks name.
+  struct Cell {
+    uint32_t number = 0;
+    std::map<uint32_t, std::string> lines;
+  };
+
   std::map<std::string, Loads> files;
+  std::map<std::string, Cell> cells;  // By the file that their code names.
   // The wall time, in nanoseconds, before which no code was loaded.
   int64_t loaded_after = INT64_MAX;
 

@@ -1,14 +1,5 @@
 #include "tools/monitor/budget_watch.h"
 
-#include <linux/futex.h>
-#include <poll.h>
-#include <sys/prctl.h>
-#include <sys/syscall.h>
-#include <sys/wait.h>
-#include <unistd.h>
-
-#include <csignal>
-
 #include "tools/fold/fold.h"
 #include "tools/fold/older_runs.h"
 #include "tools/ledger/time.h"
@@ -157,52 +148,28 @@ void BudgetWatch::StartFold(uint64_t until, size_t running) {
 }
 
 void BudgetWatch::StartChild(const std::function<Outcome()>& work) {
-  std::array<int, 2> ends = {};
-  if (pipe2(ends.data(), O_CLOEXEC | O_NONBLOCK) != 0) return;
-  outcome_ = File(ends[0]);
-  const File telling(ends[1]);
-  const pid_t monitor = getpid();
-  sigset_t all;
-  sigset_t given;
-  sigfillset(&all);
-  sigdelset(&all, SIGBUS);  // It uses the control page.
-  pthread_sigmask(SIG_SETMASK, &all, &given);
+  const auto as_answer = [](Outcome outcome) { return std::string(BytesOf(outcome)); };
   child_start_ = MonotonicNow();
-  child_ = fork();
-  if (child_ == 0) {
-    prctl(PR_SET_PDEATHSIG, SIGKILL);
-    Outcome outcome = Outcome::kCannotFree;
-    try {
-      if (getppid() == monitor) outcome = work();
-    } catch (const std::exception&) {
-      outcome = Outcome::kCannotFree;  // Out of memory. It must not unwind into the monitor's code.
-    }
-    if (write(telling.fd(), &outcome, sizeof outcome) < 0) _exit(1);
-    control_.doorbell.fetch_add(1);
-    syscall(SYS_futex, &control_.doorbell, FUTEX_WAKE, 1);
-    _exit(0);
-  }
-  pthread_sigmask(SIG_SETMASK, &given, nullptr);
-  child_ = std::max(child_, 0);
+  child_.Start(control_, [&] { return as_answer(work()); }, as_answer(Outcome::kCannotFree));
 }
 
 // A fold that died is tried again at once, since the job may be waiting.
-void BudgetWatch::AwaitChild() {
-  Outcome outcome = Outcome::kFreedLittle;
-  const ssize_t told = read(outcome_.fd(), &outcome, sizeof outcome);
-  if (told < 0) return;
-  waitpid(std::exchange(child_, 0), nullptr, 0);
+void BudgetWatch::AwaitChild(int milliseconds) {
+  const auto answer = child_.Poll(milliseconds);
+  if (!answer) return;
+  const bool died = answer->empty();
+  const Outcome outcome = died ? Outcome::kFreedLittle : static_cast<Outcome>(answer->front());
   if (std::exchange(surveying_, false)) return;
-  deaths_in_a_row_ = told == 0 ? deaths_in_a_row_ + 1 : 0;
-  Measure(told == 0 ? deaths_in_a_row_ > kMostDeaths : outcome != Outcome::kFreed);
+  deaths_in_a_row_ = died ? deaths_in_a_row_ + 1 : 0;
+  Measure(died ? deaths_in_a_row_ > kMostDeaths : outcome != Outcome::kFreed);
   budget_.folding.store(outcome == Outcome::kTooMuchHeld  ? Folding::kTooMuchHeld
                         : outcome == Outcome::kCannotFree ? Folding::kCannotFree
                                                           : Folding::kActive);
 }
 
 void BudgetWatch::Step(size_t running) {
-  if (child_ != 0) AwaitChild();
-  if (child_ != 0) return;
+  AwaitChild(0);
+  if (child_.running()) return;
   // A control page that was truncated is all zeros.
   active_&& budget_.folding.load() != Folding::kAbsent ? FitToDisk() : Activate();
   const uint64_t now = MonotonicNow();
@@ -213,7 +180,7 @@ void BudgetWatch::Step(size_t running) {
   if (now >= next_survey_ && (used >= room_ / format::kLeastDiskShare || few_inodes)) {
     next_survey_ = now + kBetweenSurveys;
     StartChild([&] { return Survey(); });
-    surveying_ = child_ != 0;
+    surveying_ = child_.running();
   } else if ((used > aim_ && aim_ < aim_at_fold_ / 2) ||
              ((capped || few_inodes) && HasManyEnded(running))) {
     StartFold(0, running);
@@ -225,16 +192,12 @@ void BudgetWatch::Step(size_t running) {
 }
 
 void BudgetWatch::Stop() {
-  pollfd told = {.fd = outcome_.fd(), .events = POLLIN};
   for (const uint64_t deadline = MonotonicNow() + 2 * kTimeForOlderRuns;
-       surveying_ && MonotonicNow() < deadline; AwaitChild()) {
-    poll(&told, 1, 10);
+       surveying_ && MonotonicNow() < deadline;) {
+    AwaitChild(10);
   }
-  if (child_ != 0) AwaitChild();  // If it is gone, its pid may be another's.
-  if (child_ != 0) {
-    kill(child_, SIGKILL);
-    waitpid(std::exchange(child_, 0), nullptr, 0);
-  }
+  AwaitChild(0);
+  child_.Stop();
   surveying_ = false;
   if (std::exchange(active_, false)) budget_.folding.store(Folding::kAbsent);
 }

@@ -1,20 +1,17 @@
 // Keeps a place within its size budget, by fitting that to the disk and having it folded in time.
 #pragma once
 
-#include <sys/types.h>
-
 #include <filesystem>
 #include <functional>
 #include <string>
 
+#include "tools/monitor/child_task.h"
 #include "tools/spool/spool.h"
-#include "tools/system/file.h"
 #include "trace_format/control.h"
 
 namespace gputrace {
 
-// Each fold is a child process, as is each look at the other traces on the disk. The monitor goes
-// on serving the job meanwhile, can end it at any point, and never holds its memory.
+// Each fold is a ChildTask, as is each survey of the other traces on the disk.
 class BudgetWatch {
  public:
   // `run` and `spool` must outlive it.
@@ -31,7 +28,7 @@ class BudgetWatch {
   bool Tight() const { return tight_; }
 
   // Whether a process has had to wait for the fold that is under way.
-  bool JobWaits() const { return child_ != 0 && budget_.waited_until.load() > child_start_; }
+  bool JobWaits() const { return child_.running() && budget_.waited_until.load() > child_start_; }
 
   // Leaves the budget to the next monitor, or to none.
   void Stop();
@@ -47,16 +44,15 @@ class BudgetWatch {
   Outcome Survey() const;
   void StartFold(uint64_t until, size_t running);
   void StartChild(const std::function<Outcome()>& work);
-  void AwaitChild();
+  void AwaitChild(int milliseconds);
 
   const std::filesystem::path& run_;
   Spool& spool_;
   std::string place_;
   format::ControlPage& control_;
   format::SizeBudget& budget_;
-  pid_t child_ = 0;
+  ChildTask child_;
   uint64_t child_start_ = 0;
-  File outcome_;  // A pipe from it, since whoever waits for the job may reap it too.
   bool surveying_ = false;
   int deaths_in_a_row_ = 0;
   bool configured_ = false;

@@ -71,14 +71,25 @@ void CardWatch::Sample(bool at_failure) {
   const uint64_t now = MonotonicNow();
   if (const uint64_t error = std::exchange(exchange.error, 0))
     writer_.Write(now, format::NvmlTrouble{error});
+  used_by_.clear();
+  used_ = 0;
   for (CardState& card : exchange.cards) {
-    for (const format::GpuUser& user : card.users) writer_.Write(now, user);
+    used_ += card.figures.capacity - card.figures.free_bytes;
+    for (const format::GpuUser& user : card.users) {
+      used_by_[user.pid] += user.bytes;
+      writer_.Write(now, user);
+    }
     card.figures.uuid = {card.uuid};
     card.figures.name = {card.name};
     card.figures.duration = now - began;
     card.figures.at_failure = at_failure;
     writer_.Write(now, card.figures);
   }
+}
+
+uint64_t CardWatch::UsedBy(pid_t pid) const {
+  const auto own = used_by_.find(pid);
+  return own != used_by_.end() ? own->second : used_;
 }
 
 void CardWatch::Finish() {

@@ -1,6 +1,7 @@
 // Samples the GPUs on a thread of its own, so that an NVML that hangs stops nothing else.
 #pragma once
 
+#include <map>
 #include <memory>
 
 #include "tools/monitor/trace_writer.h"
@@ -15,6 +16,10 @@ class CardWatch {
   // open for a forked job to inherit.
   void Sample(bool at_failure);
 
+  // As of the last reading. In many containers NVML's pids are not ours, so for one that it does
+  // not list, the use of all cards stands in.
+  uint64_t UsedBy(pid_t pid) const;
+
   // Notes a reading that is still outstanding as a hang.
   void Finish();
 
@@ -25,6 +30,8 @@ class CardWatch {
 
   TraceWriter& writer_;
   std::shared_ptr<Exchange> exchange_;  // The thread keeps it too, and may never end.
+  std::map<uint64_t, uint64_t> used_by_;
+  uint64_t used_ = 0;
   bool hang_noted_ = false;
 };
 

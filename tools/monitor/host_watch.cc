@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "tools/ledger/less.h"
 #include "tools/ledger/time.h"
 #include "tools/system/proc.h"
 
@@ -79,6 +80,7 @@ void HostWatch::Look(bool always) {
   std::vector<format::HostMemory> readings;
   uint64_t swap_left = UINT64_MAX;
   bool jumped = false;
+  room_ = UINT64_MAX;
   for (auto& [path, scope] : scopes_) {
     const uint64_t began = MonotonicNow();
     auto reading = ReadScope(scope.files);
@@ -97,6 +99,7 @@ void HostWatch::Look(bool always) {
     }
     jumped |= memory.limit != 0 &&
               Distance(memory.used, scope.used_written) > memory.limit / kJumpsPerLimit;
+    if (memory.limit != 0) room_ = std::min(room_, Less(memory.limit, memory.used));
     readings.push_back(memory);
   }
   if (jumped) {

@@ -25,6 +25,9 @@ class HostWatch {
   // A last reading, which tells whether the last process was killed for memory.
   void Finish() { Look(true); }
 
+  // How much more the job could take at the last reading, under the tightest limit.
+  uint64_t room() const { return room_; }
+
   // For the monitor's handler of SIGTERM.
   static void NoteStopSignal() { stop_signalled_ = 1; }
 
@@ -71,6 +74,7 @@ class HostWatch {
   bool sampled_ = false;
   bool lost_members_ = false;
   uint64_t looked_at_ = 0;
+  uint64_t room_ = UINT64_MAX;
   std::vector<pid_t> pages_owed_;
   std::vector<pid_t> arenas_owed_;
   Pace looks_;

@@ -12,7 +12,7 @@ namespace {
 
 namespace fs = std::filesystem;
 using Kind = format::MemoryScopeKind;
-using Words = std::vector<std::string>;
+using Fields = std::vector<std::string>;
 
 // Version 1 writes "no limit" as the largest number of pages.
 constexpr uint64_t kUnlimited = uint64_t{1} << 62;
@@ -91,7 +91,7 @@ void ReadVersion2(const ScopeFiles& scope, format::HostMemory& memory) {
 std::optional<ScopeFiles> CgroupOf(pid_t pid) {
   std::optional<ScopeFiles> found;
   ForEachLine("/proc/" + std::to_string(pid) + "/cgroup", [&](std::string_view line) {
-    const Words fields = absl::StrSplit(std::string(line), absl::MaxSplits(':', 2));
+    const Fields fields = absl::StrSplit(std::string(line), absl::MaxSplits(':', 2));
     if (fields.size() < 3 || !fields[2].starts_with('/')) return;
     if (ListsMemory(fields[1])) found = {fields[2], Kind::kCgroupV1};
     if (fields[0] == "0" && !found) found = {fields[2], Kind::kCgroupV2};
@@ -102,7 +102,7 @@ std::optional<ScopeFiles> CgroupOf(pid_t pid) {
 // Each line is "id parent device root point options [tags] - type source options".
 CgroupMounts::CgroupMounts() {
   ForEachLine("/proc/self/mountinfo", [&](std::string_view line) {
-    const Words fields = absl::StrSplit(std::string(line), ' ');
+    const Fields fields = absl::StrSplit(std::string(line), ' ');
     const auto dash = std::ranges::find(fields, "-");
     if (dash - fields.begin() < 6 || fields.end() - dash < 4) return;
     const bool version_1 = dash[1] == "cgroup" && ListsMemory(dash[3]);

@@ -69,6 +69,7 @@ absl::StatusOr<std::unique_ptr<Monitor>> Monitor::Start(const std::filesystem::p
   format::ControlPage* control = MapControlPage(file);
   if (control == nullptr) return failure(errno);
   if (claim && !TakeOver(*control)) return absl::AlreadyExistsError("the run has a monitor");
+  control->monitor.store(getpid());
   control->heartbeat.store(MonotonicNow());
   std::unique_ptr<Monitor> monitor(new Monitor(spool, header, control));
   if (monitor->writer_.ok()) return monitor;
@@ -120,6 +121,7 @@ void Monitor::FindNewProcesses() {
       return;
     processes_.try_emplace(pid, pid, header->start_time);
     shm_.Follow(pid);
+    looks_.Follow(*header);
     if (!std::exchange(surroundings_written_, true)) WriteSurroundings(pid, writer_);
   });
   next_search_ = MonotonicNow() + (CpuTime() - cpu_before) * kRestPerSearch;
@@ -128,6 +130,7 @@ void Monitor::FindNewProcesses() {
 void Monitor::NoticeEndings() {
   std::erase_if(processes_, [&](const auto& entry) {
     const auto ended = entry.second.Ending();
+    if (ended) looks_.Forget(entry.first);
     if (ended) writer_.Write(MonotonicNow(), *ended);
     return ended.has_value();
   });
@@ -135,6 +138,7 @@ void Monitor::NoticeEndings() {
 
 void Monitor::NoteEnded(pid_t pid, int wait_status) {
   processes_.erase(pid);
+  looks_.Forget(pid);
   writer_.Write(MonotonicNow(), format::Ended{0, static_cast<uint64_t>(pid), 1,
                                               static_cast<uint64_t>(wait_status)});
 }
@@ -162,11 +166,34 @@ void Monitor::Sample() {
   }
   shm_.Sample();
   cards_.Sample(false);
+  std::map<pid_t, size_t> children;
+  for (const auto& [pid, process] : processes_) ++children[process.parent()];
+  for (const auto& [pid, process] : processes_) ShowGauges(pid, process, children[pid]);
   host_.NoteSampled();
   const uint64_t now = MonotonicNow();
   const uint64_t by_age =
       std::clamp((now - header_.start_time) / kIntervalsPerRun, kFirstInterval, kLongestInterval);
   next_sample_ = now + std::max(by_age, (CpuTime() - cpu_before) * kRestPerSample);
+}
+
+void Monitor::ShowGauges(pid_t pid, const WatchedProcess& process, size_t children) {
+  const format::Sample& sample = process.last_sample();
+  looks_.Observe(pid, {sample.anonymous + sample.shared + sample.swapped, cards_.UsedBy(pid),
+                       process.last_fd_count(), sample.threads, children});
+}
+
+// What a process has gained since the last sample may be why it deserves the look that it asks for.
+void Monitor::StepLooks() {
+  for (const pid_t pid : looks_.Asking()) {
+    if (!processes_.contains(pid)) FindNewProcesses();
+    const auto process = processes_.find(pid);
+    if (process == processes_.end()) continue;
+    process->second.Sample(writer_, false);
+    ShowGauges(pid, process->second, std::ranges::count_if(processes_, [&](const auto& other) {
+                 return other.second.parent() == pid;
+               }));
+  }
+  looks_.Step(host_.room());
 }
 
 void Monitor::Step() {
@@ -183,6 +210,7 @@ void Monitor::Step() {
   if (budget_.JobWaits()) next_sample_ = std::max(next_sample_, MonotonicNow() + kFirstInterval);
   if (MonotonicNow() >= next_sample_ && !processes_.empty()) Sample();
   host_.Step();
+  StepLooks();
   writer_.Flush();
   FollowRun();
   budget_.Step(processes_.size());
@@ -204,6 +232,7 @@ bool Monitor::Busy() {
 
 bool Monitor::Finish(bool left) {
   budget_.Stop();
+  looks_.Stop();
   if (!left) {
     // A process creates its file and then looks at the claim, so one of us sees the other.
     control_->state.store(MonitorState::kUnclaimed);

@@ -11,6 +11,7 @@
 #include "tools/monitor/budget_watch.h"
 #include "tools/monitor/card_watch.h"
 #include "tools/monitor/host_watch.h"
+#include "tools/monitor/look_watch.h"
 #include "tools/monitor/shm_watch.h"
 #include "tools/monitor/trace_writer.h"
 #include "tools/monitor/watched_process.h"
@@ -57,6 +58,8 @@ class Monitor {
   void NoticeEndings();
   void ServeRequests();
   void Sample();
+  void ShowGauges(pid_t pid, const WatchedProcess& process, size_t children);
+  void StepLooks();
 
   Spool spool_;
   std::filesystem::path run_;  // The spool, if there is one.
@@ -70,6 +73,7 @@ class Monitor {
   std::set<std::string> known_files_;
   std::map<pid_t, WatchedProcess> processes_;
   HostWatch host_{writer_, processes_};
+  LookWatch looks_{run_, header_, *control_, writer_};
   uint32_t rung_ = 0;
   uint64_t next_search_ = 0;
   uint64_t next_sample_ = 0;

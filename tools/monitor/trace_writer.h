@@ -25,6 +25,12 @@ class TraceWriter {
     if (packer_.has_sealed()) Append();
   }
 
+  // For a record that is coded already, with no key and no name.
+  void Copy(uint64_t time, uint8_t type, std::string_view fields) {
+    packer_.Copy(time, type, fields);
+    if (packer_.has_sealed()) Append();
+  }
+
   void Flush();
 
  private:

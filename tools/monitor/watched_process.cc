@@ -54,6 +54,7 @@ WatchedProcess::WatchedProcess(pid_t pid, uint64_t seen)
   if (pidfd_.fd() + kSpareFds >= sysconf(_SC_OPEN_MAX)) pidfd_ = File();
   const auto state = StateOf(pid);
   if (!state) return;
+  parent_ = state->parent;
   if (state->started > seen) pidfd_ = File();
   // The first sample may be seconds away, and a forked child's own growth must not pass for what
   // it inherited.

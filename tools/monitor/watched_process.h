@@ -23,9 +23,12 @@ class WatchedProcess {
   // Only its memory. Empty if it has none any more.
   std::optional<format::Sample> Memory() const;
   const format::Sample& last_sample() const { return last_sample_; }
+  size_t last_fd_count() const { return last_fds_.size(); }
+  pid_t parent() const { return parent_; }
 
  private:
   pid_t pid_;
+  pid_t parent_ = 0;
   uint64_t seen_;
   File pidfd_;
   format::Sample last_sample_;

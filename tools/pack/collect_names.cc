@@ -4,6 +4,7 @@
 
 #include "tools/replay/replayer.h"
 #include "tools/symbolize/library_version.h"
+#include "tools/symbolize/ownership.h"
 #include "tools/symbolize/stack_names.h"
 
 namespace gputrace::pack {
@@ -40,10 +41,18 @@ SavedNames CollectNames(const Trace& trace, const SavedNames* known) {
     so_far.withheld = known->withheld;
   }
   StackNames stacks(table, &so_far);
-  for (StackId stack = 1; stack < table.stacks.size(); ++stack) {
-    const Site& site = stacks.OriginOf(stack).site;
+  const auto take = [&](const Site& site) {
     if (site.users()) names.lines[{site.file, site.line}] = site.source;
     if (site.withheld != Withheld::kNo) names.withheld[site.file] = site.withheld;
+  };
+  for (StackId stack = 1; stack < table.stacks.size(); ++stack) take(stacks.OriginOf(stack).site);
+  for (const Process& process : ledger.processes) {
+    for (const Look& look : process.looks.all) {
+      for (const auto& [keeper, contents] : look.keepers) {
+        if (keeper.site && IsUsersPython(keeper.site->file))
+          take(stacks.SiteAt({.file = keeper.site->file, .line = keeper.site->line}));
+      }
+    }
   }
   return names;
 }

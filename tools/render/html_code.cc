@@ -71,7 +71,7 @@ size_t HtmlCode::OfFrame(uint32_t id) {
                {"where", thinning_.Text(Where(frame))}};
   if (IsUsers(frame)) {
     json["file"] = thinning_.Text(frame.file);
-    json["source"] = thinning_.Text(stacks_.source().SourceLine(frame));
+    json["source"] = thinning_.Text(stacks_.source().SiteAt(frame).source);
   } else {
     json["owner"] = thinning_.Text(OwnerOfFrame(frame));
     if (frame.kind == Frame::Kind::kNative && IsRuntime(frame.module)) json["runtime"] = true;

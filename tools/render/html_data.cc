@@ -7,6 +7,7 @@
 #include "tools/diagnose/nccl/nccl_wording.h"
 #include "tools/render/captions.h"
 #include "tools/render/html_code.h"
+#include "tools/render/keepers.h"
 #include "tools/render/text_parts.h"
 #include "tools/render/verdict.h"
 #include "tools/words/wording.h"
@@ -35,6 +36,7 @@ class Writer {
                  {"timelines", Charts(overview.timelines)},
                  {"cards", List(overview.cards, kTables)},
                  {"hosts", List(overview.hosts, kTables)},
+                 {"keepers", List(overview.keepers, kTables)},
                  {"lineups", List(overview.lineups, kTables)},
                  {"communicators", List(overview.communicators, kTables)},
                  {"sections", List(report_.sections, kSentences)},
@@ -111,6 +113,25 @@ class Writer {
     if (finding.card) json["table"] = Of(*finding.card, finding.holders);
     if (finding.host) json["table"] = Of(*finding.host);
     return json;
+  }
+
+  Json Of(const KeeperRow::Source& source) {
+    return {{"what", WhatItMade(source)}, {"site", code_.OfSite(source.site)}};
+  }
+
+  Json Of(const KeeperRow& row) {
+    return {{"path", Text(Label(row.keeper))},
+            {"what", Text(WhatItIs(row.keeper))},
+            {"keeps", WhatItKeeps(row.contents)},
+            {"bytes", row.contents.bytes()},
+            {"site", row.site ? Json(code_.OfSite(*row.site)) : Json()},
+            {"sources", List(row.sources, kSentences)}};
+  }
+
+  Json Of(const KeeperTable& table) {
+    return {{"title", Text(Title(table))},
+            {"gaps", thinning_.Texts(table.gaps, kSentences)},
+            {"rows", List(table.rows, kSentences)}};
   }
 
   Json Of(const CardRow& row) {

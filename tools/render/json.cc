@@ -1,5 +1,6 @@
 // Fields are only ever added: programs are written against them.
 #include "tools/diagnose/blame.h"
+#include "tools/diagnose/keepers/kept_by.h"
 #include "tools/diagnose/nccl/nccl_report.h"
 #include "tools/render/json_values.h"
 #include "tools/render/render.h"
@@ -27,6 +28,19 @@ Json Of(const Ending& ending) {
   if (ending.how == Ending::How::kExited) json["status"] = ending.code;
   if (ending.how == Ending::How::kSignalled) json["signal"] = ending.code;
   return json;
+}
+
+Json Of(const KeptBy& kept) {
+  const inspect::Keeper& keeper = kept.keeper;
+  return {{"path", keeper.path},
+          {"type", keeper.type},
+          {"length", keeper.length ? Json(*keeper.length) : Json()},
+          {"bound", keeper.bound ? Json(*keeper.bound) : Json()},
+          {"how", NameOf(keeper.how)},
+          {"site", kept.site ? Of(*kept.site) : Json()},
+          {"cycle", keeper.cycle},
+          {"amount", kept.total},
+          {"time", Seconds(kept.seen)}};
 }
 
 Json Of(const ResourceRow& row) {
@@ -263,7 +277,8 @@ class JsonReport {
                                     return Json{{"bytes", size.first}, {"count", size.second}};
                                   })},
                    {"site", Of(holder.site)},
-                   {"stack", OfStack(holder.stack)}};
+                   {"stack", OfStack(holder.stack)},
+                   {"kept_by", holder.kept_by ? Of(*holder.kept_by) : Json()}};
       if (const auto& call = holder.native) {
         json["native"] = {{"function", call->function}, {"beneath", call->beneath},
                           {"library", call->library},   {"version", call->version},

@@ -14,6 +14,7 @@ Json Of(const Site& site) {
                {"function", site.function},
                {"via", kVia[static_cast<size_t>(site.via)]},
                {"source", site.source}};
+  if (site.cell != 0) json["cell"] = site.cell;
   if (site.withheld != Withheld::kNo)
     json["withheld"] = kWithheld[static_cast<size_t>(site.withheld)];
   return json;

@@ -18,7 +18,7 @@ namespace gputrace {
 
 class HostReplay {
  public:
-  // A record that is saved as it is, and replayed again once the state is loaded.
+  // A record of an unknown type, which is saved as it is for a gputrace that knows it.
   struct Verbatim {
     void Transfer(Archive& a) {
       a(Began(time), tid, coded, of_process);
@@ -90,8 +90,8 @@ class HostReplay {
 
   // Between passes: its files as a fold would leave them, and a checkpoint with its state.
   std::vector<TraceFile> Save();
-  // Of the checkpoint that has just begun. It passes each verbatim record to `replay`.
-  void Load(size_t file, absl::FunctionRef<void(Place&, const Verbatim&)> replay);
+  // Of the checkpoint that has just begun.
+  void Load(size_t file);
   bool last_pass() const { return last_pass_; }
 
   std::optional<ProcessId> ProcessOf(const format::FileHeader& header) const;

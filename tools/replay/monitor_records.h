@@ -71,6 +71,19 @@ class MonitorRecords {
     place_.memory.Observe(record);
   }
 
+  // Looks.
+
+  void Apply(const AnyOf<format::Look, format::Keeper, format::LineHeld> auto& record) {
+    if (const auto id = place_.family.Latest(record.pid))
+      ProcessOf(*id).looks.Add(record, host_.now());
+  }
+
+  void Apply(const format::CellLine& record) {
+    SourceEvidence::Cell& cell = host_.ledger().stacks.sources.cells[std::string(record.file)];
+    cell.number = static_cast<uint32_t>(record.cell);
+    cell.lines[static_cast<uint32_t>(record.line)] = record.text;
+  }
+
   // GPUs.
 
   void Apply(const format::GpuUser& record) {

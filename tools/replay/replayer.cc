@@ -17,10 +17,6 @@ namespace {
 // A reader that is overtaken this often gives what it has.
 constexpr int kMostTries = 16;
 
-// A monitor's looks at Python's objects. What they leave in the ledger needs no Transfer.
-template <typename Record>
-concept KeptVerbatim = Record::kType >= 114 && Record::kType <= 119;
-
 // Hands each record of the stretch to the rules for its writer.
 class Dispatcher {
  public:
@@ -28,15 +24,7 @@ class Dispatcher {
 
   void Begin(size_t file) {
     host_.Begin(file);
-    host_.Load(file, [&](HostReplay::Place& place, const HostReplay::Verbatim& saved) {
-      format::Decoder decoder(saved.coded, 0);
-      const auto apply = [&]<typename Record>(const Record& record) {
-        if constexpr (KeptVerbatim<Record> &&
-                      requires(MonitorRecords rules) { rules.Apply(record); })
-          MonitorRecords(host_, place).Apply(record);
-      };
-      if (decoder.Next() && !decoder.Visit(apply)) ++host_.ledger().unknown_records;
-    });
+    host_.Load(file);
   }
   void End(size_t file, const Damage& /*damage*/) { host_.End(file); }
 
@@ -45,7 +33,6 @@ class Dispatcher {
     const HostReplay::Writer& writer = host_.WriterOf(at.file);
     if (writer.place == nullptr || !host_.Reach(at.time)) return;
     if (writer.image == nullptr) {
-      if constexpr (KeptVerbatim<Record>) Keep(at, record);
       if constexpr (requires(MonitorRecords rules) { rules.Apply(record); })
         MonitorRecords(host_, *writer.place).Apply(record);
     } else if constexpr (requires(ProcessRecords rules) { rules.Apply(record); }) {
@@ -71,28 +58,14 @@ class Dispatcher {
 
   // A later gputrace may know it.
   void Unknown(const RecordPlace& at, std::string_view coded) {
-    Keep(at, coded, host_.WriterOf(at.file).process);
+    const HostReplay::Writer& writer = host_.WriterOf(at.file);
+    if (writer.place == nullptr || host_.last_pass()) return;
+    writer.place->verbatim.push_back({std::min(host_.clock()(at.time), host_.now()), at.tid,
+                                      std::string(coded), writer.process.has_value(),
+                                      writer.process.value_or(0)});
   }
 
  private:
-  void Keep(const RecordPlace& at, std::string_view coded, std::optional<ProcessId> process) {
-    HostReplay::Place* place = host_.WriterOf(at.file).place;
-    if (place == nullptr || host_.last_pass()) return;
-    place->verbatim.push_back({std::min(host_.clock()(at.time), host_.now()), at.tid,
-                               std::string(coded), process.has_value(), process.value_or(0)});
-  }
-
-  void Keep(const RecordPlace& at, const auto& record) {
-    std::optional<ProcessId> process;
-    if constexpr (requires { record.pid; })
-      process = host_.WriterOf(at.file).place->family.Latest(record.pid);
-    format::CodingState coding;
-    coding.Restart(0);
-    std::string coded(format::MaxEncodedSize(record), '\0');
-    coded.resize(format::Encode(record, 0, coding, coded.data()) - coded.data());
-    Keep(at, coded, process);
-  }
-
   HostReplay& host_;
 };
 

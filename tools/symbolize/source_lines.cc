@@ -68,6 +68,15 @@ std::string MaskedLine(std::string_view line, const std::string& file) {
 
 }  // namespace
 
+// All of it at once, since a line can lie inside a literal. Compilers end a line at a lone CR too.
+std::vector<std::string> MaskedLines(const std::string& text, const std::string& file) {
+  std::string masked;
+  format::secrets::Appender out{masked};
+  format::secrets::SourceMask(out, format::secrets::LanguageOf(file))
+      .Append(absl::StrReplaceAll(text, {{"\r\n", "\n"}, {"\r", "\n"}}));
+  return absl::StrSplit(masked, '\n');
+}
+
 SourceLines::Source SourceLines::Read(const Frame& frame) const {
   struct stat status = {};
   if (stat(frame.file.c_str(), &status) != 0)
@@ -96,15 +105,14 @@ SourceLines::Source SourceLines::Read(const Frame& frame) const {
   if (!python && NewerThanBinary(status, frame.module)) withheld = Withheld::kUncertain;
   if (withheld != Withheld::kNo) return {withheld};
 
-  // All of it, since a line can lie inside a literal. Compilers end a line at a lone CR too.
-  std::string masked;
-  format::secrets::Appender out{masked};
-  format::secrets::SourceMask(out, format::secrets::LanguageOf(frame.file))
-      .Append(absl::StrReplaceAll(text, {{"\r\n", "\n"}, {"\r", "\n"}}));
-  return {Withheld::kNo, absl::StrSplit(masked, '\n')};
+  return {Withheld::kNo, MaskedLines(text, frame.file)};
 }
 
 Quote SourceLines::Of(const Frame& frame) {
+  if (const auto cell = evidence_.cells.find(frame.file); cell != evidence_.cells.end()) {
+    const auto line = cell->second.lines.find(frame.line);
+    return {line != cell->second.lines.end() ? MaskedLine(line->second, frame.file) : ""};
+  }
   if (frame.line == 0 || frame.file.empty() || frame.file.starts_with('<')) return {};
   if (saved_ != nullptr) {
     if (const auto line = saved_->lines.find({frame.file, frame.line});

@@ -10,6 +10,8 @@
 
 namespace gputrace {
 
+std::vector<std::string> MaskedLines(const std::string& text, const std::string& file);
+
 class SourceLines {
  public:
   // `saved` may be null.

@@ -20,20 +20,12 @@ Site SiteOf(const Frame& frame, Site::Via via) {
   return {frame.file.empty() ? frame.module : frame.file, frame.line, frame.function, via};
 }
 
-// `python -c` is the user's own, except when multiprocessing starts its helpers that way.
-bool RunsTypedInCode(const std::vector<Frame>& python) {
-  if (python.empty() || !IsTypedIn(python.back().file)) return false;
-  if (python.size() == 1) return true;
-  const Frame& next = python[python.size() - 2];
-  return !IsStandardLibrary(next.file) || !next.function.ends_with("main");
-}
-
-bool WalksModel(const Frame& frame) {
-  return frame.file.ends_with("/torch/serialization.py") ||
-         (frame.file.ends_with("/torch/nn/modules/module.py") &&
-          frame.function.ends_with("_apply")) ||
-         (frame.file.find("/torch/nn/modules/") != std::string::npos &&
-          frame.function.ends_with("__init__"));
+bool WalksModel(const PythonFunction& function) {
+  return function.file.ends_with("/torch/serialization.py") ||
+         (function.file.ends_with("/torch/nn/modules/module.py") &&
+          function.name.ends_with("_apply")) ||
+         (function.file.find("/torch/nn/modules/") != std::string::npos &&
+          function.name.ends_with("__init__"));
 }
 
 NativeSymbol ExportAt(const Library& library, uint64_t address) {
@@ -49,25 +41,37 @@ bool IsCppLibrary(const Frame& frame) {
          frame.function.starts_with("operator new") || frame.file.starts_with("/usr/include/");
 }
 
-bool IsImport(const Frame& frame) { return frame.file.starts_with("<frozen importlib"); }
-
 }  // namespace
+
+const StackNames::FunctionSort& StackNames::SortOf(uint32_t id) {
+  const auto [entry, added] = sorts_.try_emplace(id);
+  if (!added) return entry->second;
+  const auto& [file, name] = table_.functions[id];
+  return entry->second = {.users = IsUsersPython(file),
+                          .typed_in = IsTypedIn(file),
+                          .starts_helper = IsStandardLibrary(file) && name.ends_with("main"),
+                          .packaged = !PackageOf(file).empty(),
+                          .imports = file.starts_with("<frozen importlib"),
+                          .walks_model = WalksModel(table_.functions[id])};
+}
+
+Frame StackNames::PythonFrame(uint32_t id) const {
+  const FrameLink& link = table_.python_frames[id];
+  const PythonFunction& function = table_.functions[link.code];
+  return {Frame::Kind::kPython, function.name, function.file, static_cast<uint32_t>(link.at)};
+}
 
 std::vector<Frame> StackNames::PythonFrames(uint32_t innermost) const {
   std::vector<Frame> frames;
-  for (uint32_t id = innermost; id != 0; id = table_.python_frames[id].caller) {
-    const FrameLink& link = table_.python_frames[id];
-    const PythonFunction& function = table_.functions[link.code];
-    frames.push_back(
-        {Frame::Kind::kPython, function.name, function.file, static_cast<uint32_t>(link.at)});
-  }
+  for (uint32_t id = innermost; id != 0; id = table_.python_frames[id].caller)
+    frames.push_back(PythonFrame(id));
   return frames;
 }
 
 std::vector<Frame> StackNames::NativeFrames(const FrameLink& link) {
   const Library& library = table_.libraries[link.code];
   const auto [entry, added] = symbols_.try_emplace(link.code);
-  if (added && library.path.starts_with('/')) {
+  if (added && with_symbols_ && library.path.starts_with('/')) {
     auto opened = OpenSymbols(saved_, library);
     if (opened.ok()) {
       entry->second = *std::move(opened);
@@ -150,6 +154,13 @@ NativeCall StackNames::NativeCallOf(StackId stack) {
       call.address = link.at;
       call.interpreter = library.interpreter;
     }
+    // A library that a wheel bundles has a version of its own, and the wheel's modules have its.
+    const std::string_view package = PackageOf(library.path);
+    if (call.package.empty() && !package.empty() && package != "nvidia" &&
+        package == PackageOf(call.library) && library.path.ends_with(".so")) {
+      call.package = package;
+      call.package_version = versions_.Of(library);
+    }
     inside = inside && &library == asker && call.function.empty();
     if (!inside) continue;
     for (const Frame& frame : NativeFrames(link)) {
@@ -165,11 +176,13 @@ NativeCall StackNames::NativeCallOf(StackId stack) {
   return call;
 }
 
-Site StackNames::UsersSite(const Frame& frame) {
+Site StackNames::SiteAt(const Frame& frame) {
   Site site = SiteOf(frame, Site::Via::kOwnCode);
   Quote quote = lines_.Of(frame);
   site.source = std::move(quote.text);
   site.withheld = quote.withheld;
+  if (const auto cell = table_.sources.cells.find(frame.file); cell != table_.sources.cells.end())
+    site.cell = cell->second.number;
   return site;
 }
 
@@ -182,18 +195,14 @@ Site StackNames::UsersNativeSite(uint32_t native) {
       // What was inlined from a system header is not the user's line.
       if (frame.line != 0 && !frame.file.starts_with("/usr/include/") &&
           !frame.file.starts_with("/usr/lib/")) {
-        return UsersSite(frame);
+        return SiteAt(frame);
       }
     }
   }
   return {};
 }
 
-Site StackNames::LibrarySite(const std::vector<Frame>& python, uint32_t native) {
-  const auto installed = std::ranges::find_if(
-      python, [](const Frame& frame) { return !PackageOf(frame.file).empty(); });
-  if (!python.empty())
-    return SiteOf(installed != python.end() ? *installed : python[0], Site::Via::kLibrary);
+Site StackNames::NativeSite(uint32_t native) {
   const Library* caller = Caller(native);
   for (uint32_t id = native; id != 0; id = table_.native_frames[id].caller) {
     const FrameLink& link = table_.native_frames[id];
@@ -207,23 +216,30 @@ Site StackNames::LibrarySite(const std::vector<Frame>& python, uint32_t native) 
 const Origin& StackNames::OriginOf(StackId stack) {
   if (const auto known = origins_.find(stack); known != origins_.end()) return known->second;
   const StackParts& parts = table_.stacks[stack];
-  const std::vector<Frame> python = PythonFrames(parts.python);
-  const bool typed_in = RunsTypedInCode(python);
-  const auto users = std::ranges::find_if(python, [&](const Frame& frame) {
-    return IsUsersPython(frame.file) || (typed_in && IsTypedIn(frame.file));
+  // An import makes thousands of deep stacks, so their frames stay numbers.
+  std::vector<uint32_t> python;
+  for (uint32_t id = parts.python; id != 0; id = table_.python_frames[id].caller)
+    python.push_back(id);
+  const auto is = [&](bool FunctionSort::* trait) {
+    return [this, trait](uint32_t link) { return SortOf(table_.python_frames[link].code).*trait; };
+  };
+  const bool typed_in =
+      !python.empty() && is(&FunctionSort::typed_in)(python.back()) &&
+      (python.size() == 1 || !is(&FunctionSort::starts_helper)(python[python.size() - 2]));
+  const auto users = std::ranges::find_if(python, [&](uint32_t link) {
+    return is(&FunctionSort::users)(link) || (typed_in && is(&FunctionSort::typed_in)(link));
   });
-  const auto packaged = std::find_if(
-      python.begin(), users, [](const Frame& frame) { return !PackageOf(frame.file).empty(); });
+  const auto packaged = std::find_if(python.begin(), users, is(&FunctionSort::packaged));
   const Library* caller = Caller(parts.native);
   const bool by_python =
       caller != nullptr && (caller->interpreter || IsStandardLibrary(caller->path));
 
   Origin origin;
   origin.deep_in_package = users - packaged >= kDeepCall;
-  origin.importing = std::any_of(python.begin(), users, IsImport);
-  origin.whole_model = std::any_of(python.begin(), users, WalksModel);
+  origin.importing = std::any_of(python.begin(), users, is(&FunctionSort::imports));
+  origin.whole_model = std::any_of(python.begin(), users, is(&FunctionSort::walks_model));
   origin.by_allocator = caller != nullptr && (caller->interpreter || IsAllocator(caller->path));
-  origin.site = users != python.end() ? UsersSite(*users) : UsersNativeSite(parts.native);
+  origin.site = users != python.end() ? SiteAt(PythonFrame(*users)) : UsersNativeSite(parts.native);
   const bool own_code = origin.site.users();
   if (caller != nullptr && !by_python) {
     const bool own_library =
@@ -231,7 +247,7 @@ const Origin& StackNames::OriginOf(StackId stack) {
     origin.owner = own_library && python.empty() ? std::string(kUserOwner) : OwnerOf(caller->path);
     origin.direct = own_library && packaged == users;
   } else if (packaged != users) {
-    origin.owner = OwnerOf(packaged->file);
+    origin.owner = OwnerOf(PythonFrame(*packaged).file);
   } else if (stack != 0) {
     origin.owner = own_code ? kUserOwner : "python";
     origin.direct = own_code && users - python.begin() <= kThinWrapper;
@@ -241,7 +257,9 @@ const Origin& StackNames::OriginOf(StackId stack) {
     origin.site = OriginOf(parts.thread_start).site;
     origin.site.via = parts.inferred ? Site::Via::kInferred : Site::Via::kThreadStart;
   } else if (!own_code) {
-    origin.site = LibrarySite(python, parts.native);
+    origin.site = python.empty() ? NativeSite(parts.native)
+                                 : SiteOf(PythonFrame(packaged != users ? *packaged : python[0]),
+                                          Site::Via::kLibrary);
   }
   return origins_[stack] = std::move(origin);
 }

@@ -23,23 +23,39 @@ class StackNames : public StackSource {
   const Origin& OriginOf(StackId stack) override;
   std::vector<Frame> FramesOf(StackId stack) override;
   NativeCall NativeCallOf(StackId stack) override;
-  std::string SourceLine(const Frame& frame) override { return lines_.Of(frame).text; }
+  Site SiteAt(const Frame& frame) override;
+
+  // Leaves native frames unnamed, which spares reading their libraries.
+  void DoWithoutSymbols() { with_symbols_ = false; }
 
   // The libraries that were needed and could not be read, as sentences.
   const std::vector<std::string>& gaps() const { return gaps_; }
 
  private:
+  struct FunctionSort {
+    bool users = false;
+    // `python -c` is the user's own, except when multiprocessing starts its helpers that way.
+    bool typed_in = false;
+    bool starts_helper = false;
+    bool packaged = false;
+    bool imports = false;
+    bool walks_model = false;
+  };
+
+  const FunctionSort& SortOf(uint32_t id);
+  Frame PythonFrame(uint32_t id) const;
   std::vector<Frame> PythonFrames(uint32_t innermost) const;
   std::vector<Frame> NativeFrames(const FrameLink& link);
   void AppendMerged(const StackParts& parts, std::vector<Frame>& frames);
   const Library* Caller(uint32_t native) const;
-  Site UsersSite(const Frame& frame);
   Site UsersNativeSite(uint32_t native);
-  Site LibrarySite(const std::vector<Frame>& python, uint32_t native);
+  Site NativeSite(uint32_t native);
 
   const StackTable& table_;
   const SavedNames* saved_;
+  bool with_symbols_ = true;
   absl::node_hash_map<StackId, Origin> origins_;
+  absl::flat_hash_map<uint32_t, FunctionSort> sorts_;
   std::map<uint32_t, std::unique_ptr<ElfSymbols>> symbols_;
   SourceLines lines_{table_.sources, saved_};
   LibraryVersions versions_{saved_};

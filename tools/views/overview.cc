@@ -60,6 +60,7 @@ Overview OverviewOf(const Blame& blame, const Report& report) {
   Overview overview = {.timelines = TimelinesOf(blame, report, kChartsOfResource),
                        .cards = report.cards,
                        .hosts = report.hosts,
+                       .keepers = KeeperTables(blame),
                        .lineups = LineupsOf(blame, report.findings)};
   for (Timeline& timeline : overview.timelines.shown) AddPhases(blame.ledger(), timeline);
   if (report.subject == Subject::kEverything) {

@@ -3,6 +3,7 @@
 
 #include "tools/diagnose/nccl/nccl_lineup.h"
 #include "tools/diagnose/nccl/nccl_report.h"
+#include "tools/views/keepers.h"
 #include "tools/views/timelines.h"
 
 namespace gputrace {
@@ -11,6 +12,7 @@ struct Overview {
   Timelines timelines;
   std::vector<CardTable> cards;
   std::vector<HostTable> hosts;
+  std::vector<KeeperTable> keepers;
   std::vector<Lineup> lineups;
   std::vector<CommunicatorRow> communicators;  // Those that findings name come first.
 };

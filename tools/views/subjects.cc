@@ -8,6 +8,7 @@
 #include "tools/diagnose/host/heap_subjects.h"
 #include "tools/diagnose/host/host_table.h"
 #include "tools/diagnose/job_end.h"
+#include "tools/diagnose/keepers/kept_by.h"
 #include "tools/diagnose/nccl/nccl_report.h"
 #include "tools/diagnose/suppressions.h"
 #include "tools/ledger/live_holdings.h"
@@ -184,6 +185,7 @@ Report BuildReport(const Ledger& ledger, StackSource& stacks, Subject subject, b
   }
   for (ProcessId id = 0; id < ledger.processes.size(); ++id) AddProcess(blame, id, report);
   report.gaps = FindGaps(blame);
+  std::ranges::move(GapsOfLooks(ledger, report.findings), std::back_inserter(report.gaps));
   if (subject == Subject::kEverything) {
     for (const std::string& sentence : UnexplainedMemoryFailures(blame, false))
       report.gaps.push_back("Unexplained: " + sentence);

@@ -37,6 +37,6 @@ struct ScopeEnd {
 using MarkRecords = std::tuple<Mark, ScopeBegin, ScopeEnd>;
 
 template <typename Record>
-concept MarkRecord = Record::kType >= 111 && Record::kType <= 119;
+concept MarkRecord = Record::kType >= 111 && Record::kType <= 113;
 
 }  // namespace gputrace::format

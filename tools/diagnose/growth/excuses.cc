@@ -29,6 +29,8 @@ constexpr double kMostPeakPerKept = 2.25;
 constexpr uint64_t kJoinedWithinShare = 6;
 // Building a model releases a few blocks for each that it keeps. Using one releases many more.
 constexpr uint64_t kMostTurnoverPerWeight = 8;
+// PyTorch keeps two events for each collective that its watchdog has yet to see, and reuses them.
+constexpr uint64_t kMostPooledEvents = 1000;
 
 bool IsReplaced(const Suspect& suspect) {
   return suspect.held.bytes != 0 && suspect.released > kReleasesPerReplaced * suspect.held.count;
@@ -52,6 +54,12 @@ bool IsBrief(const Blame& blame, const Suspect& suspect) {
     return span < kOneExpression && !handles && !blame.OriginOf(suspect.stack).direct;
   }
   return span < kOneStartUp;
+}
+
+// On a busy machine such a pool fills slowly.
+bool IsEventPool(const Blame& blame, const Suspect& suspect) {
+  return suspect.resource == resources::kEvent && suspect.held.count < kMostPooledEvents &&
+         !blame.OriginOf(suspect.stack).direct;
 }
 
 // A tool that the job runs, such as a compiler, grows until it is done. The job's own program may
@@ -137,23 +145,21 @@ struct Reason {
   bool (*applies)(const Blame&, const Suspect&);
   // Unwinding from an error releases things too, and then shows no intent.
   bool needs_good_end;
-  std::string_view note;  // Empty if such growth is not worth one, however large.
+  bool noted = false;  // Otherwise such growth is not worth a note, however large.
 };
 
 // The first that applies is the reason.
 constexpr auto kReasons = std::to_array<Reason>({
     {Excuse::kBrief, IsBrief, false},
-    {Excuse::kHelper, IsHelper, false, "It is a helper program's, which gives it back as it ends."},
+    {Excuse::kEventPool, IsEventPool, false},
+    {Excuse::kHelper, IsHelper, false, true},
     {Excuse::kLargerSteps, StepsGrew, false},
     {Excuse::kWoundDown, WasWoundDown, true},
     {Excuse::kJoined, WasJoined, true},
     {Excuse::kTurnsOver, TurnsOver, false},
-    {Excuse::kGivenBack, WasGivenBack, false,
-     "The job then gave it back and went on, so it matters only if that phase gets longer."},
+    {Excuse::kGivenBack, WasGivenBack, false, true},
     {Excuse::kModel, IsModel, false},
-    {Excuse::kStopped, HasStopped, false,
-     "It then stopped growing. If that line did not load something on purpose, it leaks for as "
-     "long as it runs."},
+    {Excuse::kStopped, HasStopped, false, true},
 });
 
 }  // namespace
@@ -172,8 +178,8 @@ std::optional<Severity> SeverityOf(const Blame& blame, const Suspect& suspect, E
   if (excuse == Excuse::kNone) return Severity::kWarning;
   const bool large = suspect.resource->in_bytes() && suspect.held.bytes >= kWarmUpBytes;
   const bool done = excuse == Excuse::kHelper && blame.EndedWell(suspect.process);
-  return large && !done && !Describe(excuse).empty() ? std::optional(Severity::kNote)
-                                                     : std::nullopt;
+  const bool noted = std::ranges::find(kReasons, excuse, &Reason::excuse)->noted;
+  return large && !done && noted ? std::optional(Severity::kNote) : std::nullopt;
 }
 
 bool IsHarmless(uint64_t bytes, const Growth& growth) {
@@ -183,10 +189,5 @@ bool IsHarmless(uint64_t bytes, const Growth& growth) {
 }
 
 bool IsTooBriefToTell(Time run) { return run < kStartUpsPerRun * kOneStartUp; }
-
-std::string_view Describe(Excuse excuse) {
-  const auto reason = std::ranges::find(kReasons, excuse, &Reason::excuse);
-  return reason != kReasons.end() ? reason->note : "";
-}
 
 }  // namespace gputrace

@@ -25,6 +25,7 @@ struct Suspect {
 enum class Excuse {
   kNone,
   kBrief,
+  kEventPool,
   kHelper,
   kLargerSteps,
   kWoundDown,
@@ -45,8 +46,5 @@ bool IsHarmless(uint64_t bytes, const Growth& growth);
 
 // Whether a leak could be under way in so short a run, and pass for its start-up.
 bool IsTooBriefToTell(Time run);
-
-// The sentence that says why it is only a note.
-std::string_view Describe(Excuse excuse);
 
 }  // namespace gputrace

@@ -6,7 +6,6 @@
 #include "tools/diagnose/host/host_limit.h"
 #include "tools/ledger/less.h"
 #include "tools/ledger/live_holdings.h"
-#include "tools/words/wording.h"
 
 namespace gputrace {
 namespace {
@@ -80,7 +79,7 @@ double LeakForecasts::JointRate(const Leak& leak, const Ceiling& ceiling) const 
   return rate;
 }
 
-void LeakForecasts::AddTo(Finding& finding, const std::vector<Leak>& story) const {
+LeakForecasts::Outlook LeakForecasts::Of(const std::vector<Leak>& story) const {
   const Leak* teller = story.data();
   const bool in_bytes = MatterByBytes(*teller);
   Forecast first = {.resource = teller->resource,
@@ -102,10 +101,7 @@ void LeakForecasts::AddTo(Finding& finding, const std::vector<Leak>& story) cons
   }
   first.measured_over = teller->to - teller->from;
   const bool helped = first.per_second > kNoticeableHelp * Rate(*teller, first.in_bytes);
-  std::string subject = helped ? "With the job's other growth, it" : "It";
-  if (story[0].resource == resources::kProcesses && teller != story.data())
-    subject = "What they take in " + Plural(teller->resource->name);
-  Foresee(finding, std::move(first), subject);
+  return {WithinSight(std::move(first)), helped};
 }
 
 }  // namespace gputrace

@@ -16,8 +16,11 @@ class LeakForecasts {
   // this.
   LeakForecasts(const Blame& blame, const std::vector<std::vector<Leak>>& stories);
 
-  // Adds the forecast of the limit that comes first, or else only the rate.
-  void AddTo(Finding& finding, const std::vector<Leak>& story) const;
+  struct Outlook {
+    Forecast forecast;         // Of the limit that comes first, or else only the rate.
+    bool with_others = false;  // Other leaks add to that rate.
+  };
+  Outlook Of(const std::vector<Leak>& story) const;
 
  private:
   double JointRate(const Leak& leak, const Ceiling& ceiling) const;

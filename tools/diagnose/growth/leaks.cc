@@ -1,89 +1,48 @@
-// Tells of leaks, one finding for each line that leaks.
+// Leaks, as one finding for each line that leaks.
 #include <algorithm>
 #include <map>
 
-#include "spdlog/fmt/fmt.h"
 #include "tools/diagnose/diagnoses.h"
+#include "tools/diagnose/growth/facts.h"
 #include "tools/diagnose/growth/leak_forecast.h"
-#include "tools/diagnose/limits/thread_cure.h"
 #include "tools/diagnose/suppressions.h"
-#include "tools/words/wording.h"
 
 namespace gputrace {
 namespace {
 
-// A tensor that is replaced by a larger one in each step, as by torch.cat.
-bool IsExtended(const Leak& leak) { return leak.gain.count == 0 && leak.gain.bytes != 0; }
-
-std::string Cure(const Blame& blame, const Leak& leak, const Holder& top) {
-  if (IsThread(top.resource)) return ThreadCure(blame, top);
-  if (top.what == kSharedTensor)
-    return "Keep tensor.clone() or tensor.tolist(), not the shared tensor itself.";
-  if (top.resource == resources::kTensor && IsExtended(leak)) {
-    return "Each step replaces it with a larger one. Move each piece to the CPU and join them "
-           "once, "
-           "or keep only the last few.";
-  }
-  return std::string(top.resource->cure);
-}
-
-Finding Headline(const Blame& blame, const Leak& leak, const Holder& top) {
-  const bool sized = leak.amount.bytes != 0 && !IsThread(leak.resource);
-  const std::string what = Count(leak.amount.count, top.what) +
-                           (sized ? fmt::format(" ({})", Bytes(leak.amount.bytes)) : "");
-  const std::string who = blame.Who(leak.process);
-  return {.cause = &causes::kGrowing,
-          .severity = leak.severity,
-          .summary = leak.excuse == Excuse::kNone
-                         ? fmt::format("Leak: {} and still growing ({})", what, who)
-                         : fmt::format("For a while, {} piled up ({})", what, who),
-          .time = leak.from};
-}
-
-// The pipes, semaphores and threads that come with each worker.
-void AddWorkersEffects(const Blame& blame, const std::vector<Leak>& leaks, Finding& finding) {
-  std::set<std::string> things;  // A semaphore is a segment and a mapping.
-  for (const Leak& leak : std::span(leaks).subspan(1)) {
-    if (leak.resource == resources::kJoinableThread) continue;
-    std::vector<Holder> holders = blame.Holders(leak.resource, leak.holdings, leak.unit);
-    for (const Holder& holder : holders) things.insert(Count(holder.amount.count, holder.what));
-    Finding& effect = finding.effects.emplace_back(Headline(blame, leak, holders[0]));
-    blame.Accuse(effect, std::move(holders));
-  }
-  if (!things.empty())
-    finding.evidence.push_back({fmt::format("With them came {}.", fmt::join(things, ", "))});
+Finding Accused(const Blame& blame, const Leak& leak, std::vector<Holder> holders,
+                bool with_others) {
+  Finding finding = {.cause = &causes::kGrowing, .severity = leak.severity, .time = leak.from};
+  const Site& site = holders[0].site;
+  finding.facts.Set(
+      PileUp{{leak.process, leak.amount, leak.to - leak.from, leak.excuse, with_others},
+             std::ranges::all_of(holders,
+                                 [&](const Holder& holder) { return SameSite(holder.site, site); }),
+             leak.gain.count == 0 && leak.gain.bytes != 0});
+  if (IsHandle(leak.resource))
+    finding.identity = {.site = SiteKey(site), .resource = leak.resource};
+  blame.Accuse(finding, std::move(holders));
+  return finding;
 }
 
 // `leaks` are of one site, and the first says it best.
 Finding Explain(const Blame& blame, const std::vector<Leak>& leaks,
                 const LeakForecasts& forecasts) {
-  std::vector<Holder> holders;
+  const Leak& first = leaks[0];
+  std::vector<Holder> all;
+  std::vector<Finding> effects;  // The pipes, semaphores and threads that come with each worker.
   for (const Leak& leak : leaks) {
-    for (Holder& holder : blame.Holders(leak.resource, leak.holdings, leak.unit))
-      holders.push_back(std::move(holder));
+    std::vector<Holder> holders = blame.Holders(leak.resource, leak.holdings, leak.unit);
+    all.insert(all.end(), holders.begin(), holders.end());
+    if (first.resource == resources::kProcesses && &leak != &first &&
+        leak.resource != resources::kJoinableThread)
+      effects.push_back(Accused(blame, leak, std::move(holders), false));
   }
-  const Leak& leak = leaks[0];
-  const Holder& top = holders[0];
-  const bool one_line = std::ranges::all_of(
-      holders, [&](const Holder& holder) { return SiteKey(holder.site) == SiteKey(top.site); });
-  Finding finding = Headline(blame, leak, top);
-  finding.evidence.push_back(
-      {fmt::format("{} for {} without levelling off, {} from",
-                   leak.amount.count == 1 ? "It grew" : "They piled up",
-                   Duration(leak.to - leak.from), one_line ? "all" : "more than any other line's"),
-       top.site});
-  if (!top.example.empty() && top.what != kSharedTensor)
-    finding.evidence.push_back({fmt::format("One of them is {}.", top.example)});
-  if (leak.resource == resources::kProcesses) AddWorkersEffects(blame, leaks, finding);
-  if (leak.excuse == Excuse::kNone) {
-    forecasts.AddTo(finding, leaks);
-  } else {
-    finding.evidence.push_back({std::string(Describe(leak.excuse))});
-  }
-  finding.advice = {Cure(blame, leak, top)};
-  if (IsHandle(leak.resource))
-    finding.identity = {.site = SiteKey(top.site), .resource = leak.resource};
-  blame.Accuse(finding, std::move(holders));
+  std::optional<LeakForecasts::Outlook> outlook;
+  if (first.excuse == Excuse::kNone) outlook = forecasts.Of(leaks);
+  Finding finding = Accused(blame, first, std::move(all), outlook && outlook->with_others);
+  if (outlook) finding.forecast = outlook->forecast;
+  finding.effects = std::move(effects);
   return finding;
 }
 

@@ -2,11 +2,10 @@
 // destroy_process_group() gives them all back as the job ends, and a dozen already fill a GPU.
 #include <algorithm>
 
-#include "spdlog/fmt/fmt.h"
 #include "tools/diagnose/diagnoses.h"
+#include "tools/diagnose/growth/facts.h"
 #include "tools/diagnose/growth/judge.h"
 #include "tools/ledger/nccl.h"
-#include "tools/words/wording.h"
 
 namespace gputrace {
 namespace {
@@ -61,19 +60,9 @@ Finding Explain(const Blame& blame, ProcessId id, const Members& members) {
   Finding finding = {
       .cause = &causes::kGrowing,
       .severity = Severity::kWarning,
-      .summary = fmt::format("Leak: {} and still growing ({})", Count(count, "NCCL communicator"),
-                             blame.Who(id)),
-      .evidence = {{"They are of the same ranks, and were used and then left open, all from",
-                    holders[0].site}},
-      .advice = {"Make the process group once, before the loop, or destroy each one with "
-                 "dist.destroy_process_group(group)."},
       .time = std::max(static_cast<Time>(members.front()->began), blame.ledger().stretch.from),
       .identity = Identity{.site = site, .resource = resources::kNcclComm}};
-  if (const NcclCost& cost = newest.cost; cost.gpu_bytes != 0) {
-    finding.evidence.push_back(
-        {fmt::format("The last took {} of GPU memory, {} of /dev/shm and {} on this rank.",
-                     Bytes(cost.gpu_bytes), Bytes(cost.shm_bytes), Count(cost.sockets, "socket"))});
-  }
+  finding.facts.Set(AbandonedCommunicators{newest.cost});
   blame.Accuse(finding, std::move(holders));
   return finding;
 }

@@ -15,6 +15,8 @@ constexpr uint64_t kLeastRetained = 256 << 20;
 constexpr Time kIdleShareOfLife = 3;
 constexpr Time kLeastIdleTime = 2 * kSecond;
 
+}  // namespace
+
 // Which block lay where is not known, so the lines share the blame as they shared the freeing.
 Retention AccuseOfFreeing(const Blame& blame, const MemoryHistory& history, uint64_t retained,
                           Time time, Finding& finding) {
@@ -33,14 +35,6 @@ Retention AccuseOfFreeing(const Blame& blame, const MemoryHistory& history, uint
   blame.Accuse(finding, blame.Holders(resources::kHeap, holdings, Order::kByBytes));
   facts.freed = static_cast<uint64_t>(scale * freed);
   return facts;
-}
-
-}  // namespace
-
-void ExplainRetention(const Blame& blame, const MemoryHistory& history, uint64_t retained,
-                      Time time, Finding& finding) {
-  Words out(blame, finding);
-  Tell(AccuseOfFreeing(blame, history, retained, time, finding), out);
 }
 
 std::optional<Finding> DiagnoseIdleArenas(const Blame& blame, const MemoryHistory& history) {

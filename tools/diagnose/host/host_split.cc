@@ -240,7 +240,7 @@ std::vector<Holding> MemoryHistory::Gains(Sort sort, Time from, Time to) const {
     const uint64_t count = Less(source->count.At(to), source->count.At(from));
     holdings.push_back({.process = id_,
                         .stack = source->stack,
-                        .what = sort == Sort::kPython ? "Python arena" : source->what,
+                        .what = sort == Sort::kPython ? kPythonArena : source->what,
                         .amount = {std::max<uint64_t>(count, 1), bytes},
                         .example = source->example});
   }
@@ -292,6 +292,12 @@ Time MemoryHistory::FindImportsDone() const {
     if ((so_far += bytes) >= total - total / kLeastPartShare) return time;
   }
   return process_.start;
+}
+
+HostSplit GainOfHost(const Blame& blame, ProcessId id, Time from, Time to) {
+  const HostSplit split = MemoryHistory(blame, id).Between(from, to);
+  const bool seen = split.total() >= kLeastGrowth && !blame.process(id).memory.anonymous.empty();
+  return seen ? split : HostSplit();
 }
 
 }  // namespace gputrace

@@ -10,6 +10,8 @@
 
 namespace gputrace {
 
+inline constexpr What kPythonArena = "Python arena";
+
 struct HostSplit {
   uint64_t total() const;
   HostSplit& operator+=(const HostSplit& other);
@@ -110,8 +112,7 @@ class MemoryHistory {
   Time imports_done_ = 0;
 };
 
-// Keeps the split in the finding, and adds "In that time the process grew by ...: ..." to the
-// evidence, if the monitor saw it grow.
-void AddHostSplit(const Blame& blame, Finding& finding, ProcessId id, Time from, Time to);
+// Empty unless the monitor saw the process grow.
+HostSplit GainOfHost(const Blame& blame, ProcessId id, Time from, Time to);
 
 }  // namespace gputrace

@@ -15,8 +15,6 @@ namespace {
 // Advice on one sort of memory is worth a line once that is a quarter of the limit.
 constexpr uint64_t kAdvisedShare = 4;
 
-constexpr uint64_t kLeastSplit = 1 << 20;
-
 std::string HowFull(const MemoryScope& scope, const MemoryMoment& moment) {
   return fmt::format(
       "{} had used {} of its {}{}", scope.machine() ? "the machine" : "the cgroup " + scope.path,
@@ -206,14 +204,6 @@ void Tell(const IdleArenas& facts, Words& out) {
   Tell(facts.retention, out);
   out.Say("That is {} of the process's {}, and it lay unused for the last {} at least.",
           Percent(facts.idle, facts.total), Bytes(facts.total), Duration(facts.span));
-}
-
-void AddHostSplit(const Blame& blame, Finding& finding, ProcessId id, Time from, Time to) {
-  const HostSplit split = MemoryHistory(blame, id).Between(from, to);
-  if (split.total() < kLeastSplit || blame.process(id).memory.anonymous.empty()) return;
-  finding.split = PartsOf(split);
-  finding.evidence.push_back({fmt::format("In that time the process grew by {}: {}.",
-                                          Bytes(split.total()), Describe(split))});
 }
 
 // Healthy jobs kill their helpers, so only the first SIGKILL of a job that failed is of interest.

@@ -21,6 +21,7 @@ endfunction()
 
 embed_html_asset(kHtmlScript
   wording.js elements.js data.js stack.js holders.js axes.js chart.js resources.js breakdown.js
-  flame.js ranks.js processes.js findings.js page.js)
+  flame.js keepers.js ranks.js processes.js findings.js page.js)
 embed_html_asset(kHtmlStyle
-  theme.css page.css tables.css findings.css chart.css flame.css processes.css stack.css print.css)
+  theme.css page.css tables.css findings.css chart.css flame.css keepers.css
+  processes.css stack.css print.css)

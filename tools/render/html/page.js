@@ -5,6 +5,7 @@ import { el, prose } from "./elements.js";
 import { findingCards } from "./findings.js";
 import { flameCard } from "./flame.js";
 import { holderLists } from "./holders.js";
+import { keeperCards } from "./keepers.js";
 import { processCard } from "./processes.js";
 import { communicatorCards } from "./ranks.js";
 import { resourceCards } from "./resources.js";
@@ -65,6 +66,7 @@ function showPage() {
     ["findings", "Findings", findingCards()],
     ["time", "Over time", resourceCards()],
     ["memory", "Memory", breakdownCards()],
+    ["keepers", "Keepers", keeperCards()],
     ["holders", "Holders", [flameCard(), holderLists()]],
     ["ranks", "Communicators", communicatorCards()],
     ["processes", "Processes", processCard()],

@@ -41,6 +41,7 @@ void HostReplay::TransferWriter(Archive& a, size_t file) {
   if (with_nccl) a(NcclLogOf(ledger_, id));
   if (a.loading()) FitLoaded(file, finished, a.now());
   if (!finished) a(image != nullptr ? *image : AddImage(file));
+  a(ledger_.processes[id].looks.all);
   if (a.loading() && IsAllFolded(readers_[file].file())) writer.image = nullptr;
 }
 
@@ -98,6 +99,7 @@ void HostReplay::Transfer(Archive& a) {
     Folded::Totals& totals = dropped_.sums.resources[resource];
     a(Summed(totals.acquired), Summed(totals.released));
   });
+  a(ledger_.stacks.sources.cells);
 }
 
 std::vector<TraceFile> HostReplay::Save() {
@@ -146,24 +148,16 @@ std::vector<TraceFile> HostReplay::Save() {
 }
 
 // Even if the stretch is over, since only the state can tell of it.
-void HostReplay::Load(size_t file, absl::FunctionRef<void(Place&, const Verbatim&)> replay) {
+void HostReplay::Load(size_t file) {
   const TraceFile& checkpoint = readers_[file].file();
   if (checkpoint.folded == nullptr || checkpoint.folded->state.empty()) return;
   PlaceOf(checkpoint.header);
-  std::map<const Place*, size_t> replayed;
-  for (const auto& [id, place] : places_) replayed[&place] = place.verbatim.size();
+  for (const auto& [id, place] : places_) ledger_.unknown_records -= place.verbatim.size();
   Archive a(checkpoint.folded->state, clock_(checkpoint.header.start_time), ledger_.stretch.to);
   TransferStacks(a, ledger_.stacks);
   Transfer(a);
   MendScenes(ledger_);
-  const Time now = now_;
-  for (auto& [id, place] : places_) {
-    for (const Verbatim& record : std::span(place.verbatim).subspan(replayed[&place])) {
-      now_ = record.time;
-      replay(place, record);
-    }
-  }
-  now_ = now;
+  for (const auto& [id, place] : places_) ledger_.unknown_records += place.verbatim.size();
 }
 
 }  // namespace gputrace

@@ -49,7 +49,9 @@ void Transfer(Archive& a, Failure& f) {
     f.size, f.name, f.thread, Began(f.time), f.last_time, f.repeats, f.earlier_runs, f.episode,
     f.recovered, f.call_worked_later, f.same_work, f.any_work, f.scene, f.history, f.resource,
     f.driver_refused, f.cache_kept, f.superseded);
-  a.Require(f.scene != nullptr && (f.shortage != Shortage::kPeer || f.history.creator));
+  const bool of_job =
+      f.shortage == Shortage::kPeer || (f.shortage == Shortage::kShmName && f.error != EEXIST);
+  a.Require(f.scene != nullptr && (!of_job || f.history.creator));
 }
 
 void Transfer(Archive& a, Promise& p) {
@@ -169,6 +171,32 @@ void Transfer(Archive& a, ProcessMemory& m) {
   a(m.resident, m.anonymous, m.shared, m.copied, m.arenas, m.sources, m.forked, m.inherited,
     Ref(Archive::kPlaces, m.place), m.cgroup, Perhaps(m.last_sampled));
 }
+
+void Transfer(Archive& a, inspect::SourceLine& l) { a(l.file, l.line, l.function); }
+
+void Transfer(Archive& a, inspect::Holdings& h) {
+  inspect::Keeper& k = h.keeper;
+  a(k.path, k.type, k.element_type, k.length, k.bound, UpTo(k.how, inspect::How::kNative), k.owner,
+    k.types_on_path, k.types_kept, k.users, k.frame, k.site, k.has_grad_fn, k.cycle);
+  for (const auto amount : kContents) a(h.contents.*amount);
+}
+
+void Transfer(Archive& a, LineHeld::Share& s) { a(s.keeper, s.weight, s.oldest, s.newest); }
+
+void Transfer(Archive& a, LineHeld& l) {
+  std::string resource(l.key.resource->name);
+  a(resource, l.key.file, l.key.line, l.key.library, l.weight, l.shares);
+  l.key.resource = ResourceId(resource);
+}
+
+void Transfer(Archive& a, Look& l) {
+  a(Began(l.time), l.occasion, l.gaps, l.keepers, l.lines);
+  for (const LineHeld& line : l.lines) {
+    for (const LineHeld::Share& share : line.shares) a.Require(share.keeper < l.keepers.size());
+  }
+}
+
+void Transfer(Archive& a, SourceEvidence::Cell& c) { a(c.number, c.lines); }
 
 void Transfer(Archive& a, Occurrence& o) {
   a(Below(o.ordinal, 2 * kLastOrdinal), o.name, Began(o.time), Perhaps(o.end, Occurrence::kOpen),

@@ -16,6 +16,7 @@ void Transfer(Archive& a, CardReading& reading);
 void Transfer(Archive& a, CardScene& scene);
 void Transfer(Archive& a, Failure& failure);
 void Transfer(Archive& a, LockOfEverything& lock);
+void Transfer(Archive& a, Look& look);
 void Transfer(Archive& a, MemoryMoment& moment);
 void Transfer(Archive& a, MemoryScope& scope);
 void Transfer(Archive& a, Monitoring& monitoring);
@@ -23,6 +24,7 @@ void Transfer(Archive& a, NameHistory& history);
 void Transfer(Archive& a, NcclLog& log);
 void Transfer(Archive& a, Promise& promise);
 void Transfer(Archive& a, Scene& scene);
+void Transfer(Archive& a, SourceEvidence::Cell& cell);
 
 // The accounts of one that is `finished` are closed.
 void TransferProcess(Archive& a, Ledger& ledger, ProcessId id, bool finished);
