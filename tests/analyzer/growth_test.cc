@@ -16,7 +16,15 @@
 namespace gputrace {
 namespace {
 
-using namespace scripted;
+using scripted::kLibraryLine;
+using scripted::kMega;
+using scripted::kModelLine;
+using scripted::kNoLine;
+using scripted::kOtherLine;
+using scripted::kOwnLine;
+using scripted::LayeredStacks;
+using scripted::Loop;
+using scripted::Said;
 
 #define ANY_LOOP Loop(GENERATE(20 * kMillisecond, 200 * kMillisecond, 2 * kSecond))
 #define ANY_MEMORY GENERATE(format::kTensor, format::kHeap)

@@ -75,9 +75,9 @@ class KeepingJob {
   }
 
   scripted::Loop loop{50 * kMillisecond};
-  NativeCall call;     // Beneath every line.
-  std::string file;    // Of a frame beneath every line.
-  std::string source;  // Of every line.
+  NativeCall call;           // Beneath every line.
+  std::string file;          // Of a frame beneath every line.
+  std::string source;        // Of every line.
   bool in_one_call = false;  // The steps are a library's, and no other line runs.
 
  private:

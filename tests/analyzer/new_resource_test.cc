@@ -12,8 +12,12 @@ struct TimerJob {
     job.Write(format::Acquire{job.Call("timer_create", "timer"), job.Line(kMakesTimers), {key}});
     run.Wait(kSecond);
   }
-  void Destroy(uint64_t key) { job.Write(format::Release{job.Call("timer_delete", "timer"), {key}}); }
-  void Refuse(uint64_t error) { job.Write(format::Refuse{job.Call("timer_create", "timer"), job.Line(9), error}); }
+  void Destroy(uint64_t key) {
+    job.Write(format::Release{job.Call("timer_delete", "timer"), {key}});
+  }
+  void Refuse(uint64_t error) {
+    job.Write(format::Refuse{job.Call("timer_create", "timer"), job.Line(9), error});
+  }
   void Keep(uint64_t count) {
     for (uint64_t key = 1; key <= count; ++key) Make(key);
   }

@@ -49,7 +49,7 @@ ReplayOptions OwnPartOf(const Trace& trace, const LookOrder& order) {
 
 class Looker {
  public:
-  Looker(const LookOrder& order, Trace trace)
+  Looker(const LookOrder& order, const Trace& trace)
       : order_(order), replayer_(trace, OwnPartOf(trace, order)) {}
 
   LookResult Run() && {
@@ -254,8 +254,8 @@ class Looker {
 }  // namespace
 
 LookResult CarryOut(const LookOrder& order) {
-  auto trace = OpenTrace({order.run}, order.monitor.host.data());
-  return trace.ok() ? Looker(order, *std::move(trace)).Run() : LookResult();
+  const auto trace = OpenTrace({order.run}, order.monitor.host.data());
+  return trace.ok() ? Looker(order, *trace).Run() : LookResult();
 }
 
 }  // namespace gputrace

@@ -103,7 +103,8 @@ bool StacksTookIt(const Blame& blame, const Failure& failure, Limit limit) {
 // A process holds the most that it ever does when it is refused one more.
 Finding JudgeHandles(const Blame& blame, const Failure& failure) {
   const ResourceId resource(failure.resource);
-  const std::vector<Holding> held = HoldingsOf(blame.ledger(), failure.process, resource, HeldAt::kPeak);
+  const std::vector<Holding> held =
+      HoldingsOf(blame.ledger(), failure.process, resource, HeldAt::kPeak);
   Finding finding = blame.Begin(causes::kHandles, failure);
   finding.facts.Set(OutOfHandles{resource, TotalOf(held).count});
   blame.Accuse(finding, blame.Holders(resource, held, Order::kByCount));
@@ -118,7 +119,8 @@ std::optional<Finding> JudgeLimits(const Blame& blame, const Failure& failure) {
   // Of the calls that say EAGAIN, only pthread_create needs memory.
   const bool of_memory = failure.error == ENOMEM || failure.call == "pthread_create";
   const Limit limit = of_memory ? LimitReached(failure) : Limit::kNone;
-  if (limit == Limit::kNone) return failure.resource.empty() ? JudgeTasks(blame, failure) : JudgeHandles(blame, failure);
+  if (limit == Limit::kNone)
+    return failure.resource.empty() ? JudgeTasks(blame, failure) : JudgeHandles(blame, failure);
   if (StacksTookIt(blame, failure, limit)) return JudgeStacks(blame, failure, limit);
   if (limit == Limit::kMappings) return Mappings(blame, failure);
   if (failure.scene->usage->address_space == 0) return std::nullopt;

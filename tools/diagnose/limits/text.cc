@@ -95,7 +95,8 @@ void Tell(const OutOfHandles& facts, Words& out) {
     out.SayAt(out.call().site, "The process held none, so others have them all. It failed at");
     return out.Advise("Find what else holds them on this machine, or have their limit raised.");
   }
-  out.SayAt(out.top().site, "The process held {}, {} of them from", Count(facts.held), Count(out.top().amount.count));
+  out.SayAt(out.top().site, "The process held {}, {} of them from", Count(facts.held),
+            Count(out.top().amount.count));
   AddRunnersUp(out, Order::kByCount, facts.held);
   out.Advise(std::string(facts.resource->cure));
   out.Otherwise("have their limit raised");

@@ -9,7 +9,9 @@ namespace gputrace {
 
 void Transfer(Archive& a, Amount& amount) { a(amount.count, amount.bytes); }
 void Transfer(Archive& a, Act& act) { a(ProcessRef(act.process), StackRef(act.stack)); }
-void Transfer(Archive& a, Arrival& at) { a(Began(at.time), at.bytes, at.releases_before); }
+void Transfer(Archive& a, Arrival& arrival) {
+  a(Began(arrival.time), arrival.bytes, arrival.releases_before);
+}
 void Transfer(Archive& a, LockOfEverything& lock) { a(StackRef(lock.stack), lock.future); }
 void Transfer(Archive& a, OutsideFiles& files) { a(files.pattern, files.uid, files.amount); }
 void Transfer(Archive& a, TaskCensus& census) { a(census.counts, census.group); }
