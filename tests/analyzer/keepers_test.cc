@@ -33,6 +33,7 @@ class KeepingJob {
     double share = 1;
     double from = 0;  // When it was acquired, as shares of the time since the loop began.
     double to = 1;
+    uint8_t line = 0;  // If it keeps from only one.
   };
 
   explicit KeepingJob(std::string_view resource = format::kTensor) : resource_(resource) {}
@@ -53,7 +54,8 @@ class KeepingJob {
           {resource_, "train.py", number, resource_ == resources::kHeap ? call.library : ""},
           weight});
       for (const Part& part : parts) {
-        line.shares.push_back({line.shares.size(),
+        if (part.line != 0 && part.line != number) continue;
+        line.shares.push_back({static_cast<size_t>(&part - parts.data()),
                                static_cast<uint64_t>(part.share * static_cast<double>(weight)),
                                at(part.from), at(part.to)});
       }
@@ -233,6 +235,22 @@ TEST_CASE("A large buffer that has not filled yet is a note") {
   buffer.bound = 2 * kKeptSteps;
   CHECK_THAT(KeepingJob().KeptBy(buffer),
              Contains("note:") && Contains("stops growing at 400 items, with about 400 MiB"));
+}
+
+TEST_CASE("A bounded buffer does not hide a smaller leak in the same heap") {
+  KeepingJob job(format::kHeap);
+  for (int step = 0; step < kKeptSteps; ++step) {
+    job.Keep(2);
+    job.Keep(1, kOtherLine);
+  }
+  Keeper buffer = ListOf("buffer");
+  buffer.bound = 2 * kKeptSteps;
+  Keeper other = ListOf("other");
+  const bool leaks = GENERATE(true, false);
+  if (!leaks) other.bound = buffer.bound;
+  job.LookAt({{.keeper = buffer, .line = kOwnLine}, {.keeper = other, .line = kOtherLine}});
+  CHECK_THAT(job.End(),
+             Contains(leaks ? "warning" : "note") && Contains(leaks ? "`other`" : "`buffer`"));
 }
 
 TEST_CASE("A full keeper does not acquit what goes on growing beside it") {

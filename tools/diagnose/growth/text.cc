@@ -93,6 +93,7 @@ void TellWhoAllocates(const HeapGrowth& facts, Words& out) {
   for (size_t i = 1; i < holders.size() && i <= kOtherHeapHolders; ++i) {
     const Holder& other = holders[i];
     if (other.amount.bytes < total / kOtherHeapHolderShare) break;
+    if (HasVariable(top) && SameSite(other.site, top.site)) continue;
     const bool native = other.native && !other.native->interpreter && !HasVariable(other);
     out.SayAt(other.site, "Another {} comes from{}", Bytes(other.amount.bytes),
               native ? " " + NativePlace(*other.native) + ", at" : "");
@@ -249,7 +250,7 @@ void Tell(const HeapGrowth& facts, Words& out) {
               : "",
           told_exactly ? ""
                        : " Sampling gives its size to within " + Percent(facts.error, total) + ".");
-  if (facts.balanced) {
+  if (facts.balanced && top.native) {
     out.Say(
         "{} balance: {} created and {} destroyed. They are not the leak.",
         OwnerOf(top.native->library) == kCudnnOwner ? "cuDNN's descriptors" : "cuBLAS's handles",

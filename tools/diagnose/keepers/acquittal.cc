@@ -23,10 +23,10 @@ constexpr double kMostYetToFill = 1000;
 constexpr Time kNearLimit = 10;
 
 // Then its elements grow, as when each has the graph of the one before.
-bool GrewWhileFull(const Blame& blame, const Holder& top, const KeptBy& kept) {
-  for (const Look& look : blame.process(top.process).looks.all) {
+bool GrewWhileFull(const Blame& blame, const Holder& holder, const KeptBy& kept) {
+  for (const Look& look : blame.process(holder.process).looks.all) {
     for (const LineHeld& line : look.lines) {
-      if (line.key != LineKeyOf(blame, top.resource, top.stack)) continue;
+      if (line.key != LineKeyOf(blame, holder.resource, holder.stack)) continue;
       for (const LineHeld::Share& share : line.shares) {
         const inspect::Keeper& then = look.keepers[share.keeper].keeper;
         if (then.path == kept.keeper.path && then.length >= kept.keeper.bound &&
@@ -40,18 +40,18 @@ bool GrewWhileFull(const Blame& blame, const Holder& top, const KeptBy& kept) {
 }
 
 // Whether the keeper stops short of the limit, and what the holder has is within its bound.
-bool BoundFits(const Finding& finding, KeptBy& kept) {
-  const Holder& top = finding.holders[0];
+bool BoundFits(const Finding& finding, const Holder& holder, KeptBy& kept) {
   const double fullness =
       static_cast<double>(*kept.keeper.length) / static_cast<double>(*kept.keeper.bound);
-  const auto held = static_cast<double>(WeightOf(top.resource, top.amount));
+  const auto held = static_cast<double>(WeightOf(holder.resource, holder.amount));
   const double full = static_cast<double>(kept.total) / fullness;
   if (held > kMostOverBound * static_cast<double>(kept.share) / fullness) return false;
   kept.when_full = static_cast<uint64_t>(std::min(full, 1e19));
   if (!finding.forecast || finding.forecast->limit == 0) return fullness * kMostYetToFill > 1;
   const Forecast& forecast = *finding.forecast;
   // The limit may be in another unit than the holder, as for the number of mappings.
-  const auto own = static_cast<double>(forecast.in_bytes ? top.amount.bytes : top.amount.count);
+  const auto own =
+      static_cast<double>(forecast.in_bytes ? holder.amount.bytes : holder.amount.count);
   const double to_come = own * (static_cast<double>(kept.share) / fullness / held - 1);
   return static_cast<double>(forecast.level) + to_come < static_cast<double>(forecast.limit);
 }
@@ -78,54 +78,73 @@ bool Assigns(std::string_view code, std::string_view name) {
 }
 
 // Whether no line of the user's but that one acquired anything meanwhile, as one in a loop would.
-bool RanAlone(const Blame& blame, const Holder& top, Time from, Time to) {
+bool RanAlone(const Blame& blame, const Holder& holder, Time from, Time to) {
   const Time margin = (to - from) / 4;
-  return std::ranges::none_of(blame.process(top.process).heap.sources, [&](const HeapSource& at) {
-    const Site& site = blame.OriginOf(at.stack).site;
-    return site.users() && SiteKey(site) != SiteKey(top.site) &&
-           at.held.Low(from + margin, to - margin) != at.held.High(from + margin, to - margin);
-  });
+  return std::ranges::none_of(
+      blame.process(holder.process).heap.sources, [&](const HeapSource& at) {
+        const Site& site = blame.OriginOf(at.stack).site;
+        return site.users() && SiteKey(site) != SiteKey(holder.site) &&
+               at.held.Low(from + margin, to - margin) != at.held.High(from + margin, to - margin);
+      });
 }
 
-bool IsResult(const Blame& blame, const Finding& finding, const KeptBy& kept) {
-  const Holder& top = finding.holders[0];
+bool IsResult(const Blame& blame, const Finding& finding, const Holder& holder,
+              const KeptBy& kept) {
   const inspect::Keeper& keeper = kept.keeper;
   const bool near_limit =
       finding.forecast && finding.forecast->TimeLeft().value_or(INT64_MAX) / kNearLimit <
                               finding.forecast->measured_over;
-  if (keeper.how != inspect::How::kDirect || !top.resource->in_bytes() || near_limit ||
-      !blame.EndedWell(top.process) || !RanAlone(blame, top, finding.time, kept.seen)) {
+  if (keeper.how != inspect::How::kDirect || !holder.resource->in_bytes() || near_limit ||
+      !blame.EndedWell(holder.process) || !RanAlone(blame, holder, finding.time, kept.seen)) {
     return false;
   }
   // A local of the call itself, seen while it ran.
   if (!keeper.users) return keeper.frame.has_value();
   const std::string root(keeper.path.begin(), std::ranges::find_if_not(keeper.path, IsInName));
   const std::string scope = keeper.frame ? keeper.frame->function : "<module>";
-  return !root.empty() && std::ranges::any_of(blame.FramesOf(top.stack), [&](const Frame& frame) {
-    if (frame.function != scope || !IsUsersPython(frame.file)) return false;
-    const Site line = blame.SiteAt(frame);
-    if (kept.site && !SameSite(*kept.site, line)) return false;
-    // Or it is the object that the line calls, as in `model.fit()`.
-    return Assigns(line.source, root) || (kept.of_library && Mentions(line.source, root) &&
-                                          blame.OriginOf(top.stack).deep_in_package);
-  });
+  return !root.empty() &&
+         std::ranges::any_of(blame.FramesOf(holder.stack), [&](const Frame& frame) {
+           if (frame.function != scope || !IsUsersPython(frame.file)) return false;
+           const Site line = blame.SiteAt(frame);
+           if (kept.site && !SameSite(*kept.site, line)) return false;
+           // Or it is the object that the line calls, as in `model.fit()`.
+           return Assigns(line.source, root) || (kept.of_library && Mentions(line.source, root) &&
+                                                 blame.OriginOf(holder.stack).deep_in_package);
+         });
+}
+
+Acquittal AcquittalOf(const Blame& blame, const Finding& finding, const Holder& holder) {
+  KeptBy* kept = holder.kept_by.get();
+  if (kept == nullptr) return Acquittal::kNone;
+  if (kept->bounded() && kept->keeper.how != inspect::How::kGraph &&
+      !GrewWhileFull(blame, holder, *kept) && BoundFits(finding, holder, *kept)) {
+    return Acquittal::kBounded;
+  }
+  const bool result = finding.severity != Severity::kNote && IdiomOf(blame, holder) == nullptr &&
+                      IsResult(blame, finding, holder, *kept);
+  return result ? Acquittal::kResult : Acquittal::kNone;
 }
 
 }  // namespace
 
 bool SurvivesAcquittal(const Blame& blame, Finding& finding) {
-  if (!finding.cause->kind->grows || finding.holders.empty() || !finding.holders[0].kept_by)
+  if (!finding.cause->kind->grows || finding.holders.empty()) return true;
+  const Holder& top = finding.holders[0];
+  const Acquittal acquittal = AcquittalOf(blame, finding, top);
+  if (acquittal == Acquittal::kNone) return true;
+  // The heap's growing lines are one finding, and a leak may hide behind an innocent one.
+  const auto guilty = std::ranges::find_if(finding.holders, [&](const Holder& other) {
+    const bool own_story =
+        other.kept_by ? !HaveSameKeeper(top, other) : !SameSite(top.site, other.site);
+    return &other != &top && own_story && other.resource->in_bytes() &&
+           other.amount.bytes >= kLeastNoted &&
+           AcquittalOf(blame, finding, other) == Acquittal::kNone;
+  });
+  if (guilty != finding.holders.end()) {
+    std::rotate(finding.holders.begin(), guilty, guilty + 1);
     return true;
-  Holder& top = finding.holders[0];
-  KeptBy& kept = *top.kept_by;
-  if (kept.bounded() && kept.keeper.how != inspect::How::kGraph &&
-      !GrewWhileFull(blame, top, kept) && BoundFits(finding, kept)) {
-    kept.acquittal = Acquittal::kBounded;
-  } else if (finding.severity != Severity::kNote && IdiomOf(blame, top) == nullptr &&
-             IsResult(blame, finding, kept)) {
-    kept.acquittal = Acquittal::kResult;
   }
-  if (kept.acquittal == Acquittal::kNone) return true;
+  top.kept_by->acquittal = acquittal;
   finding.severity = Severity::kNote;
   finding.forecast.reset();
   return top.resource->in_bytes() && top.amount.bytes >= kLeastNoted;
