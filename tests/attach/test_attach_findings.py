@@ -78,3 +78,13 @@ def test_another_allocators_blocks_are_counted(bench):
     (heap,) = [row for row in attach.stop()["resources"] if row["resource"] == "heap"]
     assert 60 << 20 < heap["live_bytes"] < 72 << 20
     job.finish()
+
+
+@pytest.mark.parametrize("dormant", [False, True], ids=["injected", "dormant"])
+def test_a_keeper_is_named(bench, dormant):
+    job = bench.target(*python("keeps_files.py"), dormant=dormant)
+    attach = bench.attach(job.pid)
+    assert job.ask() == "full"
+    job.finish()
+    (finding,) = attach.report()["findings"]
+    assert finding["holders"][0]["kept_by"]["path"] == "shards"

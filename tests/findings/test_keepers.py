@@ -210,3 +210,35 @@ def test_a_gpu_that_fills_has_the_keeper_of_its_tensors(job, torch_python, build
     assert_culprit(keeper["site"], job.source, "KEEPER")
     assert "str(error)" in prose(finding)
     assert "detach" not in prose(finding)
+
+
+def test_a_line_of_a_notebook_has_its_cell_and_its_masked_text(job):
+    """With the attributes that IPython has."""
+    job.python(
+        """
+        import linecache, types
+        resource.setrlimit(resource.RLIMIT_NOFILE, (128, 128))
+        name = "/tmp/ipykernel_1/70700441.py"
+        cell = "while True:\\n  kept.append((open('/dev/null'), 'hunter' '2 swordfish'))\\n"
+        linecache.cache[name] = (len(cell), None, cell.splitlines(True), name)
+        module = sys.modules["shell"] = types.ModuleType("IPython.core.interactiveshell")
+        shell = types.SimpleNamespace(compile=types.SimpleNamespace(_filename_map={name: 7}))
+        module.InteractiveShell = type("InteractiveShell", (), {"_instance": shell})
+        kept = []
+        exec(compile(cell, name, "exec"))
+        """,
+        status=1,
+    )
+    assert "swordfish" not in json.dumps(job.tracer.records())
+    for step in ("report", "fold"):
+        assert job.tracer.gputrace(step).returncode == 0
+        text = job.tracer.gputrace("report").stdout
+        assert "cell 7, line 2   kept.append((open('/dev/null'), '***'" in text
+        assert "70700441" not in text
+
+
+def test_the_example_of_kept_views(tracer):
+    (pack,) = (ROOT / "tests/recorded/docs").glob("keepers-report.*.gtpack")
+    keeper = keeper_of(tracer.report("report", pack))
+    assert (keeper["path"], keeper["how"]) == ("receiver.headers", "view")
+    assert_culprit(keeper["site"], ROOT / "examples/kept_views.py", "KEEPER")

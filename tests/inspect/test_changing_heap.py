@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import time
 
 import pytest
 from looking import HERE, looks, running
@@ -22,6 +23,12 @@ def check(python, build_dir, count):
     alone = subprocess.run([python, SCRIPT], input="", capture_output=True, text=True, check=True)
     with running(python, SCRIPT) as (job, request):
         answers = looks(build_dir, [request] * count)
+        # A path that changes during a look is not named, so some groups take many looks.
+        deadline = time.monotonic() + 120
+        while time.monotonic() < deadline and not all(
+            any(answer["groups"].get(group) for answer in answers) for group in RIGHT
+        ):
+            answers += looks(build_dir, [request] * 10)
         assert job.communicate("")[0] == alone.stdout.splitlines(keepends=True)[-1]
     named = {
         (group, keeper["path"] or keeper["how"])

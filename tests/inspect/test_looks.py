@@ -193,3 +193,26 @@ def test_an_unknown_python(build_dir, tmp_path):
     ):
         answer = look(build_dir, request)
     assert answer["error"] == "UNIMPLEMENTED" and "is unknown" in answer["message"]
+
+
+def test_a_look_does_not_make_a_forked_worker_copy_its_parents_pages(tracer):
+    text = """
+import os, sys
+rows = [str(n) * 9 for n in range(500_000)]
+if os.fork() == 0:
+    print(os.getpid(), flush=True)
+    sys.stdin.read()
+    os._exit(0)
+os.wait()
+"""
+
+    def own_bytes(pid):
+        with open(f"/proc/{pid}/smaps_rollup") as rollup:
+            return next(int(row.split()[1]) << 10 for row in rollup if "Private_Dirty" in row)
+
+    with subprocess.Popen([sys.executable, "-c", text], stdin=-1, stdout=-1) as parent:
+        worker = int(parent.stdout.readline())
+        before = own_bytes(worker)
+        largest = tracer.report("keepers", worker)["keepers"][0]
+        assert own_bytes(worker) - before < largest["bytes"] / 20
+    assert largest["path"] == "rows"

@@ -52,6 +52,12 @@ def test_findings_come_first_and_are_those_of_the_json(leak, leak_page, tracer):
     assert page.title() == "gputrace: " + finding["summary"]
 
 
+def test_the_tree_of_keepers_leads_to_the_line(leak_page):
+    branch = leak_page().locator("#keepers li", has_text="loggerDict").first
+    assert "Loggers" in branch.locator("summary").text_content()
+    assert "fd_leak.py:12" in branch.locator("ul .where").all_text_contents()
+
+
 def test_the_leak_climbs_to_its_limit_where_the_failure_is_marked(leak_page):
     page = leak_page()
     assert texts(page, f"{FDS} .limit") == ["the fd limit: 256"]
