@@ -1,8 +1,9 @@
 """Looks at a job that keeps changing its heap name no wrong keeper, and do not disturb it."""
 
+import os
+import signal
 import subprocess
 import sys
-import time
 
 import pytest
 from looking import HERE, looks, running
@@ -23,12 +24,12 @@ def check(python, build_dir, count):
     alone = subprocess.run([python, SCRIPT], input="", capture_output=True, text=True, check=True)
     with running(python, SCRIPT) as (job, request):
         answers = looks(build_dir, [request] * count)
-        # A path that changes during a look is not named, so some groups take many looks.
-        deadline = time.monotonic() + 120
-        while time.monotonic() < deadline and not all(
-            any(answer["groups"].get(group) for answer in answers) for group in RIGHT
-        ):
-            answers += looks(build_dir, [request] * 10)
+        # A path that changes during a look is not named, and `chain` changes in every step.
+        for _ in range(3):
+            job.send_signal(signal.SIGSTOP)
+            os.waitpid(job.pid, os.WUNTRACED)
+            answers += looks(build_dir, [request])
+            job.send_signal(signal.SIGCONT)
         assert job.communicate("")[0] == alone.stdout.splitlines(keepends=True)[-1]
     named = {
         (group, keeper["path"] or keeper["how"])
