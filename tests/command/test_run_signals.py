@@ -100,7 +100,8 @@ def test_a_signal_to_every_process_arrives_once(tracer, left):
     with under_run(tracer, *["setsid"] * left, *python(PRINT_SIGNALS)) as run:
         job = int(run.stdout.readline())
         witness = witness_of(run.pid)
-        eventually(lambda: (os.getpgid(witness) != run.pid) == left)
+        # As it leaves the group it drops what has come so far.
+        eventually(lambda: (os.getpgid(witness) != run.pid) == left and state_of(witness) == "S")
         with held_back(witness):
             for pid in (run.pid, job, witness):
                 os.kill(pid, signal.SIGTERM)
@@ -188,12 +189,12 @@ def test_it_is_suspended_and_resumed_with_its_job(tracer, stop, go_on):
     with under_run(tracer, *WAITS, **as_a_job) as run:
         job = int(run.stdout.readline())
         pids = {"group": -run.pid, "run": run.pid, "job": job}
+        witness = witness_of(run.pid)  # Once it is stopped, it cannot take its name.
         number = signal.SIGTSTP if stop in pids else signal.SIGSTOP
         os.kill(pids.get(stop, -run.pid), number)
         assert os.WSTOPSIG(os.waitpid(run.pid, os.WUNTRACED)[1]) == number
         eventually(lambda: state_of(job) == state_of(run.pid) == "T")
         if number == signal.SIGSTOP:
-            witness = witness_of(run.pid)
             eventually(lambda: state_of(witness) == "T")
         os.kill(pids[go_on], signal.SIGCONT)
         assert (run.communicate("on\n", DEADLINE)[0], run.returncode) == ("on\n", 7)
