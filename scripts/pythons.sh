@@ -5,7 +5,8 @@
 # shellcheck source=scripts/setup.sh
 source "$(dirname "${BASH_SOURCE[0]}")/setup.sh"
 
-# install_venv NAME: makes $cache/NAME satisfy requirements/NAME.txt.
+# install_venv NAME [BASE]: makes $cache/NAME satisfy requirements/NAME.txt. It sees the packages of
+# the environment BASE, which must be there.
 install_venv() (
   local venv=$cache/$1 requirements=$root/scripts/requirements/$1.txt wanted redo=()
   lock_cache_entry "$1"
@@ -20,6 +21,10 @@ install_venv() (
   say "installing $(grep -v '^#' "$requirements" | xargs) into $venv"
   touch "$venv.unfinished"
   quietly "$system_python" -m venv "$venv"
+  local packages
+  for packages in "$venv"/lib/python*/site-packages; do
+    [[ -z ${2-} ]] || echo "$cache/$2${packages#"$venv"}" >"$packages/base.pth"
+  done
   quietly "$venv/bin/python" -m pip install --no-cache-dir "${redo[@]}" -r "$requirements" ||
     die "could not install $requirements"
   echo "$wanted" >"$venv/installed.txt"

@@ -24,6 +24,7 @@ def pytest_configure():
 def pytest_addoption(parser):
     parser.addoption("--build-dir", default=ROOT / "build", type=Path)
     parser.addoption("--torch-python", help="an interpreter that has the pinned PyTorch")
+    parser.addoption("--models-python", help="one that has Transformers and Lightning too")
     parser.addoption("--python", action="append", default=[], help="another interpreter to test")
     parser.addoption("--full", action="store_true", help="add the long runs, and run all live")
     parser.addoption("--record", action="store_true", help="for scripts/record")
@@ -48,6 +49,8 @@ def pytest_collection_modifyitems(config, items):
     def wanted(item):
         if item.get_closest_marker("full") and not config.getoption("--full"):
             return False
+        if "models_python" in item.fixturenames:
+            return config.getoption("--models-python")
         needs_torch = {"torch_python", "any_torch_python"} & set(item.fixturenames)
         return not needs_torch or config.getoption("--torch-python")
 
@@ -87,6 +90,11 @@ def tracer(request, build_dir, tmp_path):
 @pytest.fixture(scope="session")
 def torch_python(request):
     return request.config.getoption("--torch-python")
+
+
+@pytest.fixture(scope="session")
+def models_python(request):
+    return request.config.getoption("--models-python")
 
 
 @pytest.fixture(scope="session")

@@ -94,8 +94,9 @@ void RecordExhaustion(Recording& recording, Call& call, const format::Refuse& re
   if (due) TakeSnapshot(recording, refusal, start);
   const bool first = refused_generation.exchange(image_generation) != image_generation;
   // PyTorch answers the driver's refusal by emptying its cache, and has its own if that fails.
-  const bool by_driver =
-      call.resource() != format::kTensor && refusal.error == format::kCudaOutOfMemory;
+  const bool by_driver = call.resource() != format::kTensor &&
+                         call.resource() != format::kPinnedMemory &&
+                         refusal.error == format::kCudaOutOfMemory;
   if (by_driver || !HasPython() || PythonFinalizing()) return;
   if (!first && start < last_look.load() + kQuietTime) return;
   last_look.store(start);

@@ -71,7 +71,8 @@ absl::StatusOr<std::unique_ptr<Analysis>> Analysis::Of(const ReportOptions& opti
   Ledger ledger = Replay(*trace, {.with_items = options.all,
                                   .is_running = IsRunning,
                                   .stretch = *stretch,
-                                  .mark_detail = options.mark_detail});
+                                  .mark_detail = options.mark_detail,
+                                  .on_cache = options.on_cache});
   if (ledger.end < stretch->from) {
     return absl::OutOfRangeError(fmt::format("--from {} is after the end of {}, which lasts {}.",
                                              options.from, trace->names[0], Duration(ledger.end)));

@@ -1,6 +1,7 @@
 // The options that several commands have.
 #pragma once
 
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -22,7 +23,8 @@ struct ReportOptions {
   std::string to;
   std::vector<std::string> suppression_files;
   std::vector<SuppressionRule> suppressions;
-  size_t mark_detail = 0;  // As in ReplayOptions.
+  size_t mark_detail = 0;                           // As in ReplayOptions.
+  std::function<void(const CacheEvent&)> on_cache;  // Likewise.
   bool stacks = false;
   bool all = false;
   bool await_monitor = true;  // For a moment, in case it is just finishing.

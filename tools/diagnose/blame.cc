@@ -45,14 +45,15 @@ Site Blame::SiteOf(Act act) const {
 
 std::vector<Holder> Blame::Holders(ResourceId resource, const std::vector<Holding>& holdings,
                                    Order order) const {
-  std::map<std::tuple<ProcessId, std::string, What, bool, bool>, std::pair<Holder, uint64_t>>
+  std::map<std::tuple<ProcessId, std::string, What, bool, bool, std::optional<TensorRole>>,
+           std::pair<Holder, uint64_t>>
       merged;
   for (const Holding& holding : holdings) {
     if (holding.amount.count == 0 && holding.amount.bytes == 0) continue;
     const Site site = SiteOf({holding.process, holding.stack});
     auto& [holder, heaviest] =
         merged[{holding.process, fmt::format("{}:{}", site.file, Where(site)), holding.what,
-                holding.inherited, holding.name_only}];
+                holding.inherited, holding.name_only, holding.role}];
     // The heaviest holding speaks for the rest.
     if (Weight(holding.amount, order) >= heaviest) {
       heaviest = Weight(holding.amount, order);
@@ -72,6 +73,7 @@ std::vector<Holder> Blame::Holders(ResourceId resource, const std::vector<Holdin
       holder.site = site;
       holder.stack = holding.stack;
       holder.released = holding.released;
+      holder.role = holding.role;
       if (holding.creator) {
         holder.creator = holding.creator->process;
         holder.creator_site = SiteOf(*holding.creator);

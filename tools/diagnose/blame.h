@@ -29,6 +29,7 @@ class Blame {
   std::vector<Frame> FramesOf(StackId stack) const { return stacks_.FramesOf(stack); }
   const Origin& OriginOf(StackId stack) const { return stacks_.OriginOf(stack); }
   NativeCall NativeCallOf(StackId stack) const { return stacks_.NativeCallOf(stack); }
+  std::string ModuleOf(StackId stack) const { return stacks_.ModuleOf(stack); }
   Site SiteAt(const Frame& frame) const { return stacks_.SiteAt(frame); }
 
   // With none of the user's code on the stack, the line that started the process stands in.

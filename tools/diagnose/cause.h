@@ -86,8 +86,10 @@ inline constexpr Cause
     kOtherLibrary    = {&kinds::kGpuOom, "other-library",     {}, &resources::kGpuMemory},
     kOtherProcess    = {&kinds::kGpuOom, "other-process",     {}, &resources::kGpuMemory},
     kStrayRanks      = {&kinds::kGpuOom, "stray-ranks",       {}, &resources::kGpuMemory},
+    kLeakedHandles   = {&kinds::kGpuOom, "handles",           {}, &resources::kGpuMemory},
+    kGpuAddresses    = {&kinds::kGpuOom, "address-space",     {}, &resources::kGpuMemory},
     kGpuUnexplained  = {&kinds::kGpuOom, "unexplained",       {}, &resources::kGpuMemory},
-    kHostSide        = {&kinds::kGpuOom, "host-side",         {}, &resources::kPinnedMemory},
+    kHostSide        = {&kinds::kGpuOom, "host-side",         {}, &resources::kPinnedMemory, true},
 
     kWrongDevice     = {&kinds::kStrayContext, "wrong-device"},
 

@@ -39,6 +39,20 @@ void SuspectRecovered(const Blame& blame, std::vector<Finding>& findings) {
   }
 }
 
+// Where no judge has told, what ran out had leaked if its growth is among the effects.
+void SettlePattern(Finding& finding) {
+  const bool exhaustion = finding.Is(causes::kKilled) || finding.Is(causes::kFdBurst) ||
+                          (finding.failure && finding.cause->piles_up);
+  if (finding.pattern || !exhaustion) return;
+  const bool grew = finding.Is(causes::kFdLeak) ||
+                    std::ranges::any_of(finding.effects, [](const Finding& effect) {
+                      return effect.cause->kind->grows && effect.mention != Mention::kHeapToo;
+                    });
+  // A leak of a few moments is beneath the judge of growth, so only a burst is known to be none.
+  if (grew || finding.Is(causes::kFdBurst))
+    finding.pattern = grew ? Pattern::kLeak : Pattern::kWorkingSet;
+}
+
 }  // namespace
 
 std::vector<Finding> Diagnose(const Blame& blame) {
@@ -51,6 +65,7 @@ std::vector<Finding> Diagnose(const Blame& blame) {
   MarkSuppressed(blame, findings);
   LinkFindings(blame, findings);
   for (Finding& finding : findings) {
+    SettlePattern(finding);
     PutIntoWords(blame, finding);
     AddGrowthPerMark(blame, finding);
     AddPhase(blame, finding);

@@ -256,6 +256,7 @@ constexpr auto kLinks = std::to_array<std::optional<Link>>({
     Link{Failed, KernelsLeak, {HoldsLine}},
     Link{causes::kHandles, kinds::kLeak, {HoldsLine, HoldsResource}},
     Link{kinds::kGpuOom, kinds::kLeak, {HoldsLine}},
+    Link{causes::kGpuAddresses, causes::kAddressSpace, {SameProcess}},
     Link{kinds::kGpuOom, GpuError, {SameProcess, Earlier}},
     Link{causes::kStrayRanks, kinds::kStrayContext, {}},
     Link{Failed, causes::kSenderExited, {Earlier}},

@@ -10,6 +10,7 @@
 
 #include "tools/diagnose/cause.h"
 #include "tools/diagnose/facts.h"
+#include "tools/diagnose/gpu/step_report.h"
 #include "tools/diagnose/host/host_report.h"
 #include "tools/diagnose/phase.h"
 #include "tools/ledger/ledger.h"
@@ -46,6 +47,7 @@ struct Holder {
   Site creator_site;
   std::optional<NativeCall> native;  // Of heap blocks.
   std::shared_ptr<KeptBy> kept_by;   // Null if it is not known.
+  std::optional<TensorRole> role;    // Of tensors on a card.
 
   // For diagnoses.
   uint64_t released = 0;
@@ -116,7 +118,9 @@ struct CardTable {
   uint64_t largest_free_block = 0;
   uint64_t releasable = 0;
   uint64_t managed = 0;
+  uint64_t headroom = 0;  // Free, or idle in the process's cache.
   std::vector<CardRow> rows;
+  TensorSplit tensors;  // The row of live tensors, in parts.
   std::vector<Holder> holders;
 };
 
@@ -171,6 +175,13 @@ enum class Mention {
   kLeftWaiting,
 };
 
+// Why something ran out: it piled up, or the work needs that much.
+enum class Pattern { kLeak, kWorkingSet };
+
+constexpr const char* NameOf(Pattern pattern) {
+  return pattern == Pattern::kLeak ? "leak" : "working-set";
+}
+
 // A judge fills in all but the words: `summary`, `evidence` and `advice` come from its facts, once
 // it is linked. Nothing but a renderer reads them.
 struct Finding {
@@ -186,7 +197,9 @@ struct Finding {
   std::set<int> ranks;
   std::optional<FailedCall> failure;
   std::vector<Holder> holders;
+  std::optional<Pattern> pattern;
   std::optional<CardTable> card;
+  std::optional<StepReport> step;
   std::optional<HostTable> host;     // It follows the first sentence of the evidence.
   HostParts split;                   // Of all that the process grew by meanwhile.
   std::shared_ptr<Parting> parting;  // If it tells of ranks that were out of step.
@@ -196,6 +209,7 @@ struct Finding {
   std::vector<Finding> effects;  // Those that it accounts for, and that are not listed beside it.
 
   Time time = 0;
+  bool own_cure = false;  // Its advice fits better than the one that its keeper would give.
   std::optional<Identity> identity;  // By default, the site of its top holder.
   uint64_t repeats = 0;              // In so many other processes.
   Mention mention = Mention::kNone;  // If it is an effect.

@@ -86,7 +86,16 @@ class Descender {
       if (module != nullptr) Visit(id, speller_.AtModule(*module), kNobody, 0);
     } else if (IsRunning(node.address)) {
       Visit(id, speller_.AtFrame(node.address), kNobody, 0);
+    } else {
+      for (const NodeId local : HeavyBelow(id)) FromInstance(local);
     }
+  }
+
+  // The call through which the walk came to it has returned. Its attributes need no way there.
+  void FromInstance(NodeId id) {
+    const Type* type = TypeOf(id);
+    if (type != nullptr && type->shape == Shape::kPlain && roots_->IsUsers(type->module))
+      Visit(id, speller_.AtUnnamed(nodes_[id].address, 0), kNobody, 0);
   }
 
   bool IsRunning(Address frame) {
@@ -249,8 +258,15 @@ class Descender {
       } else if (way.same) {
         Visit(way.child, speller_.Step(trail, *way.same), best, depth + 1);
       } else if (way.rebound) {
-        result_.owners[way.child] =
+        const CandidateId now =
             Rebound(way.child, *way.rebound, speller_.Step(trail, *way.rebound), best);
+        result_.owners[way.child] = now;
+        // A library's old object may lead to its class, whose attributes are no variable's.
+        const Type* old = TypeOf(way.child);
+        if (old != nullptr && old->shape == Shape::kPlain && !roots_->IsUsers(old->module))
+          GoDown(way.child, speller_.AtUnnamed(nodes_[way.child].address, 0), now, depth + 1);
+      } else if (nodes_[id].role == Role::kFrame) {
+        FromInstance(way.child);
       }
     }
   }

@@ -64,7 +64,11 @@ class Examiner {
         ++held;
         continue;
       }
-      for (size_t j = chain.intact_from; j < chain.nodes.size(); ++j) {
+      // That it leads to a class or a module too shows nothing.
+      const auto shared = std::ranges::find_if(
+          chain.nodes, [&](NodeId id) { return IsEveryones(nodes_[id].address, nodes_[id].role); });
+      for (size_t j = chain.intact_from; j < chain.nodes.size() && shared == chain.nodes.end();
+           ++j) {
         remains[Address{nodes_[chain.nodes[j]].address}].push_back(i);
       }
     }
@@ -113,6 +117,12 @@ class Examiner {
  private:
   bool garbage() const { return nodes_[candidate_->node].role == Role::kCycles; }
 
+  bool IsEveryones(Address address, Role role) const {
+    const Type* type = role == Role::kObject ? reader_->types().Of(address) : nullptr;
+    return (type != nullptr && (type->shape == Shape::kType || type->shape == Shape::kModule)) ||
+           roots_->WithGlobals(address) != nullptr;
+  }
+
   bool StartsAtKeeper(const Chain& chain) const {
     const Address first = nodes_[chain.nodes[0]].address;
     return garbage() ? reader_->types().Of(first) == candidate_->type
@@ -151,10 +161,7 @@ class Examiner {
     for (size_t next = 0; next < queue.size() && !done && !reader_->deadline().Passed(); ++next) {
       const Address from = queue[next].first;
       const Role role = queue[next].second;
-      const Type* type = role == Role::kObject ? reader_->types().Of(from) : nullptr;
-      const bool everyones =
-          type != nullptr && (type->shape == Shape::kType || type->shape == Shape::kModule);
-      if (next > 0 && (everyones || roots_->WithGlobals(from) != nullptr)) continue;
+      if (next > 0 && IsEveryones(from, role)) continue;
       reader_->ForEachEdge(from, role, [&](const Edge& edge) {
         done = done || found(from, edge);
         if (queue.size() < kMostObjectsSearched && LooksLikePointer(edge.target) &&

@@ -72,15 +72,16 @@ std::optional<Keeper> KeeperByCount(Look::State& state, std::string_view package
   return state.WithSite(*std::ranges::find_if(piles.found(), matches));
 }
 
+// PyTorch has so many tables of its own objects that one has about any length.
 bool MayBeExtensions(Look::State& state, std::string_view package, uint64_t count) {
+  const bool lengths_tell = !package.empty() && package != "torch";
   const Search piles = PilesOfExtensions(state, package, false);
   return state.deadline.has_passed() ||
          std::ranges::any_of(piles.found(), [&](const Search::Found& found) {
            const uint64_t length = found.keeper.length.value_or(0);
-           return found.keeper.users
-                      ? found.weight >= kSmallestCrowd
-                      : IsPile(found) && CountsMatch(count, length) && !package.empty() &&
-                            found.keeper.owner.starts_with(package);
+           return found.keeper.users ? found.weight >= kSmallestCrowd
+                                     : IsPile(found) && CountsMatch(count, length) &&
+                                           lengths_tell && found.keeper.owner.starts_with(package);
          });
 }
 

@@ -231,6 +231,28 @@ bool TorchReader::HasGradFn(Address tensor) {
   return field != 0 && IsNode(memory_->Read(field + kWord));
 }
 
+std::optional<TensorFacts> TorchReader::FactsOf(Address tensor) {
+  if (!layout_ || !IsTensor(tensor)) return {};
+  const Address sizes = tensor + layout_->sizes;
+  TensorFacts facts = {.elements = memory_->Read(sizes + kElementCount),
+                       .object = memory_->Read(sizes - kWord) & ~uint64_t{1}};
+  if (facts.elements != 0) facts.item_size = VisibleBytes(tensor) / facts.elements;
+  const uint64_t dimensions = memory_->Read(sizes);
+  for (uint64_t i = 1; i <= dimensions && dimensions <= kInlineDimensions; ++i)
+    facts.shape.push_back(memory_->Read(sizes + i * kWord));
+  if (const Address field = GradientField(tensor)) {
+    facts.gradient = memory_->Read(field);
+    facts.requires_grad = true;
+  }
+  const Address storage = memory_->Read(tensor + layout_->fields);
+  if (ClassOf(storage) != Class::kStorage) return facts;
+  const Address fields = storage + layout_->fields;
+  facts.data = memory_->Read(fields);
+  facts.size = facts.data != 0 ? memory_->Read(fields + kStorageSize) : 0;
+  facts.on_gpu = memory_->Read<int8_t>(fields + kStorageDevice) != kCpuDevice;
+  return facts;
+}
+
 void TorchReader::VisitStorage(Address storage, Visitor& visitor) {
   if (!layout_) return;
   const Address fields = storage + layout_->fields;

@@ -11,12 +11,25 @@
 
 #include <cstdint>
 #include <optional>
+#include <vector>
 
 #include "absl/container/flat_hash_map.h"
 #include "tools/inspect/types.h"
 #include "tools/inspect/visitor.h"
 
 namespace gputrace::inspect {
+
+struct TensorFacts {
+  Address data = 0;  // Of its storage, as is the size.
+  uint64_t size = 0;
+  bool on_gpu = false;
+  uint64_t item_size = 0;
+  uint64_t elements = 0;
+  std::vector<uint64_t> shape;  // Empty if it has more than a few dimensions.
+  bool requires_grad = false;
+  Address gradient = 0;  // A TensorImpl.
+  Address object = 0;    // Its Python object, if it has one.
+};
 
 class TorchReader {
  public:
@@ -36,6 +49,7 @@ class TorchReader {
   // Of a TensorImpl.
   uint64_t VisibleBytes(Address tensor);
   bool HasGradFn(Address tensor);
+  std::optional<TensorFacts> FactsOf(Address tensor);
 
   // False if it has met tensors, and could read none.
   bool understood() const { return layout_.has_value() || !has_met_tensors_; }

@@ -31,13 +31,21 @@ struct CardUser {
   uint64_t releasable = 0;
   uint64_t captured = 0;
   uint64_t largest_free = 0;
-  std::vector<Holding> tensors;
+  std::vector<Holding> tensors;        // Apart for the setup, earlier steps and this one.
   std::vector<Holding> idle_segments;  // By where they were first needed.
   std::vector<Holding> pinning;        // Tensors, with the idle bytes around them as their bytes.
 
   std::vector<Holding> blocks;  // Outside the cache.
   uint64_t pool_idle = 0;       // In the driver's own pools.
   uint64_t managed = 0;         // It moves to the host when pressed, so it is no part of `traced`.
+
+  StepState progress;
+  // Idle segments that were made although one like them stood idle, which another stream had.
+  Amount stranded;
+  // At a failure: what the cache would have mapped for the same requests with expandable segments,
+  // before and after it gave back its free pages.
+  uint64_t expanded = 0;
+  uint64_t expanded_in_use = 0;
 };
 
 // NVML's view, less what was traced at that moment. That rest changes far less than the whole.

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "tools/ledger/account.h"
+#include "tools/ledger/tensors.h"
 
 namespace gputrace {
 
@@ -39,6 +40,8 @@ struct Holding {
   std::optional<Act> creator;          // Of segments.
   std::map<uint64_t, uint64_t> sizes;  // How many of each size.
   std::vector<Arrival> arrivals;       // Of fds.
+  Births births;                       // Of tensors.
+  std::optional<TensorRole> role;      // Likewise, once a diagnosis has given it.
 };
 
 // Of holdings, holders, or whatever else has an `amount`.

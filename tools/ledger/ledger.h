@@ -57,6 +57,9 @@ struct Scene {
   std::vector<Holding> job_tasks;  // Of the whole job on this host.
   std::vector<Holding> joinable_threads;
   std::optional<TaskCensus> tasks;
+
+  // For a shortage of GPU memory: the streams and handles, by resource.
+  std::map<std::string, std::vector<Holding>> gpu_objects;
 };
 
 enum class Shortage { kFds, kShmSpace, kMemory, kShmName, kPeer, kGpuMemory, kApi };
@@ -216,6 +219,7 @@ struct Process {
   ProcessMemory memory;
   std::vector<MarkSeries> marks;
   Looks looks;
+  Training training;
   std::vector<Item> items_at_end;  // Only if asked for.
 };
 

@@ -1,10 +1,9 @@
 #include "tools/ledger/looks.h"
 
 #include <algorithm>
-#include <array>
 
 #include "absl/strings/str_split.h"
-#include "trace_format/varint.h"
+#include "tools/ledger/numbers.h"
 
 namespace gputrace {
 namespace {
@@ -22,26 +21,6 @@ std::string AsList(const std::vector<std::string>& items) {
 
 std::vector<std::string> ItemsOf(std::string_view list) {
   return absl::StrSplit(std::string(list), '\n', absl::SkipEmpty());
-}
-
-void AppendNumber(std::string& bytes, uint64_t number) {
-  std::array<char, format::kMaxVarintSize> coded = {};
-  bytes.append(coded.data(), format::PutVarint(coded.data(), number));
-}
-
-// 0 past the end.
-uint64_t TakeNumber(std::string_view& bytes) {
-  uint64_t number = 0;
-  if (!format::TakeVarint(bytes, number)) bytes = {};
-  return number;
-}
-
-Time Ago(Time time, uint64_t age) {
-  return time - static_cast<Time>(std::min<uint64_t>(age, time));
-}
-
-std::optional<uint64_t> OneLess(uint64_t stored) {
-  return stored != 0 ? std::optional(stored - 1) : std::nullopt;
 }
 
 std::optional<inspect::SourceLine> LineAt(std::string_view file, uint64_t line,

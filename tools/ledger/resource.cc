@@ -181,6 +181,7 @@ constinit const ResourceId kGpuMemory = Listed(format::kGpuMemory);
 constinit const ResourceId kManagedMemory = Listed(gputrace::kManagedMemory);
 constinit const ResourceId kPinnedMemory = Listed(format::kPinnedMemory);
 constinit const ResourceId kGpuHandle = Listed(format::kGpuHandle);
+constinit const ResourceId kGpuRange = Listed(format::kGpuRange);
 constinit const ResourceId kContext = Listed(format::kContext);
 constinit const ResourceId kStream = Listed(format::kStream);
 constinit const ResourceId kEvent = Listed(format::kEvent);

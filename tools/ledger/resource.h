@@ -99,7 +99,7 @@ inline bool IsHandle(ResourceId resource) { return resource->sort == Resource::S
 // Those that some code is about. A new resource needs none.
 namespace resources {
 extern const ResourceId kFd, kShm, kMapping, kHeap, kLockedMemory, kThread, kJoinableThread;
-extern const ResourceId kTensor, kGpuMemory, kManagedMemory, kPinnedMemory, kGpuHandle;
+extern const ResourceId kTensor, kGpuMemory, kManagedMemory, kPinnedMemory, kGpuHandle, kGpuRange;
 extern const ResourceId kContext, kStream, kEvent, kGpuModule, kNcclComm;
 // Child processes, which no call of a hook acquires or releases.
 extern const ResourceId kProcesses;

@@ -86,6 +86,8 @@ class StackSource {
   // Innermost first.
   virtual std::vector<Frame> FramesOf(StackId stack) = 0;
   virtual NativeCall NativeCallOf(StackId /*stack*/) { return {}; }
+  // The PyTorch module that it is in: model.layers.*.mlp. Empty if there is none.
+  virtual std::string ModuleOf(StackId /*stack*/) { return {}; }
   // Of a line of the user's. It has no text unless the file is still as it was.
   virtual Site SiteAt(const Frame& frame) {
     return {frame.file, frame.line, frame.function, Site::Via::kOwnCode};

@@ -5,6 +5,7 @@
 #include "absl/strings/str_join.h"
 #include "tools/diagnose/diagnoses.h"
 #include "tools/diagnose/keepers/kept_by.h"
+#include "tools/inspect/models.h"
 #include "tools/ledger/less.h"
 #include "tools/monitor/line_claims.h"
 #include "tools/replay/replayer.h"
@@ -65,8 +66,13 @@ class Looker {
     const Blame blame(replayer_.ledger(), names);
     const std::vector<Item> items = Items();
     result_.news.importing = IsImporting(blame, items);
+    if (HasTensors(items)) SurveyModels();
     std::vector<LineClaims> lines = ClaimsByLine(blame, items);
     if (LacksKeeper(blame, lines)) Walk(std::move(lines));
+    if (survey_) {
+      survey_->Write(order_.process.pid, replayer_.TimeOf(order_.process, MonotonicNow()),
+                     [&](const format::Survey& record) { Add(record); });
+    }
     return std::move(result_);
   }
 
@@ -83,6 +89,21 @@ class Looker {
     const auto newest = std::ranges::max_element(
         items, {}, [](const Item& item) { return item.stands_for != 0 ? item.since : -1; });
     return newest != items.end() && blame.OriginOf(newest->stack).importing;
+  }
+
+  // A survey takes far less than reading the trace did, so each check of a job on a GPU has one.
+  static bool HasTensors(const std::vector<Item>& items) {
+    return std::ranges::any_of(
+        items, [](const Item& item) { return item.resource == resources::kTensor->name; });
+  }
+
+  void SurveyModels() {
+    auto target = inspect::OpenProcess(static_cast<pid_t>(order_.process.pid));
+    if (!target.ok()) return;
+    auto survey = inspect::SurveyModels(*std::move(target), order_.occasion == Occasion::kRefusal);
+    if (!survey.ok() || (survey->storages.empty() && survey->outline.parameters == 0)) return;
+    survey->outline.time = look_.time;
+    survey_ = *std::move(survey);
   }
 
   // While a process runs on, a holder is looked at again when it has doubled. One that waits gets
@@ -247,6 +268,7 @@ class Looker {
   Replayer replayer_;
   ProcessId id_ = 0;
   Look look_;
+  std::optional<Survey> survey_;
   LookResult result_;
   format::CodingState coding_;
 };

@@ -54,6 +54,13 @@ SavedNames CollectNames(const Trace& trace, const SavedNames* known) {
       }
     }
   }
+  // And those that give modules their names.
+  std::set<uint32_t> named;
+  for (StackId stack = 1; stack < table.stacks.size() && !ledger.cards.empty(); ++stack) {
+    if (named.insert(table.stacks[stack].python).second) stacks.ModuleOf(stack);
+  }
+  for (const auto& [file, line] : stacks.modules().sources())
+    take(stacks.SiteAt({.file = file, .line = line}));
   return names;
 }
 

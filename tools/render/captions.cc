@@ -26,12 +26,44 @@ std::string Where(const Frame& frame) {
                          : fmt::format("{}+{:#x}", BaseName(frame.module), frame.address);
 }
 
-std::string Label(const CardRow& row) {
-  std::string owner = OwnerName(row.owner);
-  if (row.part == CardRow::Part::kLive) return owner + ", live tensors";
-  if (row.part == CardRow::Part::kIdle)
-    return owner + (row.owner == kPyTorch ? ", idle cache" : ", idle");
-  return owner;
+std::vector<ShownRow> RowsOf(const CardTable& card) {
+  std::vector<ShownRow> shown;
+  for (const CardRow& row : card.rows) {
+    const std::string owner = OwnerName(row.owner);
+    if (row.part == CardRow::Part::kIdle) {
+      shown.push_back({owner + (row.owner == kPyTorch ? ", idle cache" : ", idle"), row});
+    } else if (row.part != CardRow::Part::kLive || !card.tensors.telling()) {
+      shown.push_back({row.part == CardRow::Part::kLive ? owner + ", live tensors" : owner, row});
+    } else {
+      for (const TensorRole role : kRoleOrder) {
+        if (card.tensors[role] != 0)
+          shown.push_back({Describe(role), {row.owner, row.part, card.tensors[role]}, role});
+      }
+    }
+  }
+  return shown;
+}
+
+std::string DescribeModules(const CardTable& card) {
+  constexpr size_t kModulesListed = 3;
+  constexpr uint64_t kLeastShare = 20;
+  const uint64_t all = card.tensors[TensorRole::kActivations];
+  if (all < BytesIn(card, kPyTorch, CardRow::Part::kLive) / kLeastShare ||
+      all < card.tensors[TensorRole::kKept])
+    return "";
+  std::vector<std::string> parts;
+  for (const auto& [name, bytes] : card.tensors.modules) {
+    if (parts.size() < kModulesListed && bytes >= all / kLeastShare)
+      parts.push_back(fmt::format("{} in {}", Bytes(bytes), name));
+  }
+  return parts.empty() ? "" : fmt::format("Activations: {}.", fmt::join(parts, ", "));
+}
+
+std::string DescribeHeadroom(const CardTable& card) {
+  if (card.at_failure) return "";
+  return fmt::format("Headroom: {}{}, or {} of the card, was free or idle in the cache.",
+                     card.measured ? "" : "at most ", Bytes(card.headroom),
+                     Percent(card.headroom, card.capacity));
 }
 
 std::string Title(const Report& report, const CardTable& card) {

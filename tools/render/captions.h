@@ -13,7 +13,20 @@ std::string ShortName(const std::string& function);
 
 std::string Where(const Frame& frame);  // file:line, or the address in its library.
 
-std::string Label(const CardRow& row);
+// A row of a card's table as it is shown.
+struct ShownRow {
+  std::string label;
+  CardRow row;
+  std::optional<TensorRole> role;
+};
+
+// The live tensors come by role, where they have any.
+std::vector<ShownRow> RowsOf(const CardTable& card);
+
+// "Activations: 4.1 GiB in model.layers.*.self_attn, ..." Empty if they are too few to matter.
+std::string DescribeModules(const CardTable& card);
+// Of a card at its peak.
+std::string DescribeHeadroom(const CardTable& card);
 
 std::string Title(const Report& report, const CardTable& card);
 std::string Title(const HostTable& table);

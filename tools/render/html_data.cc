@@ -134,8 +134,9 @@ class Writer {
             {"rows", List(table.rows, kSentences)}};
   }
 
-  Json Of(const CardRow& row) {
-    return {{"label", Text(Label(row))},
+  Json Of(const ShownRow& shown) {
+    const CardRow& row = shown.row;
+    return {{"label", Text(shown.label)},
             {"bytes", row.bytes},
             {"note", Text(row.note)},
             {"kind", row.owner == kFree                 ? "free"
@@ -156,7 +157,8 @@ class Writer {
   Json Of(const CardTable& card) {
     return {{"title", Text(Title(report_, card))},
             {"size", card.capacity},
-            {"rows", List(card.rows, kSentences)},
+            {"rows", List(RowsOf(card), kSentences)},
+            {"notes", {Text(DescribeModules(card)), Text(DescribeHeadroom(card))}},
             {"holders", List(card.holders, kRows)}};
   }
 
@@ -167,11 +169,12 @@ class Writer {
     const Holder& first = holders[0];
     const auto part =
         first.resource == resources::kTensor ? CardRow::Part::kLive : CardRow::Part::kAllocated;
+    const std::vector<ShownRow> rows = RowsOf(card);
     for (size_t i = 0; i < json["rows"].size(); ++i) {
-      const CardRow& row = card.rows[i];
-      json["rows"][i]["blamed"] = row.owner == first.owner && row.part == part &&
-                                  first.amount.bytes > row.bytes / 2 &&
-                                  first.amount.bytes <= row.bytes;
+      const auto& [label, row, role] = rows[i];
+      json["rows"][i]["blamed"] =
+          row.owner == first.owner && row.part == part && (!role || role == first.role) &&
+          first.amount.bytes > row.bytes / 2 && first.amount.bytes <= row.bytes;
     }
     return json;
   }

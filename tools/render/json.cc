@@ -66,7 +66,28 @@ Json Of(const ItemRow& row) {
           {"before_attach", row.before_attach}};
 }
 
+Json Of(const StepReport& step) {
+  const auto remedy = [](const Remedy& at) {
+    return Json{{"change", NameOf(at.kind)}, {"parts", at.parts}};
+  };
+  const auto fit = [&](const Fit& at) {
+    return Json{{"changes", Each(at.remedies, remedy)}, {"peak", at.peak}};
+  };
+  return {{"number", CountOrNull(step.number)},
+          {"leak", CountOrNull(step.leak)},
+          {"leak_steps", CountOrNull(step.leak_steps)},
+          {"needs", step.needs},
+          {"at_least", step.at_least},
+          {"room", step.room},
+          {"fits", Each(step.fits, fit)}};
+}
+
 Json Of(const CardTable& card) {
+  Json roles = Json::object();
+  for (const TensorRole role : kRoleOrder) roles[std::string(NameOf(role))] = card.tensors[role];
+  const auto module = [](const TensorSplit::Module& at) {
+    return Json{{"module", at.name}, {"bytes", at.bytes}};
+  };
   static constexpr std::array kParts = {"", "live", "idle", "allocated"};
   const auto row = [](const CardRow& at) {
     return Json{{"owner", at.owner},
@@ -86,7 +107,10 @@ Json Of(const CardTable& card) {
           {"largest_free_block", card.largest_free_block},
           {"releasable", card.releasable},
           {"managed", card.managed},
-          {"rows", Each(card.rows, row)}};
+          {"headroom", card.headroom},
+          {"rows", Each(card.rows, row)},
+          {"roles", roles},
+          {"modules", Each(card.tensors.modules, module)}};
 }
 
 Json Of(const HostParts& parts) {
@@ -278,6 +302,7 @@ class JsonReport {
                                   })},
                    {"site", Of(holder.site)},
                    {"stack", OfStack(holder.stack)},
+                   {"role", holder.role ? Json(NameOf(*holder.role)) : Json()},
                    {"kept_by", holder.kept_by ? Of(*holder.kept_by) : Json()}};
       if (const auto& call = holder.native) {
         json["native"] = {{"function", call->function}, {"beneath", call->beneath},
@@ -315,6 +340,8 @@ class JsonReport {
             {"processes", finding.processes},
             {"ranks", finding.ranks},
             {"failure", failure},
+            {"pattern", finding.pattern ? Json(NameOf(*finding.pattern)) : Json()},
+            {"step", finding.step ? Of(*finding.step) : Json()},
             {"card", finding.card ? Of(*finding.card) : Json()},
             {"host", finding.host ? Of(*finding.host) : Json()},
             {"split", finding.split.empty() ? Json() : Of(finding.split)},

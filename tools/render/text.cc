@@ -25,9 +25,12 @@ bool IsOfCuda(ResourceId resource) {
 
 void WriteCardRows(const CardTable& table, Page& page) {
   std::vector<BarRow> rows;
-  for (const CardRow& row : table.rows)
-    rows.push_back({Label(row), row.bytes, row.owner == kFree, row.note});
+  for (const auto& [label, row, role] : RowsOf(table))
+    rows.push_back({label, row.bytes, row.owner == kFree, row.note});
   page.Bars(2, rows, table.capacity, true);
+  for (const std::string& sentence : {DescribeModules(table), DescribeHeadroom(table)}) {
+    if (!sentence.empty()) page.Paragraph("  ", sentence);
+  }
   if (table.managed != 0) {
     page.Paragraph(
         "  ",
@@ -200,7 +203,8 @@ class TextReport {
       rows.push_back(
           {Pid(holder.process), Count(holder.amount.count), BytesOrBlank(holder.amount.bytes),
            holder.resource == resources::kFd && holder.what == kSharedTensor ? holder.what + " fd"
-                                                                             : holder.what,
+           : holder.role.value_or(TensorRole::kOther) != TensorRole::kOther ? Describe(*holder.role)
+                                                                            : holder.what,
            holder.native && !holder.native->interpreter ? NativeOwner(holder) : holder.owner,
            SiteCell(holder.site)});
     }

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <set>
 
+#include "tools/ledger/live_holdings.h"
 #include "tools/replay/addresses.h"
 #include "tools/replay/device_memory.h"
 #include "tools/replay/holdings.h"
@@ -70,6 +71,34 @@ void Overlay(const std::vector<Span>& segments, const std::vector<Span>& tensors
 
 }  // namespace
 
+std::vector<Holding> DeviceMemory::TensorsOn(uint64_t device) const {
+  std::vector<std::tuple<StackId, uint64_t, uint64_t>> tensors;
+  for (const auto& [address, tensor] : tensors_) {
+    if (tensor.traits.device == device)
+      tensors.emplace_back(tensor.stack, clock_.StepOf(tensor.tick), tensor.size);
+  }
+  std::ranges::sort(tensors);
+  const auto age = [&](uint64_t step) { return std::pair(step == 0, step == clock_.step()); };
+  std::vector<Holding> holdings;
+  for (const auto& [stack, step, size] : tensors) {
+    if (holdings.empty() || holdings.back().stack != stack ||
+        age(holdings.back().births.first) != age(step)) {
+      holdings.push_back({.process = context_.process, .stack = stack, .what = "tensor"});
+      Births& births = holdings.back().births = {step, step, 1};
+      if (const auto found = sizes_.find(context_.ledger.stacks.PathOf(stack));
+          found != sizes_.end()) {
+        births.earlier_size = found->second.earlier;
+        births.rises = found->second.rises;
+      }
+    }
+    Holding& holding = holdings.back();
+    holding.births.steps += std::exchange(holding.births.last, step) != step ? 1 : 0;
+    holding.amount = {holding.amount.count + 1, holding.amount.bytes + size};
+    if (size != 0) ++holding.sizes[size];
+  }
+  return holdings;
+}
+
 CardUser DeviceMemory::Describe(CardId card) const {
   const uint64_t number = OnCard(card)->first;
   const Device& device = OnCard(card)->second;
@@ -87,6 +116,8 @@ CardUser DeviceMemory::Describe(CardId card) const {
     if (!block.on_card()) return;
     if (cached && block.in_cache && address) {
       segments.push_back(SpanOf(*address, block.size, block.stack, block.traits.captured, joins));
+      if (block.vacant && block.beside_vacant)
+        user.stranded = {user.stranded.count + 1, user.stranded.bytes + block.size};
     } else {
       blocks.Add({.process = context_.process, .stack = block.stack, .what = "device block"},
                  block.size, "");
@@ -105,14 +136,15 @@ CardUser DeviceMemory::Describe(CardId card) const {
   user.blocks = blocks.Take();
 
   std::vector<Span> spans;
-  HoldingSums tensors;
   for (const auto& [address, tensor] : tensors_) {
-    if (tensor.traits.device != number) continue;
-    spans.push_back(SpanOf(address, tensor.size, tensor.stack));
-    tensors.Add({.process = context_.process, .stack = tensor.stack, .what = "tensor"}, tensor.size,
-                "");
+    if (tensor.traits.device == number) spans.push_back(SpanOf(address, tensor.size, tensor.stack));
   }
-  user.tensors = tensors.Take();
+  user.tensors = TensorsOn(number);
+  user.progress = device.progress;
+  user.progress.step = clock_.step();
+  user.progress.has_model = clock_.has_model();
+  user.progress.has_backward = clock_.has_backward();
+
   std::ranges::sort(segments, {}, &Span::start);
   std::ranges::sort(spans, {}, &Span::start);
   Overlay(segments, spans, user);
@@ -121,13 +153,37 @@ CardUser DeviceMemory::Describe(CardId card) const {
   return user;
 }
 
-void DeviceMemory::Describe(uint64_t device, Scene& scene) {
-  if (device != 0) {
-    Device& state = DeviceOf(device);
-    scene.card = cards_.Describe(state.card);
-    scene.card->free_bytes = std::exchange(state.free_bytes, std::nullopt);
-    return;
+void DeviceMemory::DescribeFailure(uint64_t device, Scene& scene) {
+  if (pass_.role == TensorRole::kGradients) NoteOutliving();
+  Device& state = DeviceOf(device);
+  scene.card = cards_.Describe(state.card);
+  scene.card->free_bytes = std::exchange(state.free_bytes, std::nullopt);
+
+  // Small tensors lie in segments of one page either way.
+  constexpr uint64_t kSmallPage = 2 << 20;
+  std::set<uint64_t> small_pages;
+  for (const auto& [address, tensor] : tensors_) {
+    if (tensor.traits.device == device && tensor.size <= kLargeTensor)
+      small_pages.insert(address / kSmallPage);
   }
+  const uint64_t small = small_pages.size() * kSmallPage;
+  for (CardUser& user : scene.card->users) {
+    if (user.process != context_.process) continue;
+    user.expanded = small + state.expandable.mapped();
+    user.expanded_in_use = small + ExpandableSegment::PagesOf(PiecesOn(device));
+  }
+
+  for (const auto& [resource, account] : AccountsOf(process())) {
+    const bool on_card = resource->provider == Resource::Provider::kCuda ||
+                         resource->table == ResourceTable::kLibraryHandles;
+    if (!on_card || account.live.count == 0) continue;
+    const std::string name(resource->name);
+    scene.gpu_objects[name] = LiveHoldings(context_.ledger, context_.process, name);
+  }
+}
+
+void DeviceMemory::Describe(uint64_t device, Scene& scene) {
+  if (device != 0) return DescribeFailure(device, scene);
   const auto pinned = process().accounts.find(format::kPinnedMemory);
   if (pinned == process().accounts.end()) return;
   for (const Tally& tally : pinned->second.tallies) {

@@ -1,6 +1,7 @@
 // The GPUs of one host: who in the job is on each, and what NVML says of the rest.
 #pragma once
 
+#include <functional>
 #include <map>
 #include <memory>
 #include <optional>
@@ -47,6 +48,8 @@ class Cards {
   void Observe(const std::string& host, const format::GpuCard& record);
 
   void Transfer(Archive& a);
+
+  std::function<void(const CacheEvent&)> observer;  // As in ReplayOptions.
 
  private:
   struct State {

@@ -129,6 +129,15 @@ void DeviceMemory::Drop(const Block& block) {
   if (!block.tensor) Occupy(block, -1);
 }
 
+void DeviceMemory::Announce(uint64_t address, const Block& block, bool acquired) {
+  if (!cards_.observer || !block.on_card() || !(block.tensor || block.in_cache)) return;
+  const auto device = devices_.find(block.traits.device);
+  if (device == devices_.end()) return;
+  cards_.observer({acquired ? block.since : context_.now, context_.process, device->second.card,
+                   block.tensor, acquired, address, block.size, block.stack,
+                   clock_.StepOf(block.tick), clock_.step(), clock_.has_model()});
+}
+
 void DeviceMemory::LetGo(Virtual& memory) {
   if (--memory.users == 0) Drop(memory.block);
 }
@@ -163,12 +172,14 @@ void DeviceMemory::Map(const format::Acquire& record) {
   Unmap(record.key.value, 1);
   ++memory->users;
   ranges_[record.key.value] = {record.size, memory};
+  Announce(record.key.value, memory->block, true);
   if (memory->block.account == nullptr)
     Charge(memory->block, ResourceOf(memory->block.traits.kind));
 }
 
 void DeviceMemory::Unmap(uint64_t start, uint64_t size) {
   for (auto at = ranges_.lower_bound(start); at != ranges_.end() && at->first - start < size;) {
+    Announce(at->first, at->second.memory->block, false);
     LetGo(*at->second.memory);
     at = ranges_.erase(at);
   }
@@ -214,7 +225,8 @@ void DeviceMemory::ReleaseContext(const format::Release& record) {
   }
 }
 
-StackId DeviceMemory::Acquire(CallInfo& call, StackId stack, const format::Acquire& record) {
+StackId DeviceMemory::Acquire(uint64_t thread, CallInfo& call, StackId stack,
+                              const format::Acquire& record) {
   const bool tensor = call.row->table == ResourceTable::kTensors;
   stack = roles_.WithBackward(stack, tensor);
   if (call.row->table == ResourceTable::kGpuHandles) {
@@ -224,12 +236,14 @@ StackId DeviceMemory::Acquire(CallInfo& call, StackId stack, const format::Acqui
   } else if (call.row->table == ResourceTable::kContexts) {
     AcquireContext(stack, record);
   } else {
-    Release(call, {.key = record.key});
+    Release(0, call, {.key = record.key});
     Block block = NewBlock(stack, record);
     block.tensor = tensor;
     block.in_cache =
         !tensor && block.on_card() && block.traits.kind == GpuKind::kPlain && roles_.InCache(stack);
-    if (!tensor) Occupy(block, 1);
+    tensor ? NoteTensor(thread, record.key.value, block) : Occupy(block, 1);
+    if (block.in_cache) NoteSegment(block);
+    Announce(record.key.value, block, true);
     Charge(block, call.row->table == ResourceTable::kGpuBlocks ? ResourceOf(block.traits.kind)
                                                                : call.resource);
     (tensor ? tensors_ : blocks_[call.resource])[record.key.value] = block;
@@ -237,7 +251,7 @@ StackId DeviceMemory::Acquire(CallInfo& call, StackId stack, const format::Acqui
   return stack;
 }
 
-void DeviceMemory::Release(CallInfo& call, const format::Release& record) {
+void DeviceMemory::Release(uint64_t thread, CallInfo& call, const format::Release& record) {
   if (call.row->table == ResourceTable::kGpuRanges) return Unmap(record.key.value, record.size);
   if (call.row->table == ResourceTable::kContexts) return ReleaseContext(record);
   if (call.row->table == ResourceTable::kGpuHandles) {
@@ -250,7 +264,11 @@ void DeviceMemory::Release(CallInfo& call, const format::Release& record) {
   auto& table = call.row->table == ResourceTable::kTensors ? tensors_ : blocks_[call.resource];
   const auto block = table.find(record.key.value);
   if (block == table.end()) return;
+  // The thread that called backward() does nothing until that is over.
+  if (pass_.handed_over && thread == pass_.thread) EndPass();
   Drop(block->second);
+  if (block->second.tensor) ForgetTensor(block->first, block->second);
+  Announce(block->first, block->second, false);
   table.erase(block);
 }
 
@@ -282,7 +300,7 @@ void DeviceMemory::Finish() {
 void DeviceMemory::Transfer(Archive& a) {
   a.Each(devices_, [&](uint64_t& number, Device& d) {
     a(number, Ref(Archive::kCards, d.card), Below(d.use, process().cards.size()), d.contexts,
-      d.retains, d.owned, d.pooled, d.load, d.pools, d.free_bytes);
+      d.retains, d.owned, d.pooled, d.load, d.pools, d.free_bytes, d.tensor_bytes, d.progress);
     if (!a.loading() || !a.Require(!devices_.contains(number))) return;
     cards_.Join(d.card, context_.process, *this);
     cards_.Load(d.card, d.load);
@@ -297,6 +315,7 @@ void DeviceMemory::Transfer(Archive& a) {
   const auto by_key = [&](uint64_t& key, Block& block) {
     a(key);
     transfer(block);
+    a(block.tick, block.pass, Below(block.offset, kLargest), block.vacant, block.beside_vacant);
   };
   const auto shared = [&](std::shared_ptr<Virtual>& memory) {
     a.Each(memory, [&](Virtual& own) {
@@ -320,6 +339,7 @@ void DeviceMemory::Transfer(Archive& a) {
     shared(range.memory);
   });
   a(StackRef(roles_.backward()));
+  TransferTensors(a);
 }
 
 }  // namespace gputrace

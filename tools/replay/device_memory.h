@@ -8,10 +8,13 @@
 
 #include "absl/container/btree_map.h"
 #include "absl/container/flat_hash_map.h"
+#include "tools/ledger/survey.h"
 #include "tools/replay/cards.h"
 #include "tools/replay/context.h"
 #include "tools/replay/definitions.h"
+#include "tools/replay/expandable_segment.h"
 #include "tools/replay/stack_roles.h"
+#include "tools/replay/step_clock.h"
 #include "trace_format/gpu.h"
 
 namespace gputrace {
@@ -19,16 +22,20 @@ namespace gputrace {
 class DeviceMemory : public CardTenant {
  public:
   DeviceMemory(const Context& context, Cards& cards)
-      : context_(context), cards_(cards), roles_(context.ledger.stacks) {}
+      : context_(context),
+        cards_(cards),
+        roles_(context.ledger.stacks),
+        stages_(context.ledger.stacks) {}
 
   // These two return the stack to blame, which for the autograd thread is inferred.
-  StackId Acquire(CallInfo& call, StackId stack, const format::Acquire& record);
+  StackId Acquire(uint64_t thread, CallInfo& call, StackId stack, const format::Acquire& record);
   StackId Refused(const CallInfo& call, StackId stack, uint64_t device);
-  void Release(CallInfo& call, const format::Release& record);
+  void Release(uint64_t thread, CallInfo& call, const format::Release& record);
 
   void Observe(const format::GpuDevice& record);
   void Observe(const format::GpuSpace& record);
   void Observe(const format::GpuPool& record);
+  void Observe(const Survey& survey);
 
   // With no `device`, the shortage is of pinned memory.
   void Describe(uint64_t device, Scene& scene);
@@ -58,6 +65,15 @@ class DeviceMemory : public CardTenant {
     format::GpuTraits traits;
     bool tensor = false;
     bool in_cache = false;
+
+    // Of a tensor.
+    uint64_t tick = 0;
+    uint64_t pass = 0;    // The one that it was made in, if any.
+    uint64_t offset = 0;  // In its device's expandable segment, if it is large.
+
+    // Of a segment of the cache.
+    bool vacant = false;  // The one tensor that filled it has gone.
+    bool beside_vacant = false;
     bool on_card() const;
   };
 
@@ -83,7 +99,30 @@ class DeviceMemory : public CardTenant {
     uint64_t load = 0;
     std::map<uint64_t, uint64_t> pools;
     std::optional<uint64_t> free_bytes;
+    uint64_t tensor_bytes = 0;
+    StepState progress;  // Only its peaks.
+    ExpandableSegment expandable;
+
     uint64_t traced() const;
+  };
+
+  // The sizes of the large tensors from one path.
+  struct Sizes {
+    StackId stack = 0;
+    uint64_t tick = 0;
+    uint64_t largest = 0;  // In that tick.
+    uint64_t earlier = 0;  // Before it.
+    uint64_t rises = 0;
+  };
+
+  // A backward pass or an optimizer's step that is under way.
+  struct Pass {
+    uint64_t number = 0;
+    TensorRole role = TensorRole::kOther;  // Of what outlives it. kOther if there is no pass.
+    StackId stack = 0;                     // Of its first tensor.
+    uint64_t thread = 0;                   // That waits for it.
+    bool handed_over = false;              // To the autograd thread.
+    uint64_t bytes = 0;                    // Of its tensors that still live.
   };
 
   Process& process() const { return context_.ledger.processes[context_.process]; }
@@ -101,10 +140,31 @@ class DeviceMemory : public CardTenant {
   void Unmap(uint64_t start, uint64_t size);
   void AcquireContext(StackId stack, const format::Acquire& record);
   void ReleaseContext(const format::Release& record);
+  void Announce(uint64_t address, const Block& block, bool acquired);
+
+  // device_tensors.cc
+  void NoteTensor(uint64_t thread, uint64_t address, Block& tensor);
+  void ForgetTensor(uint64_t address, const Block& tensor);
+  void NoteSegment(Block& segment);
+  Block* SegmentAt(uint64_t address);
+  void FollowPass(uint64_t thread, const Staging& staging, Block& tensor);
+  void EndPass();
+  void NoteOutliving();
+  std::vector<ExpandableSegment::Piece> PiecesOn(uint64_t device) const;
+  void TransferTensors(Archive& a);
+
+  // card_scene.cc
+  std::vector<Holding> TensorsOn(uint64_t device) const;
+  void DescribeFailure(uint64_t device, Scene& scene);
 
   Context context_;
   Cards& cards_;
   StackRoles roles_;
+  Stages stages_;
+  StepClock clock_;
+  Pass pass_;
+  std::map<StackId, uint64_t> most_outliving_;  // By the first stack of a pass.
+  absl::flat_hash_map<uint64_t, Sizes> sizes_;  // By path.
   std::map<uint64_t, Device> devices_;
   // By resource and key.
   std::map<std::string, absl::flat_hash_map<uint64_t, Block>, std::less<>> blocks_;

@@ -63,7 +63,9 @@ class HostReplay {
   };
 
   HostReplay(RunClock clock, const ReplayOptions& options, Ledger& ledger)
-      : clock_(clock), options_(options), ledger_(ledger) {}
+      : clock_(clock), options_(options), ledger_(ledger) {
+    cards_.observer = options.on_cache;
+  }
 
   // Before each pass, with the host's files as they are by then. After the `last` no more is read.
   void Update(std::span<const TraceFile> files, bool last);

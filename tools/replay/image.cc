@@ -41,7 +41,7 @@ void Image::Acquire(uint64_t tid, const format::Acquire& record) {
   }
   if (record.further == 0) ++call.others;
   if (call.row->on_gpu()) {
-    stack = gpu_.Acquire(call, stack, record);
+    stack = gpu_.Acquire(tid, call, stack, record);
     return episodes_.Succeeded(
         {call.function, tid, stack, record.size, {}, table == ResourceTable::kTensors});
   }
@@ -67,7 +67,7 @@ void Image::Release(uint64_t tid, const format::Release& record) {
   if (table == ResourceTable::kHeap) return heap_.Release(tid, call.function, record);
   ++call.releases;
   if (call.row->on_gpu()) {
-    gpu_.Release(call, record);
+    gpu_.Release(tid, call, record);
   } else if (table == ResourceTable::kFds) {
     fds_.Release(record);
   } else if (table == ResourceTable::kMappings) {

@@ -78,6 +78,10 @@ class MonitorRecords {
       ProcessOf(*id).looks.Add(record, host_.now());
   }
 
+  void Apply(const format::Survey& record) {
+    if (Image* image = ImageOf(record.pid)) image->gpu().Observe(Survey::Of(record, host_.now()));
+  }
+
   void Apply(const format::CellLine& record) {
     SourceEvidence::Cell& cell = host_.ledger().stacks.sources.cells[std::string(record.file)];
     cell.number = static_cast<uint32_t>(record.cell);

@@ -39,6 +39,8 @@ struct ReplayOptions {
   // If set, only the files that it chooses are read, and those of the images that they inherit
   // from.
   std::function<bool(const format::FileHeader&)> only;
+  // Is told of all that goes on in PyTorch's caches. What a checkpoint holds comes first.
+  std::function<void(const CacheEvent&)> on_cache;
 };
 
 class Replayer {

@@ -37,6 +37,7 @@ void Restoration::OfPlace(const format::FoldedWorkerTotals& record) {
 }
 
 void Restoration::OfProcess(const format::FoldedProcess& record) {
+  process().training.steps_lost = true;
   Process& own = process();
 
   if (!after_stretch()) own.ending.time = TimeAtAge(now_, record.ending_age);

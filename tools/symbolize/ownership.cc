@@ -81,7 +81,7 @@ bool IsAllocator(std::string_view library_path) {
 
 std::string OwnerOf(std::string_view path) {
   const std::string_view name = BaseName(path);
-  for (const std::string_view library : {"cudnn", "cublas", "nccl"}) {
+  for (const std::string_view library : {"cudnn", "cublas", "nccl", "dali", "rmm"}) {
     if (name.starts_with("lib") && name.substr(3).starts_with(library)) return std::string(library);
   }
   const std::string_view package = PackageOf(path);

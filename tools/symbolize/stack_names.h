@@ -10,6 +10,7 @@
 #include "tools/ledger/stack_source.h"
 #include "tools/symbolize/elf_symbols.h"
 #include "tools/symbolize/library_version.h"
+#include "tools/symbolize/module_names.h"
 #include "tools/symbolize/saved_names.h"
 #include "tools/symbolize/source_lines.h"
 
@@ -24,6 +25,11 @@ class StackNames : public StackSource {
   std::vector<Frame> FramesOf(StackId stack) override;
   NativeCall NativeCallOf(StackId stack) override;
   Site SiteAt(const Frame& frame) override;
+  std::string ModuleOf(StackId stack) override {
+    return modules_.Of(PythonFrames(table_.stacks[stack].python));
+  }
+
+  const ModuleNames& modules() const { return modules_; }
 
   // Leaves native frames unnamed, which spares reading their libraries.
   void DoWithoutSymbols() { with_symbols_ = false; }
@@ -58,6 +64,7 @@ class StackNames : public StackSource {
   absl::flat_hash_map<uint32_t, FunctionSort> sorts_;
   std::map<uint32_t, std::unique_ptr<ElfSymbols>> symbols_;
   SourceLines lines_{table_.sources, saved_};
+  ModuleNames modules_{lines_};
   LibraryVersions versions_{saved_};
   std::vector<std::string> gaps_;
 };

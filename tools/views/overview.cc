@@ -5,6 +5,7 @@
 
 #include "tools/diagnose/gpu/card_table.h"
 #include "tools/diagnose/host/host_table.h"
+#include "tools/views/timeline_layers.h"
 
 namespace gputrace {
 namespace {
@@ -54,6 +55,28 @@ void AddPhases(const Ledger& ledger, Timeline& timeline) {
   }
 }
 
+// For the process that each card's table is about.
+void AddRoleCharts(const Blame& blame, Timelines& timelines) {
+  size_t charts = 0;
+  for (CardId card = 0; card < blame.ledger().cards.size() && charts < kChartsOfResource; ++card) {
+    const auto moment = MomentOf(blame, card);
+    if (!moment || moment->user == nullptr) continue;
+    const ProcessId id = moment->user->process;
+    Timeline timeline = {.resource = resources::kTensor,
+                         .scope = blame.Who(id),
+                         .processes = {id},
+                         .in_bytes = true};
+    const auto same = [&](const Timeline& other) {
+      return other.resource == timeline.resource && other.processes == timeline.processes;
+    };
+    if (std::ranges::any_of(timelines.shown, same)) continue;
+    LayerByRole(blame, *moment->user, timeline);
+    if (timeline.layers.empty()) continue;
+    timelines.shown.push_back(std::move(timeline));
+    ++charts;
+  }
+}
+
 }  // namespace
 
 Overview OverviewOf(const Blame& blame, const Report& report) {
@@ -62,6 +85,8 @@ Overview OverviewOf(const Blame& blame, const Report& report) {
                        .hosts = report.hosts,
                        .keepers = KeeperTables(blame),
                        .lineups = LineupsOf(blame, report.findings)};
+  if (report.subject == Subject::kEverything || report.subject == Subject::kOom)
+    AddRoleCharts(blame, overview.timelines);
   for (Timeline& timeline : overview.timelines.shown) AddPhases(blame.ledger(), timeline);
   if (report.subject == Subject::kEverything) {
     std::vector<Holder> holders;

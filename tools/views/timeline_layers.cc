@@ -5,6 +5,7 @@
 
 #include "spdlog/fmt/fmt.h"
 #include "tools/diagnose/gpu/card_table.h"
+#include "tools/diagnose/gpu/roles.h"
 #include "tools/diagnose/host/host_split.h"
 #include "tools/ledger/less.h"
 #include "tools/ledger/live_holdings.h"
@@ -30,6 +31,24 @@ void SpanLives(const Ledger& ledger, Time first, Timeline& timeline) {
   }
   to = std::min(to, ledger.end);
   SetSpan(timeline, std::min(std::max({from, first, ledger.stretch.from}), to), to, first);
+}
+
+// Gives a track of the chart a value for each step of the timeline.
+auto ReaderOf(const Process& process, const History::Chart& chart, const Timeline& timeline) {
+  std::vector<std::optional<uint32_t>> cells(timeline.steps);
+  for (size_t i = 0; i < cells.size(); ++i) {
+    const Time from = timeline.StartOf(i);
+    if (from + timeline.step > chart.start && from <= process.ending.time)
+      cells[i] = chart.Highest(from, from + timeline.step);
+  }
+  return [cells, in_bytes = timeline.in_bytes](const Track& track) {
+    Values values(cells.size());
+    for (size_t i = 0; i < cells.size(); ++i) {
+      const Amount amount = cells[i] ? track.At(*cells[i]) : Amount();
+      values[i] = in_bytes ? amount.bytes : amount.count;
+    }
+    return values;
+  };
 }
 
 class SiteLayers {
@@ -68,20 +87,7 @@ class SiteLayers {
     const Account* account = FindAccount(blame_.process(id), resource);
     if (account == nullptr || account->history.chart().start < 0) return Values(timeline_.steps);
     const History::Chart& course = account->history.chart();
-    std::vector<std::optional<uint32_t>> cells(timeline_.steps);
-    for (size_t i = 0; i < cells.size(); ++i) {
-      const Time from = timeline_.StartOf(i);
-      if (from + timeline_.step > course.start && from <= blame_.process(id).ending.time)
-        cells[i] = course.Highest(from, from + timeline_.step);
-    }
-    const auto values_of = [&](const Track& track) {
-      Values values(cells.size());
-      for (size_t i = 0; i < cells.size(); ++i) {
-        const Amount amount = cells[i] ? track.At(*cells[i]) : Amount();
-        values[i] = timeline_.in_bytes ? amount.bytes : amount.count;
-      }
-      return values;
-    };
+    const auto values_of = ReaderOf(blame_.process(id), course, timeline_);
     const Values totals = values_of(course.total);
     Values rest = totals;
     for (const History::Strand& strand : course.strands) {
@@ -144,6 +150,52 @@ void LayerBySite(const Blame& blame, const std::set<std::string>& blamed, Timeli
   SiteLayers layers(blame, blamed, timeline);
   for (const ProcessId id : timeline.processes) layers.Add(id);
   layers.Finish();
+}
+
+// A history tells stacks apart, and not tensors. So each stack has the role of most of its bytes.
+void LayerByRole(const Blame& blame, const CardUser& user, Timeline& timeline) {
+  const Ledger& ledger = blame.ledger();
+  const Process& process = blame.process(user.process);
+  const Account* account = FindAccount(process, resources::kTensor);
+  if (account == nullptr || account->history.chart().start < 0) return;
+  const History::Chart& chart = account->history.chart();
+  SpanLives(ledger, chart.start, timeline);
+
+  std::map<uint64_t, TensorSplit> seen;
+  for (const Holding& holding : TensorsByRole(blame, user))
+    seen[ledger.stacks.PathOf(holding.stack)][*holding.role] += holding.amount.bytes;
+  for (const TensorSort& sort : process.training.outlived) {
+    uint64_t& bytes = seen[ledger.stacks.PathOf(sort.stack)][sort.role];
+    bytes = std::max(bytes, sort.count * sort.size);
+  }
+  Roles roles(blame, user.process, user.progress);
+  const auto role_of = [&](StackId stack) {
+    const auto known = seen.find(ledger.stacks.PathOf(stack));
+    if (known == seen.end())
+      return roles.Likely(stack, 0, {user.progress.step, user.progress.step, 1});
+    const auto& bytes = known->second.roles;
+    return static_cast<TensorRole>(std::ranges::max_element(bytes) - bytes.begin());
+  };
+
+  const auto values_of = ReaderOf(process, chart, timeline);
+  std::map<TensorRole, Values> layers = {{TensorRole::kOther, values_of(chart.total)}};
+  for (const History::Strand& strand : chart.strands) {
+    const TensorRole role =
+        strand.id == History::kInherited ? TensorRole::kOther : role_of(strand.stack);
+    if (role == TensorRole::kOther) continue;
+    const Values values = values_of(strand.track);
+    AddTo(layers[role], values);
+    Values& rest = layers[TensorRole::kOther];
+    std::ranges::transform(rest, values, rest.begin(), Less);
+  }
+  if (layers.size() == 1) return;
+  for (const TensorRole role : kRoleOrder) {
+    if (!layers.contains(role) || std::ranges::max(layers[role]) == 0) continue;
+    timeline.layers.push_back(
+        {.kind = role == TensorRole::kOther ? Layer::Kind::kRest : Layer::Kind::kHeld,
+         .label = Describe(role),
+         .values = layers[role]});
+  }
 }
 
 void LayerByProcess(const Blame& blame, const MemoryScope& scope, Timeline& timeline) {

@@ -13,6 +13,10 @@ namespace gputrace {
 // By site, from the accounts of its processes. `blamed` has site keys.
 void LayerBySite(const Blame& blame, const std::set<std::string>& blamed, Timeline& timeline);
 
+// The tensors of its one process, by role. `user` is that process at its peak or its failure, and
+// tells what each stack's tensors are for.
+void LayerByRole(const Blame& blame, const CardUser& user, Timeline& timeline);
+
 // All that the job held in a cgroup or on a machine.
 void LayerByProcess(const Blame& blame, const MemoryScope& scope, Timeline& timeline);
 

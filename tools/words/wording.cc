@@ -88,6 +88,12 @@ std::string PythonVersion(uint32_t hex) {
   return hex == 0 ? "" : fmt::format("{}.{}.{}", hex >> 24, hex >> 16 & 255, hex >> 8 & 255);
 }
 
+std::string Describe(TensorRole role) {
+  if (role == TensorRole::kOptimizer) return "optimizer state";
+  if (role == TensorRole::kKept) return "from earlier steps";
+  return role == TensorRole::kOther ? "other tensors" : std::string(NameOf(role));
+}
+
 std::string Describe(const Ending& ending) {
   switch (ending.how) {
     case Ending::How::kRunning:

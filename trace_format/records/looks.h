@@ -77,8 +77,35 @@ struct CellLine {
   GPUTRACE_RECORD(117, "cell-line", F(file) F(cell) F(line) F(text))
 };
 
+// What a process's models and optimizers said of themselves `age` before. ModelOutline in
+// tools/ledger/tensors.h explains the fields. `layers_done` is one too high, and 0 if unknown.
+struct Survey {
+  uint64_t pid = 0;
+  uint64_t age = 0;
+  // Three varints for each storage on a GPU: its address less the one before, its size, its role.
+  Blob storages;
+  uint64_t parameters = 0;
+  uint64_t trained = 0;
+  uint64_t item_size = 0;
+  std::string_view optimizer;
+  std::string_view family;
+  uint64_t momentum = 0;
+  uint64_t lean = 0;
+  uint64_t layers = 0;
+  uint64_t layer_parameters = 0;
+  uint64_t layers_done = 0;
+  uint64_t called_singly = 0;
+  uint64_t layer_input = 0;
+  uint64_t logits = 0;
+  uint64_t batch = 0;
+  GPUTRACE_RECORD(118, "survey",
+                  F(pid) F(age) F(storages) F(parameters) F(trained) F(item_size) F(optimizer)
+                      F(family) F(momentum) F(lean) F(layers) F(layer_parameters) F(layers_done)
+                          F(called_singly) F(layer_input) F(logits) F(batch))
+};
+
 #undef F
 
-using LookRecords = std::tuple<Look, Keeper, LineHeld, CellLine>;
+using LookRecords = std::tuple<Look, Keeper, LineHeld, CellLine, Survey>;
 
 }  // namespace gputrace::format

@@ -129,6 +129,14 @@ constexpr auto kMap = [](Call& call, auto real, CUdeviceptr start, size_t size, 
   return Acquired(call, real(), &start, {.size = size, .source = handle + 1});
 };
 
+// It takes no memory, but says "out of memory" when `ulimit -v` refuses it.
+constexpr auto kReserve = [](Call& call, auto real, CUdeviceptr* /*out*/, size_t size, auto...) {
+  const CUresult status = real();
+  if (status == CUDA_SUCCESS) RecordGpuFailureOnly(call, status);
+  if (status == CUDA_ERROR_OUT_OF_MEMORY) RecordGpuRefusal(call, status, {.size = size});
+  return status;
+};
+
 constexpr auto kUnmap = [](Call& call, auto real, CUdeviceptr start, size_t size) {
   RecordHandleRelease(call, start, size);
   return real();
@@ -165,6 +173,7 @@ DRIVER(cuMemCreate, , 10020, kGpuHandle, kCreateHandle)
 DRIVER(cuMemImportFromShareableHandle, , 10020, kGpuHandle, kOpenIpc)
 DRIVER(cuMemRetainAllocationHandle, , 11000, kGpuHandle, kRetainHandle)
 DRIVER(cuMemRelease, , 10020, kGpuHandle, kRelease)
+DRIVER(cuMemAddressReserve, , 10020, kGpuRange, kReserve)
 DRIVER(cuMemMap, , 10020, kGpuRange, kMap)
 DRIVER(cuMemUnmap, , 10020, kGpuRange, kUnmap)
 // clang-format on

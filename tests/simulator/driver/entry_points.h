@@ -112,6 +112,9 @@ CUresult cuCtxCreate_v3(CUcontext* context, CUexecAffinityParam* affinities, int
   PLAIN(cuModuleUnload, 2000)                                                  \
   PLAIN(cuModuleGetFunction, 2000)                                             \
   PLAIN(cuModuleGetLoadingMode, 11070)                                         \
+  PLAIN(cuFuncGetAttribute, 2020)                                              \
+  PLAIN(cuFuncSetAttribute, 9000)                                              \
+  PLAIN(cuFuncSetCacheConfig, 3000)                                            \
   PLAIN(cuLibraryLoadData, 12000)                                              \
   PLAIN(cuLibraryLoadFromFile, 12000)                                          \
   PLAIN(cuLibraryUnload, 12000)                                                \

@@ -68,6 +68,25 @@ CUresult cuModuleGetFunction(CUfunction* function, CUmodule module, const char*)
   return Validate(Kind::kModule, module);
 }
 
+// Those of a kernel that uses next to nothing.
+CUresult cuFuncGetAttribute(int* value, CUfunction_attribute attribute, CUfunction function) {
+  GPUSIM_ENTER(kInit);
+  *value = attribute == CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK ? 1024
+           : attribute == CU_FUNC_ATTRIBUTE_NUM_REGS            ? 32
+                                                                : 0;
+  return function ? CUDA_SUCCESS : CUDA_ERROR_INVALID_HANDLE;
+}
+
+CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute, int) {
+  GPUSIM_ENTER(kInit);
+  return function ? CUDA_SUCCESS : CUDA_ERROR_INVALID_HANDLE;
+}
+
+CUresult cuFuncSetCacheConfig(CUfunction function, CUfunc_cache) {
+  GPUSIM_ENTER(kInit);
+  return function ? CUDA_SUCCESS : CUDA_ERROR_INVALID_HANDLE;
+}
+
 CUresult cuModuleGetLoadingMode(CUmoduleLoadingMode* mode) {
   GPUSIM_ENTER(kInit);
   *mode = CU_MODULE_LAZY_LOADING;

@@ -4,6 +4,7 @@
 #include <map>
 
 #include "spdlog/fmt/fmt.h"
+#include "tools/diagnose/gpu/roles.h"
 #include "tools/words/wording.h"
 
 namespace gputrace {
@@ -35,7 +36,8 @@ std::string TopLine(const std::vector<Holder>& holders) {
 }
 
 void AddOwnRows(const Blame& blame, const CardUser& user, CardTable& table) {
-  std::vector<Holder> live = blame.Holders(resources::kTensor, user.tensors, Order::kByBytes);
+  const std::vector<Holding> tensors = TensorsByRole(blame, user);
+  std::vector<Holder> live = blame.Holders(resources::kTensor, tensors, Order::kByBytes);
   uint64_t live_bytes = user.live;
   std::map<std::string, std::vector<Holding>> by_owner;
   for (const Holding& block : user.blocks)
@@ -61,6 +63,8 @@ void AddOwnRows(const Blame& blame, const CardUser& user, CardTable& table) {
   table.holders.insert(table.holders.end(), live.begin(), live.end());
   std::ranges::stable_sort(table.holders, std::greater(),
                            [](const Holder& holder) { return holder.amount.bytes; });
+  table.tensors = SplitOf(blame, tensors, live_bytes);
+  table.headroom = user.idle;
   table.largest_free_block = user.largest_free;
   table.releasable = user.releasable;
   table.managed = user.managed;
@@ -159,6 +163,7 @@ CardTable TableOf(const Blame& blame, const CardScene& scene, ProcessId process)
                         : contexts == 0                       ? ""
                         : only_own ? "context, modules and streams"
                                    : Count(contexts, "context") + " of this job, with modules"});
+  table.headroom += left;
   std::erase_if(table.rows, [](const CardRow& row) { return row.bytes == 0; });
   std::ranges::stable_sort(table.rows, std::greater(), &CardRow::bytes);
   table.rows.push_back({std::string(kFree),
@@ -169,25 +174,33 @@ CardTable TableOf(const Blame& blame, const CardScene& scene, ProcessId process)
   return table;
 }
 
+std::optional<CardMoment> MomentOf(const Blame& blame, CardId card) {
+  CardMoment moment = {blame.ledger().cards[card].peak.get()};
+  for (const Failure* failure : blame.Leads(Shortage::kGpuMemory)) {
+    const bool here = failure->scene->card != nullptr && failure->scene->card->card == card;
+    if (here && !blame.Survived(*failure) &&
+        (moment.failure == nullptr || failure->time < moment.failure->time)) {
+      moment = {failure->scene->card.get(), failure, failure->process};
+    }
+  }
+  if (moment.scene == nullptr) return std::nullopt;
+  const std::vector<CardUser>& users = moment.scene->users;
+  if (moment.failure == nullptr) {
+    if (users.empty()) return std::nullopt;
+    moment.process = std::ranges::max_element(users, {}, &CardUser::traced)->process;
+  }
+  const auto user = std::ranges::find(users, moment.process, &CardUser::process);
+  if (user != users.end()) moment.user = &*user;
+  return moment;
+}
+
 std::vector<CardTable> CardTables(const Blame& blame) {
   std::vector<CardTable> tables;
   for (CardId card = 0; card < blame.ledger().cards.size(); ++card) {
-    const Failure* first = nullptr;
-    for (const Failure* failure : blame.Leads(Shortage::kGpuMemory)) {
-      const bool here = failure->scene->card != nullptr && failure->scene->card->card == card;
-      if (here && !blame.Survived(*failure) && (first == nullptr || failure->time < first->time))
-        first = failure;
-    }
-    const auto& peak = blame.ledger().cards[card].peak;
-    if (first != nullptr) {
-      tables.push_back(TableOf(blame, *first->scene->card, first->process));
-      tables.back().at_failure = true;
-    } else if (peak != nullptr && !peak->users.empty()) {
-      tables.push_back(TableOf(
-          blame, *peak, std::ranges::max_element(peak->users, {}, &CardUser::traced)->process));
-    } else {
-      continue;
-    }
+    const auto moment = MomentOf(blame, card);
+    if (!moment) continue;
+    tables.push_back(TableOf(blame, *moment->scene, moment->process));
+    tables.back().at_failure = moment->failure != nullptr;
     if (tables.back().holders.size() > kLinesListed) tables.back().holders.resize(kLinesListed);
   }
   std::ranges::stable_sort(tables, {}, [](const CardTable& table) {
@@ -210,6 +223,8 @@ std::string OwnerName(std::string_view owner) {
       {"cublas", "cuBLAS"},
       {"cupy", "CuPy"},
       {"xla", "XLA"},
+      {"dali", "DALI"},
+      {"rmm", "RMM"},
       {kUserOwner, "your own code"},
       {kDriverPool, "driver's pools"},
       {kOtherRanks, "other ranks"},

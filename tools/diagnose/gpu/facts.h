@@ -8,6 +8,8 @@ namespace gputrace {
 
 struct OutOfPinned {
   uint64_t held = 0;
+  uint64_t cached = 0;      // In PyTorch's blocks, each of a power of two.
+  uint64_t in_tensors = 0;  // 0 if that is not known.
 };
 
 // The runtime can fail before there is a device to name.
@@ -34,9 +36,14 @@ struct HandleMisuse {
 struct StrayContexts {
   uint64_t device = 0;
   Amount total;
+  bool by_thread = false;  // A thread that the job started made the first.
 };
 
 void Tell(const GpuEvidence& facts, Words& out);
+// Of a finding with a step: the end of its headline, and all that follows its failing line.
+std::string VerdictOnStep(const GpuEvidence& facts, const Words& out);
+void TellOfStep(const GpuEvidence& facts, Words& out);
+
 void Tell(const OutOfPinned& facts, Words& out);
 void Tell(const OutOfUnknownCard& facts, Words& out);
 void Tell(const ApiError& facts, Words& out);

@@ -41,6 +41,10 @@ size_t CardsUsedOn(const Ledger& ledger, const std::string& host) {
 
 }  // namespace
 
+bool IsOfOwnThread(const Ledger& ledger, StackId stack) {
+  return ledger.stacks.stacks[stack].thread_start != 0;
+}
+
 // Ranks may share a card on purpose, and one rank may use several. A stray is on a shared card
 // although it has one to itself, or although the one of its local rank stands empty with all the
 // rest.
@@ -74,7 +78,8 @@ std::vector<Finding> DiagnoseStrayContexts(const Blame& blame) {
     std::vector<Holder> holders = blame.Holders(resources::kContext, strays, Order::kByBytes);
     const uint64_t ordinal = UseOf(blame.process(holders[0].process), card)->ordinal;
     Finding finding = {.cause = &causes::kWrongDevice, .severity = Severity::kWarning};
-    finding.facts.Set(StrayContexts{ordinal, TotalOf(strays)});
+    finding.facts.Set(
+        StrayContexts{ordinal, TotalOf(strays), IsOfOwnThread(ledger, holders[0].stack)});
     for (const Holding& stray : strays) blame.Involve(finding, stray.process);
     blame.Accuse(finding, std::move(holders));
     findings.push_back(std::move(finding));

@@ -4,6 +4,7 @@
 #include "absl/strings/ascii.h"
 #include "tools/diagnose/advice.h"
 #include "tools/diagnose/gpu/facts.h"
+#include "tools/ledger/less.h"
 
 namespace gputrace {
 namespace {
@@ -17,7 +18,16 @@ constexpr const char* kSetDevice =
     "Call torch.cuda.set_device(local_rank) before anything touches CUDA, and load checkpoints "
     "with map_location=\"cpu\".";
 
+constexpr const char* kSetDeviceInThread =
+    "Call torch.cuda.set_device(local_rank) in that thread too, or name the device in full: a new "
+    "thread starts on GPU 0, whatever the thread that made it has set.";
+constexpr const char* kLiftAddressLimit =
+    "Lift the limit with `ulimit -v unlimited`. To bound the job's RAM, use a cgroup, as Slurm's "
+    "--mem and Docker's --memory do.";
+
 std::string Wanted(const Failure& failure) {
+  if (ResourceId(failure.resource) == resources::kGpuRange && failure.size != 0)
+    return fmt::format("reserve {} of addresses", Bytes(failure.size));
   if (failure.size != 0) return "get " + Bytes(failure.size);
   const ResourceId resource(failure.resource);
   if (resource == resources::kContext || failure.call == "cudaSetDevice") return "make a context";
@@ -54,30 +64,44 @@ constexpr const char* kNotInForce =
     "variable before torch is imported, and do not turn them off afterwards.";
 
 void TellOfLiveMemory(const GpuEvidence& e, Words& out) {
-  const bool pytorch = e.live_owner == kPyTorch;
-  if (out.held()) {
-    out.SayAt(out.top().site, "{} is still in use, in {} from", Bytes(out.top().amount.bytes),
-              Pieces(out.top(), pytorch ? "tensor" : "block"));
+  if (out.finding.step) {
+    TellOfStep(e, out);
+  } else {
+    if (out.held()) {
+      out.SayAt(out.top().site, "{} is still in use, in {} from", Bytes(out.top().amount.bytes),
+                Pieces(out.top(), e.live_owner == kPyTorch ? "tensor" : "block"));
+    }
+    out.Advise(out.finding.pattern == Pattern::kLeak
+                   ? "They piled up as the job ran: free each one when you are done with it."
+                   : "Free what you no longer need, or work in smaller pieces.");
   }
   if (const uint64_t others = BytesIn(e.table, kOtherProcesses); others > e.shortfall) {
     out.Say("Processes outside this job held {}, which would have been enough for this request.",
             Bytes(others));
   }
-  if (!pytorch) return out.Advise("Free what you no longer need, or work in smaller pieces.");
-  if (e.cache_emptied) out.Say("The cache is not the cause: PyTorch had already emptied it.");
-  out.Advise(
-      "If they are left from earlier steps, keep loss.item() or x.detach() instead, and evaluate "
-      "under torch.no_grad().");
-  out.Advise(
-      "If one step needs them all, use smaller batches, activation checkpointing or a lower "
-      "precision.");
+}
+
+void TellOfObjects(const GpuEvidence& e, Words& out) {
+  const Holder& top = out.top();
+  out.SayAt(top.site, "{} were never destroyed. They take up to {}, and come from",
+            Count(top.amount.count, top.what), Bytes(e.objects_bytes));
+  out.Say("The request that failed is not the cause.");
+  out.Advise(std::string(top.resource->cure));
+}
+
+void TellOfAddresses(Words& out) {
+  out.Say(
+      "CUDA says \"out of memory\", but the card is not full: `ulimit -v` allows the process {} of "
+      "addresses, and CUDA reserves far more of them than it uses.",
+      Bytes(out.scene().limits.address_space));
+  out.Advise(kLiftAddressLimit);
 }
 
 void TellOfFlush(const GpuEvidence& e, Words& out) {
   out.Say(
       "PyTorch then gave its idle cache back and asked again. That costs time, but raises no "
       "error.");
-  if (e.expandable) return;
+  if (!e.fits_expanded(false)) return;
   out.Advise(AsksForExpandableSegments(out.process(), e.failure.time)
                  ? kNotInForce
                  : "If it happens often, set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True.");
@@ -124,6 +148,14 @@ void TellOfIdleCache(const GpuEvidence& e, Words& out) {
         "PyTorch had already emptied its cache, so what still lies idle is probably in a private "
         "pool.");
     out.Advise("Delete each torch.cuda.MemPool or CUDA graph when you are done with it.");
+  } else if (user.stranded.count > 1 && user.stranded.bytes >= user.releasable / 2) {
+    out.Say(
+        "PyTorch made {} of it anew while like blocks lay idle: a block is cached for the stream "
+        "that asked for it, and no other stream or library can use it.",
+        Bytes(user.stranded.bytes));
+    out.Advise(
+        "Make one stream and reuse it for that line, or call torch.cuda.empty_cache() when you are "
+        "done with each stream.");
   } else {
     TellOfCallBesideCache(e, out);
   }
@@ -138,12 +170,19 @@ void TellOfFragmentation(const GpuEvidence& e, Words& out) {
     out.SayAt(out.top().site, "{} of that is held in place by {} from",
               Bytes(out.top().amount.bytes), Pieces(out.top(), "tensor"));
   }
-  out.Advise(e.expandable
-                 ? "Make long-lived tensors before the temporary ones, or keep them on the CPU."
-             : AsksForExpandableSegments(out.process(), e.failure.time)
+  if (!e.fits_expanded(true)) {
+    if (!e.expandable)
+      out.Say(
+          "Expandable segments would not help: replayed with them, the same requests do not fit "
+          "either.");
+    return out.Advise(
+        "Make long-lived tensors before the temporary ones, or keep them on the CPU.");
+  }
+  out.Say("Replayed with expandable segments, the same requests fit in about {}.",
+          Bytes(e.user.expanded_in_use + e.failure.size));
+  out.Advise(AsksForExpandableSegments(out.process(), e.failure.time)
                  ? kNotInForce
-                 : "Set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True, or make long-lived "
-                   "tensors before the temporary ones.");
+                 : "Set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True.");
 }
 
 void TellOfOversized(const GpuEvidence& e, Words& out) {
@@ -181,11 +220,19 @@ void TellOfOtherLibrary(const GpuEvidence& e, Words& out) {
               Bytes(out.top().amount.bytes),
               e.live_owner == kPyTorch ? ", which PyTorch can neither see nor use," : "");
   }
-  out.Advise(
-      owner == "cupy" ? "Call cupy.get_default_memory_pool().free_all_blocks(), or limit that pool."
-      : owner == "xla" ? AdviseXlaPool(out.process(), e.failure.time, FirstAllocationBy(owner, out))
-      : owner == kNcclOwner ? "Make fewer process groups: each has buffers of its own."
-                            : "Free what it no longer needs, or limit its pool.");
+  static const std::map<std::string_view, const char*> kPoolCures = {
+      {"cupy", "Call cupy.get_default_memory_pool().free_all_blocks(), or limit that pool."},
+      {"dali",
+       "Call nvidia.dali.backend.ReleaseUnusedMemory() when a pipeline is done: DALI's pool never "
+       "shrinks by itself, and empty_cache() does not reach it."},
+      {"rmm",
+       "Bound its pool with rmm.reinitialize(pool_allocator=True, maximum_pool_size=...), or let "
+       "PyTorch share it through rmm.allocators.torch."},
+      {kNcclOwner, "Make fewer process groups: each has buffers of its own."}};
+  out.Advise(owner == "xla"
+                 ? AdviseXlaPool(out.process(), e.failure.time, FirstAllocationBy(owner, out))
+             : kPoolCures.contains(owner) ? kPoolCures.at(owner)
+                                          : "Free what it no longer needs, or limit its pool.");
 }
 
 void TellOfOtherProcess(const GpuEvidence& e, Words& out) {
@@ -210,9 +257,11 @@ void TellOfStrayRanks(const GpuEvidence& e, Words& out) {
                            : " in place of their own",
               out.blame.Who(out.top().process));
   }
-  out.Advise(out.process().visible_devices > 1
-                 ? kSetDevice
-                 : "Start fewer processes for each card, or make more cards visible to them.");
+  const bool by_thread = out.held() && IsOfOwnThread(out.blame.ledger(), out.top().stack);
+  out.Advise(out.process().visible_devices <= 1
+                 ? "Start fewer processes for each card, or make more cards visible to them."
+             : by_thread ? kSetDeviceInThread
+                         : kSetDevice);
 }
 
 void TellOfUnexplained(const GpuEvidence& e, Words& out) {
@@ -258,15 +307,20 @@ void Tell(const GpuEvidence& facts, Words& out) {
       {&causes::kOtherLibrary, TellOfOtherLibrary},
       {&causes::kOtherProcess, TellOfOtherProcess},
       {&causes::kStrayRanks, TellOfStrayRanks},
+      {&causes::kLeakedHandles, TellOfObjects},
+      {&causes::kGpuAddresses, [](const GpuEvidence&, Words& words) { TellOfAddresses(words); }},
       {&causes::kGpuUnexplained, TellOfUnexplained}};
   const bool room = out.finding.Is(causes::kMemoryFraction) ||
+                    out.finding.Is(causes::kGpuAddresses) ||
                     (out.finding.Is(causes::kGpuUnexplained) && facts.free_bytes > facts.untraced);
-  out.Summarise("GPU {} {}: {} could not {} {}{}", facts.table.device,
-                room                                       ? "reports \"out of memory\""
-                : out.finding.severity != Severity::kError ? "ran out of memory"
-                                                           : "is out of memory",
-                OwnerName(facts.asker), Wanted(facts.failure), out.WhoAndWhen(),
-                out.WhatFollowed());
+  const std::string verdict = out.finding.step ? VerdictOnStep(facts, out) : "";
+  out.Summarise(
+      "GPU {} {}: {} {}{}", facts.table.device,
+      room                                       ? "reports \"out of memory\""
+      : out.finding.severity != Severity::kError ? "ran out of memory"
+                                                 : "is out of memory",
+      verdict.empty() ? OwnerName(facts.asker) + " could not " + Wanted(facts.failure) : verdict,
+      out.WhoAndWhen(), out.WhatFollowed());
   out.SayAt(out.call().site, "");
   kTellers.at(out.finding.cause)(facts, out);
 }
@@ -282,18 +336,31 @@ void Tell(const OutOfPinned& facts, Words& out) {
     out.SayAt(out.top().site, "The process had {} pinned already, {} of it from", Bytes(facts.held),
               Bytes(out.top().amount.bytes));
   }
+  // Rounding is the cause if it wastes a sixth, and what one more tensor would take.
+  const uint64_t waste = facts.in_tensors != 0 ? Less(facts.cached, facts.in_tensors) : 0;
+  const bool rounded =
+      waste >= facts.cached / 6 && waste >= out.call().size / 2 && waste <= facts.cached / 2;
+  if (rounded) {
+    out.Say("The tensors in it take only {}.", Bytes(facts.in_tensors));
+    return out.Advise(
+        "PyTorch rounds each pinned tensor up to a power of two. Pin one buffer and slice it, or "
+        "where your PyTorch has it set PYTORCH_ALLOC_CONF=pinned_max_round_threshold_mb:1.");
+  }
+  if (facts.cached != 0 && facts.in_tensors == 0)
+    out.Say(
+        "PyTorch rounds each pinned tensor up to a power of two, so they may take only half of "
+        "that.");
   out.Advise(
       "Pin less at once (pin_memory=False, a lower prefetch_factor), or give the job more RAM.");
 }
 
 void Tell(const OutOfUnknownCard& /*facts*/, Words& out) {
   TellOfCall(out);
+  if (out.finding.Is(causes::kGpuAddresses)) return TellOfAddresses(out);
   out.Say(
       "It had no context yet, so no card is known to be full. That points at the driver or the "
       "node.");
-  out.Advise(
-      "Check `ulimit -v`, since CUDA reserves a great deal of address space, and try another "
-      "node.");
+  out.Advise("Try another node, and have this one's administrator look for Xid errors in dmesg.");
 }
 
 void Tell(const ApiError& facts, Words& out) {
@@ -355,7 +422,7 @@ void Tell(const StrayContexts& facts, Words& out) {
           facts.total.bytes == 0
               ? ""
               : fmt::format(" Stray data took another {}.", Bytes(facts.total.bytes)));
-  out.Advise(kSetDevice);
+  out.Advise(facts.by_thread ? kSetDeviceInThread : kSetDevice);
 }
 
 }  // namespace gputrace

@@ -44,6 +44,12 @@ constexpr auto kIdioms = std::to_array<Idiom>({
      "versions close() leaves the thread running."},
     {Sign::kStack, "/tensorboard/", &resources::kThread, kOneWriter},
     {Sign::kStack, "/tensorboard/", &resources::kFd, kOneWriter},
+    {Sign::kStack, "/transformers/trainer_pt_utils.py", &resources::kTensor,
+     "Trainer joins every batch's logits on the GPU for compute_metrics. Set eval_accumulation_steps, "
+     "or shrink them first with preprocess_logits_for_metrics."},
+    {Sign::kStack, "/transformers/cache_utils.py", &resources::kTensor,
+     "generate() keeps the keys and values of every token. Generate fewer sequences at once or fewer "
+     "tokens, or pass cache_implementation=\"offloaded\"."},
     {Sign::kUnkept, "/jax/_src/compiler.py", nullptr, kJaxCompiles},
     {Sign::kUnkept, "/jax/_src/interpreters/mlir.py", nullptr, kJaxCompiles},
     {Sign::kUnkept, "/torch/_dynamo/convert_frame.py", nullptr,

@@ -85,6 +85,8 @@ bool IsLibrarys(const StackTable& table, const inspect::Keeper& keeper) {
 bool MayBeNative(const Blame& blame, const Holder& holder) {
   if (holder.resource->within != nullptr || holder.resource == resources::kProcesses)
     return holder.resource == resources::kTensor;
+  // What no tensor has of those is PyTorch's cache.
+  if (holder.resource == resources::kPinnedMemory && holder.owner == kPyTorch) return false;
   const NativeCall call = blame.NativeCallOf(holder.stack);
   return !call.library.empty() && !call.interpreter && !IsStandardLibrary(call.library) &&
          holder.resource != resources::kGpuMemory;

@@ -129,14 +129,12 @@ std::string CureOfKeeper(const Blame& blame, const Holder& holder, const KeptBy&
     case inspect::How::kTraceback:
       return fmt::format(
           "Keep str(error) or traceback.format_exc() in `{}`: an exception keeps the locals of "
-          "every "
-          "frame that it passed through.",
+          "every frame that it passed through.",
           keeper.path);
     case inspect::How::kGarbage:
       return "Break the cycle, as with a weakref or by clearing that attribute, or call "
-             "gc.collect() "
-             "every few steps. Python counts objects, and not their size, to decide when to "
-             "collect.";
+             "gc.collect() every few steps. Python counts objects, and not their size, to decide "
+             "when to collect.";
     case inspect::How::kNative:
       return fmt::format(
           "{} is inside {}. Try another version, and look for a setting that bounds or clears its "
@@ -161,6 +159,7 @@ std::string Acquitted(const Holder& holder, const KeptBy& kept) {
 
 // Otherwise the job may need all that the keeper has, as it does a model's weights.
 bool IsLeak(const Finding& finding) {
+  if (finding.step) return finding.pattern == Pattern::kLeak;
   const Holder& top = finding.holders[0];
   const inspect::How how = top.kept_by ? top.kept_by->keeper.how : inspect::How::kDirect;
   return finding.cause->kind->grows || finding.cause == &causes::kFdLeak ||
@@ -208,7 +207,12 @@ void TellOfKeeper(const Blame& blame, Finding& finding) {
   const Holder& top = finding.holders[0];
   const bool leak = IsLeak(finding);
   if (const KeptBy* kept = top.kept_by.get()) {
-    if (leak || kept->keeper.length >= kLeastTellingLength) {
+    // A role tells more than a variable does.
+    const bool needed = top.role.value_or(TensorRole::kOther) != TensorRole::kOther &&
+                        top.role != TensorRole::kKept;
+    // Nor does the argument of the call that is copying it.
+    const bool in_hand = finding.own_cure && kept->keeper.frame && !kept->keeper.users;
+    if (!in_hand && (leak || (kept->keeper.length >= kLeastTellingLength && !needed))) {
       // It follows the sentence that says what is held, where there is one.
       auto at = finding.evidence.begin();
       if (!finding.Is(kinds::kHostGrowth))
@@ -227,7 +231,7 @@ void TellOfKeeper(const Blame& blame, Finding& finding) {
           {fmt::format("Its bound does not help: when full it takes about {}.",
                        Quantity(kept->when_full, top.resource->in_bytes()))});
     }
-    if (leak) Prescribe(finding, CureOfKeeper(blame, top, *kept));
+    if (leak && !finding.own_cure) Prescribe(finding, CureOfKeeper(blame, top, *kept));
   }
   if (const Idiom* idiom = IdiomOf(blame, top)) Prescribe(finding, std::string(idiom->cure));
 }

@@ -5,7 +5,7 @@ import { el, firstFew, share } from "./elements.js";
 import { holderTable } from "./holders.js";
 import { bytes, percent } from "./wording.js";
 
-export function breakdown({ rows, size }) {
+export function breakdown({ rows, size, notes = [] }) {
   const held = rows.filter((row) => row.kind === "held");
   const ink = (row) => inkOf(row, held.indexOf(row));
   const parts = rows.filter((row) => row.bytes > 0).map((row) =>
@@ -25,7 +25,8 @@ export function breakdown({ rows, size }) {
     return el("li", {}, el("div.entry", {}, el(`span.swatch.${ink(row)}`), figures, words));
   });
   const bar = el("div.bar", { "aria-hidden": "true" }, el("div.parts", {}, parts), bytes(size));
-  return el("div.breakdown", {}, bar, el("ul.legend", {}, entries));
+  const said = notes.filter(Boolean).map((note) => el("p.dim", {}, note));
+  return el("div.breakdown", {}, bar, el("ul.legend", {}, entries), said);
 }
 
 export function breakdownCards() {

@@ -7,6 +7,7 @@ import { count } from "./wording.js";
 // In the order in which they are shown. All others go by the name that the trace gives them.
 const TITLES = new Map([
   ["gpu-memory", "GPU memory"],
+  ["tensor", "Tensors by role"],
   ["host-memory", "Host memory"],
   ["process-memory", "Memory of a process"],
   ["shm", "Shared memory"],

@@ -41,7 +41,7 @@ void HostReplay::TransferWriter(Archive& a, size_t file) {
   if (with_nccl) a(NcclLogOf(ledger_, id));
   if (a.loading()) FitLoaded(file, finished, a.now());
   if (!finished) a(image != nullptr ? *image : AddImage(file));
-  a(ledger_.processes[id].looks.all);
+  a(ledger_.processes[id].looks.all, ledger_.processes[id].training);
   if (a.loading() && IsAllFolded(readers_[file].file())) writer.image = nullptr;
 }
 

@@ -17,14 +17,21 @@ void Transfer(Archive& a, OutsideFiles& files) { a(files.pattern, files.uid, fil
 void Transfer(Archive& a, TaskCensus& census) { a(census.counts, census.group); }
 void Transfer(Archive& a, LaterWork& work) { a(work.rounds, Length(work.span)); }
 
+void Transfer(Archive& a, Births& b) { a(b.first, b.last, b.steps, b.earlier_size, b.rises); }
+
+void Transfer(Archive& a, StepState& p) {
+  a(p.step, p.has_model, p.has_backward, p.releases, p.peak, p.last_peak, p.highest_peak);
+}
+
 void Transfer(Archive& a, Holding& h) {
   a(ProcessRef(h.process), StackRef(h.stack), h.what, h.inherited, h.untraced, h.name_only,
-    h.amount, h.released, h.example, h.creator, h.sizes, h.arrivals);
+    h.amount, h.released, h.example, h.creator, h.sizes, h.arrivals, h.births);
 }
 
 void Transfer(Archive& a, CardUser& u) {
   a(ProcessRef(u.process), u.has_context, u.traced, u.live, u.idle, u.releasable, u.captured,
-    u.largest_free, u.tensors, u.idle_segments, u.pinning, u.blocks, u.pool_idle, u.managed);
+    u.largest_free, u.tensors, u.idle_segments, u.pinning, u.blocks, u.pool_idle, u.managed,
+    u.progress, u.stranded, u.expanded, u.expanded_in_use);
 }
 
 void Transfer(Archive& a, CardReading& r) {
@@ -39,7 +46,7 @@ void Transfer(Archive& a, CardScene& s) {
 void Transfer(Archive& a, Scene& s) {
   a(Began(s.time), s.limits, s.holdings, s.usage, s.space, s.outside, s.card, s.used_before_job,
     s.unmeasured_segments, s.in_flight, s.locks, s.lock_of_everything, s.job_tasks,
-    s.joinable_threads, s.tasks);
+    s.joinable_threads, s.tasks, s.gpu_objects);
 }
 
 void Transfer(Archive& a, NameHistory& h) {
@@ -197,6 +204,17 @@ void Transfer(Archive& a, Look& l) {
     for (const LineHeld::Share& share : line.shares) a.Require(share.keeper < l.keepers.size());
   }
 }
+
+void Transfer(Archive& a, TensorSort& s) {
+  a(StackRef(s.stack), s.size, s.own_size, Below(s.role, kTensorRoles), s.count);
+}
+
+void Transfer(Archive& a, ModelOutline& o) {
+  a(Began(o.time), o.parameters, o.trained, o.item_size, o.optimizer, o.family, o.momentum, o.lean,
+    o.layers, o.layer_parameters, o.layers_done, o.called_singly, o.layer_input, o.logits, o.batch);
+}
+
+void Transfer(Archive& a, Training& t) { a(t.outlived, t.surveyed, t.outlines, t.steps_lost); }
 
 void Transfer(Archive& a, SourceEvidence::Cell& c) { a(c.number, c.lines); }
 

@@ -25,6 +25,8 @@ void Transfer(Archive& a, NcclLog& log);
 void Transfer(Archive& a, Promise& promise);
 void Transfer(Archive& a, Scene& scene);
 void Transfer(Archive& a, SourceEvidence::Cell& cell);
+void Transfer(Archive& a, StepState& state);
+void Transfer(Archive& a, Training& training);
 
 // The accounts of one that is `finished` are closed.
 void TransferProcess(Archive& a, Ledger& ledger, ProcessId id, bool finished);

@@ -1,0 +1,188 @@
+// What the coming and going of tensors tells of a job's steps, and of what each tensor is for.
+#include <algorithm>
+#include <set>
+#include <tuple>
+
+#include "tools/replay/device_memory.h"
+
+namespace gputrace {
+namespace {
+
+// From this size on, PyTorch makes a segment for one request, rounded up to the next size here.
+constexpr uint64_t kOwnSegment = 10 << 20;
+constexpr uint64_t kSegmentRounding = 2 << 20;
+// A batch-size finder is refused again and again.
+constexpr size_t kOutlinesKept = 6;
+
+// Takes one that a request of the same size could have got.
+bool TakeLike(std::multiset<uint64_t>& sizes, uint64_t size) {
+  auto found = sizes.find(size);
+  if (found == sizes.end() && size > kLargeTensor)
+    found = sizes.lower_bound(std::max(size - kLargeTensor, kLargeTensor + 1));
+  if (found == sizes.end() || !MayBeSameRequest(*found, size)) return false;
+  sizes.erase(found);
+  return true;
+}
+
+}  // namespace
+
+DeviceMemory::Block* DeviceMemory::SegmentAt(uint64_t address) {
+  const auto memory = blocks_.find(format::kGpuMemory);
+  if (memory == blocks_.end()) return nullptr;
+  const auto segment = memory->second.find(address);
+  return segment != memory->second.end() && segment->second.in_cache ? &segment->second : nullptr;
+}
+
+// The cache asks the driver only when none of the stream's own blocks will do.
+void DeviceMemory::NoteSegment(Block& segment) {
+  if (segment.size < kOwnSegment || segment.traits.captured) return;
+  segment.beside_vacant =
+      std::ranges::any_of(blocks_[std::string(format::kGpuMemory)], [&](const auto& entry) {
+        const Block& other = entry.second;
+        return other.vacant && other.size == segment.size && !other.traits.captured &&
+               other.traits.device == segment.traits.device;
+      });
+}
+
+void DeviceMemory::NoteTensor(uint64_t thread, uint64_t address, Block& tensor) {
+  if (!tensor.on_card()) return;
+  const Staging staging = stages_.Of(tensor.stack);
+  const uint64_t path = context_.ledger.stacks.PathOf(tensor.stack);
+  const uint64_t before = clock_.tick();
+  clock_.Note(thread, tensor.stack, path, staging);
+  tensor.tick = clock_.tick();
+  if (tensor.tick != before) {
+    for (auto& [number, device] : devices_) {
+      StepState& peaks = device.progress;
+      peaks.last_peak = clock_.step() > 1 ? peaks.peak : 0;
+      peaks.highest_peak = clock_.step() > 1 ? std::max(peaks.highest_peak, peaks.peak) : 0;
+      peaks.peak = device.tensor_bytes;
+    }
+  }
+  FollowPass(thread, staging, tensor);
+
+  Device& device = DeviceOf(tensor.traits.device);
+  device.tensor_bytes += tensor.size;
+  device.progress.peak = std::max(device.progress.peak, device.tensor_bytes);
+  if (tensor.size <= kLargeTensor) return;
+  tensor.offset = device.expandable.Place(tensor.size);
+  if (Block* segment = SegmentAt(address)) segment->vacant = false;
+  Sizes& sizes = sizes_.try_emplace(path, Sizes{tensor.stack}).first->second;
+  if (sizes.tick != tensor.tick) {
+    const bool counted = clock_.StepOf(sizes.tick) != 0;
+    sizes.rises += counted && sizes.earlier != 0 && sizes.largest > sizes.earlier ? 1 : 0;
+    sizes.earlier = counted ? std::max(sizes.earlier, sizes.largest) : 0;
+    sizes.largest = 0;
+    sizes.tick = tensor.tick;
+  }
+  sizes.largest = std::max(sizes.largest, tensor.size);
+}
+
+void DeviceMemory::ForgetTensor(uint64_t address, const Block& tensor) {
+  if (!tensor.on_card()) return;
+  if (tensor.pass == pass_.number && tensor.pass != 0) pass_.bytes -= tensor.size;
+  Device& device = DeviceOf(tensor.traits.device);
+  device.tensor_bytes -= tensor.size;
+  ++device.progress.releases;
+  if (tensor.size <= kLargeTensor) return;
+  device.expandable.Free({tensor.offset, tensor.size});
+  if (Block* segment = tensor.size >= kOwnSegment ? SegmentAt(address) : nullptr)
+    segment->vacant = tensor.size + kSegmentRounding > segment->size;
+}
+
+void DeviceMemory::FollowPass(uint64_t thread, const Staging& staging, Block& tensor) {
+  const TensorRole role = staging.backward                     ? TensorRole::kGradients
+                          : staging.stage == Stage::kOptimizer ? TensorRole::kOptimizer
+                                                               : TensorRole::kOther;
+  const bool returned = thread == pass_.thread && (role != pass_.role || pass_.handed_over);
+  if (returned) EndPass();
+  if (role == TensorRole::kOther) return;
+  if (pass_.role == TensorRole::kOther) {
+    pass_ = {pass_.number + 1, role, tensor.stack,
+             staging.autograd_thread ? clock_.lead() : thread};
+    // The first is the gradient of the loss itself.
+    if (staging.backward && !staging.autograd_thread) return;
+  }
+  if (role != pass_.role) return;
+  pass_.handed_over |= staging.autograd_thread;
+  pass_.bytes += tensor.size;
+  tensor.pass = pass_.number;
+}
+
+void DeviceMemory::EndPass() {
+  if (pass_.role != TensorRole::kOther && pass_.bytes != 0) {
+    uint64_t& most = most_outliving_[pass_.stack];
+    if (pass_.bytes > most) NoteOutliving();
+    most = std::max(most, pass_.bytes);
+  }
+  pass_.role = TensorRole::kOther;
+}
+
+// A gradient is as large as its parameter. cuBLAS's workspace outlives the first pass too, and is
+// made before any gradient.
+void DeviceMemory::NoteOutliving() {
+  std::vector<std::tuple<Time, uint64_t, StackId>> made;
+  std::multiset<uint64_t> parameters;
+  for (const auto& [address, tensor] : tensors_) {
+    if (tensor.pass == pass_.number) {
+      made.emplace_back(tensor.since, tensor.size, tensor.stack);
+    } else if (clock_.StepOf(tensor.tick) == 0 || stages_.Of(tensor.stack).stage == Stage::kModel) {
+      parameters.insert(tensor.size);
+    }
+  }
+  std::ranges::sort(made, std::greater());
+  std::vector<TensorSort> sorts;
+  for (const auto& [since, size, stack] : made) {
+    if (pass_.role == TensorRole::kOptimizer || TakeLike(parameters, size))
+      sorts.push_back({stack, size, size, pass_.role, 1});
+  }
+  Training::Merge(process().training.outlived, sorts, context_.ledger.stacks);
+}
+
+// An address that has changed hands since the survey began tells nothing.
+void DeviceMemory::Observe(const Survey& survey) {
+  std::vector<TensorSort> sorts;
+  for (const auto& [address, storage] : survey.storages) {
+    const auto tensor = tensors_.find(address);
+    if (tensor == tensors_.end()) continue;
+    const Block& block = tensor->second;
+    if (block.since <= survey.outline.time && storage.size <= block.size)
+      sorts.push_back({block.stack, block.size, storage.size, storage.role, 1});
+  }
+  Training& training = process().training;
+  Training::Merge(training.surveyed, sorts, context_.ledger.stacks);
+  if (training.outlines.size() == kOutlinesKept) training.outlines.erase(training.outlines.begin());
+  training.outlines.push_back(survey.outline);
+}
+
+std::vector<ExpandableSegment::Piece> DeviceMemory::PiecesOn(uint64_t device) const {
+  std::vector<ExpandableSegment::Piece> pieces;
+  for (const auto& [address, tensor] : tensors_) {
+    if (tensor.traits.device == device && tensor.on_card() && tensor.size > kLargeTensor)
+      pieces.push_back({tensor.offset, tensor.size});
+  }
+  return pieces;
+}
+
+void DeviceMemory::TransferTensors(Archive& a) {
+  const StackTable& stacks = context_.ledger.stacks;
+  clock_.Transfer(a, stacks);
+  a(pass_.number, UpTo(pass_.role, TensorRole::kOptimizer), StackRef(pass_.stack), pass_.thread,
+    pass_.handed_over, pass_.bytes);
+  a.Each(most_outliving_, [&](StackId& stack, uint64_t& bytes) { a(StackRef(stack), bytes); });
+  std::vector<Sizes> sizes;
+  for (const auto& [path, own] : sizes_) sizes.push_back(own);
+  std::ranges::sort(sizes, {}, &Sizes::stack);
+  a.Each(sizes, [&](Sizes& s) { a(StackRef(s.stack), s.tick, s.largest, s.earlier, s.rises); });
+  if (!a.loading()) return;
+
+  for (const Sizes& own : sizes) sizes_[stacks.PathOf(own.stack)] = own;
+  for (auto& [number, device] : devices_) device.expandable.Restore(PiecesOn(number));
+  for (const auto& [resource, table] : blocks_) {
+    for (const auto& [address, block] : table) Announce(address, block, true);
+  }
+  for (const auto& [address, range] : ranges_) Announce(address, range.memory->block, true);
+  for (const auto& [address, tensor] : tensors_) Announce(address, tensor, true);
+}
+
+}  // namespace gputrace
