@@ -190,7 +190,7 @@ HALF, SHARD = ["bfloat16"], ["sharding"]
         ),
         full(
             "gpt --batch 64 --length 128 --width 512 --layers 12",
-            "3G",
+            "4300M",
             "activations",
             [BATCH, CHECKPOINT, HALF],
         ),
@@ -198,7 +198,7 @@ HALF, SHARD = ["bfloat16"], ["sharding"]
             "gpt --batch 16 --length 1024 --layers 16 --optimizer none",
             "6G",
             "activations",
-            [BATCH, CHECKPOINT, ["no-grad"]],
+            [BATCH, ["no-grad"]],
         ),
         full("gpt --batch 1 --width 2048 --layers 12", "8G", "optimizer", [EIGHT_BIT, HALF, SHARD]),
         full(
@@ -207,7 +207,7 @@ HALF, SHARD = ["bfloat16"], ["sharding"]
             "optimizer",
             [["fused-optimizer"], EIGHT_BIT, HALF, SHARD],
         ),
-        full("mlp --batch 65536 --width 2048 --layers 24", "8G", "activations", [BATCH, HALF]),
+        full("mlp --batch 65536 --width 2048 --layers 24", "10G", "activations", [BATCH, HALF]),
     ],
 )
 def test_a_working_set(node, torch_python, isolated, arguments, memory, role, offered):

@@ -164,6 +164,10 @@ def test_bundle_needs_only_glibc(bundle):
         assert {name.split(".")[0] for name in outside} <= {"libc", "libm", "libdl", "libpthread"}
 
 
+def test_bundle_is_small_enough_to_carry(bundle):
+    assert sum(path.stat().st_size for path in bundle.rglob("*")) < 50 << 20
+
+
 def test_bundle_says_when_there_is_no_gpu(tracer, bundle, no_driver):
     command = [sys.executable, "-I", "-S", bundle / "check.py", "--output", "results"]
     assert tracer.call(command, tracer.environment(**no_driver)).returncode == NO_GPU
@@ -182,6 +186,18 @@ def test_bundle_on_the_simulator(tracer, simulator, copy, torch_python):
         "checkpoint": "not-checked",
     }, result.stdout
     assert result.returncode == 1 and "blamed memory_fraction.py:" in result.stdout
+
+
+@pytest.mark.full
+def test_bundles_comparisons_on_the_simulator(tracer, simulator, bundle, torch_python):
+    check = [sys.executable, bundle / "check.py", "--python", torch_python, "--output", "results"]
+    expected = {
+        **dict.fromkeys(["adam_state", "ledger", "cuda_graphs", "torch_compile", "overhead"], "ok"),
+        **dict.fromkeys(["jax", "cupy"], "not-checked"),
+    }
+    result = tracer.call([*simulator, *check, *expected], timeout=None)
+    statuses = {line.split()[1]: line.split()[0] for line in result.stdout.splitlines()[:-1]}
+    assert {name: statuses[name] for name in expected} == expected, result.stdout
 
 
 @pytest.mark.gpu

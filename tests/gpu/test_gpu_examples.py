@@ -1,5 +1,6 @@
 """Each program in examples/gpu, on real PyTorch and the simulated GPU."""
 
+import re
 import sys
 
 import pytest
@@ -98,10 +99,27 @@ def test_summed_losses(example, node):
     finding = only_alarm(example("total_loss.py"), "gpu-oom", "live-memory")
     top = finding["holders"][0]
     assert_culprit(top["site"], GPU / "total_loss.py")
+    assert finding["pattern"] == "leak"
     assert top["resource"] == "tensor" and top["bytes"] > 14 * GIB
     assert node.rows(finding["card"])["not-traced", ""] == hidden_costs(node.refusals()[-1])
     assert "empty_cache()" not in advice(finding)
     assert_folding_changes_nothing(node.tracer)
+
+
+@pytest.mark.recorded
+@pytest.mark.parametrize(
+    ("name", "pattern", "role", "cure"),
+    [
+        ("forward_hooks.py", "leak", "kept", "CPU|cpu"),
+        ("big_batch.py", "working-set", "activations", "smaller batch"),
+        ("adam_state.py", "working-set", "optimizer", "8-bit"),
+    ],
+)
+def test_a_leak_or_a_working_set(example, name, pattern, role, cure):
+    finding = only_alarm(example(name), "gpu-oom", "live-memory")
+    assert (finding["pattern"], finding["holders"][0]["role"]) == (pattern, role)
+    assert_culprit(finding["holders"][0]["site"], GPU / name)
+    assert re.search(cure, advice(finding))
 
 
 def test_fragmentation(example, node):

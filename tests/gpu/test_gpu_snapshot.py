@@ -37,7 +37,7 @@ def assert_totals(snapshot, card):
     for block in blocks_of(snapshot):
         states[block["state"]] += block["size"]
     assert (states["active_allocated"], states["inactive"]) == (
-        rows["pytorch", "live"],
+        rows["pytorch", "live"] or rows["user", "allocated"],
         rows["pytorch", "idle"],
     )
 
@@ -87,7 +87,7 @@ def test_a_released_trace(tracer, pack):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ([RELEASED / "fd-exhaustion.leak.gtpack"], "no process had tensors"),
+        ([RELEASED / "fd-exhaustion.leak.gtpack"], "no process had memory"),
         (["--rank", 7, RELEASED / "gpu-oom.live-memory.gtpack"], "no process of rank 7"),
         (["--rank", "x"], "whole number"),
         (["--at", "end"], "for --format folded"),

@@ -15,9 +15,12 @@ def test_a_full_card(tracer, build_dir, torch_python, view, tmp_path):
     card = tracer.report()["findings"][0]["card"]
     parts = page.locator(".finding .parts span").all()
     widths = [float(part.evaluate("(part) => part.style.width")[:-1]) for part in parts]
-    shares = [100 * row["bytes"] / card["capacity"] for row in card["rows"] if row["bytes"]]
+    sizes = [row["bytes"] for row in card["rows"] if row["part"] != "live"]
+    shares = [100 * size / card["capacity"] for size in [*card["roles"].values(), *sizes] if size]
     assert widths == pytest.approx(shares, abs=0.01)
-    assert page.locator(BLAMED_ROWS).all_text_contents() == ["PyTorch, live tensors"]
+    assert page.locator(BLAMED_ROWS).all_text_contents() == ["from earlier steps"]
+    roles = page.locator("[data-resource=tensor]").text_content()
+    assert "Tensors by role" in roles and "from earlier steps" in roles
 
     # Tensors, the idle cache around them and the context fill the card, and nothing counts twice.
     chart = page.locator("[data-resource=gpu-memory]")

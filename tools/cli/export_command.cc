@@ -55,14 +55,13 @@ int ExportSnapshot(ReportOptions options, const Blame& first, const StackOptions
     return Fail("the job has reached a new peak meanwhile; try again, or choose a time with --to.");
 
   const CacheHistory history = recorder.Finish(blame, *moment);
-  Say(fmt::format("PyTorch's cache on GPU {} ({}), up to {} ({} in).", history.device,
-                  blame.Who(moment->process),
+  Say(fmt::format("GPU {} ({}), up to {} ({} in).", history.device, blame.Who(moment->process),
                   history.failure != nullptr ? "the failure" : "its peak", Duration(history.time)));
   if (history.cut)
     Say(fmt::format("Only the last {} are in it.", Count(history.events.size(), "event")));
   if (history.made_up)
-    Say("That moment is in folded time: sizes and stacks are right, but addresses and order are "
-        "not known.");
+    Say("It is folded, or has no cache of PyTorch's, so the addresses and their order are made "
+        "up.");
   return WriteTo(options, STDOUT_FILENO, [&](std::ostream& out) {
     RenderTorchSnapshot(history, (*again)->names(), stacks.native, out);
   });

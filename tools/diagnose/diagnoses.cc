@@ -48,8 +48,8 @@ void SettlePattern(Finding& finding) {
                     std::ranges::any_of(finding.effects, [](const Finding& effect) {
                       return effect.cause->kind->grows && effect.mention != Mention::kHeapToo;
                     });
-  // A leak of a few moments is beneath the judge of growth, so only a burst is known to be none.
-  if (grew || finding.Is(causes::kFdBurst))
+  // A leak of a few moments is beneath the judge of growth, so elsewhere its silence shows nothing.
+  if (grew || finding.Is(causes::kFdBurst) || finding.Is(causes::kLiveMemory))
     finding.pattern = grew ? Pattern::kLeak : Pattern::kWorkingSet;
 }
 

@@ -14,6 +14,7 @@
 #include <string_view>
 #include <vector>
 
+#include "tools/ledger/series.h"
 #include "tools/ledger/stack_table.h"
 #include "tools/ledger/time.h"
 
@@ -108,6 +109,7 @@ struct Training {
   std::vector<TensorSort> outlived;  // Their backward pass or their optimizer's step.
   std::vector<TensorSort> surveyed;
   std::vector<ModelOutline> outlines;  // The latest few.
+  Series steps;                        // The number of the current one, once a model has run.
   bool steps_lost = false;  // A fold of version 1 has dropped the records that show them.
 };
 

@@ -14,12 +14,13 @@ constexpr uint64_t kSegmentRounding = 2 << 20;
 // A batch-size finder is refused again and again.
 constexpr size_t kOutlinesKept = 6;
 
-// Takes one that a request of the same size could have got.
-bool TakeLike(std::multiset<uint64_t>& sizes, uint64_t size) {
-  auto found = sizes.find(size);
-  if (found == sizes.end() && size > kLargeTensor)
-    found = sizes.lower_bound(std::max(size - kLargeTensor, kLargeTensor + 1));
-  if (found == sizes.end() || !MayBeSameRequest(*found, size)) return false;
+// Takes one that is equal, or unless `exact` one that the same request could have got.
+bool TakeLike(std::multiset<uint64_t>& sizes, uint64_t size, bool exact) {
+  const uint64_t slack =
+      exact || size <= kLargeTensor ? 0 : std::min(kLargeTensor, size - kLargeTensor - 1);
+  const auto found = sizes.lower_bound(size - slack);
+  if (found == sizes.end() || (exact ? *found != size : !MayBeSameRequest(*found, size)))
+    return false;
   sizes.erase(found);
   return true;
 }
@@ -52,6 +53,7 @@ void DeviceMemory::NoteTensor(uint64_t thread, uint64_t address, Block& tensor) 
   clock_.Note(thread, tensor.stack, path, staging);
   tensor.tick = clock_.tick();
   if (tensor.tick != before) {
+    if (clock_.has_model()) process().training.steps.Add(context_.now, clock_.step());
     for (auto& [number, device] : devices_) {
       StepState& peaks = device.progress;
       peaks.last_peak = clock_.step() > 1 ? peaks.peak : 0;
@@ -118,23 +120,33 @@ void DeviceMemory::EndPass() {
   pass_.role = TensorRole::kOther;
 }
 
-// A gradient is as large as its parameter. cuBLAS's workspace outlives the first pass too, and is
-// made before any gradient.
+// A gradient is as large as its parameter. cuBLAS's workspace outlives the first pass too, and may
+// be as large as one. It is made early, by a stack that makes nothing else.
 void DeviceMemory::NoteOutliving() {
-  std::vector<std::tuple<Time, uint64_t, StackId>> made;
+  std::vector<const Block*> made;
+  std::map<StackId, uint64_t> by_stack;
   std::multiset<uint64_t> parameters;
   for (const auto& [address, tensor] : tensors_) {
     if (tensor.pass == pass_.number) {
-      made.emplace_back(tensor.since, tensor.size, tensor.stack);
+      made.push_back(&tensor);
+      ++by_stack[tensor.stack];
     } else if (clock_.StepOf(tensor.tick) == 0 || stages_.Of(tensor.stack).stage == Stage::kModel) {
       parameters.insert(tensor.size);
     }
   }
-  std::ranges::sort(made, std::greater());
+  std::ranges::sort(made, std::greater(), [&](const Block* tensor) {
+    return std::tuple(by_stack[tensor->stack] > 1, tensor->since, tensor->size);
+  });
   std::vector<TensorSort> sorts;
-  for (const auto& [since, size, stack] : made) {
-    if (pass_.role == TensorRole::kOptimizer || TakeLike(parameters, size))
-      sorts.push_back({stack, size, size, pass_.role, 1});
+  for (const bool exact : {true, false}) {
+    for (const Block*& tensor : made) {
+      if (tensor == nullptr ||
+          (pass_.role == TensorRole::kGradients && !TakeLike(parameters, tensor->size, exact))) {
+        continue;
+      }
+      sorts.push_back({tensor->stack, tensor->size, tensor->size, pass_.role, 1});
+      tensor = nullptr;
+    }
   }
   Training::Merge(process().training.outlived, sorts, context_.ledger.stacks);
 }

@@ -20,13 +20,13 @@ Births BirthsOf(const CacheEvent& event, uint64_t last_step, uint64_t current) {
   return {current, current, 1};
 }
 
-// One segment with all the tensors side by side, and the idle cache after them.
+// One segment with all the tensors side by side, and the idle cache after them. In a process that
+// has no tensors, the driver's blocks stand for them.
 void MakeUp(const Blame& blame, const CardUser& user, CacheHistory& history) {
   constexpr uint64_t kBase = uint64_t{1} << 40;
-  history.made_up = true;
   Roles roles(blame, user.process, user.progress);
   uint64_t address = kBase;
-  for (const Holding& holding : user.tensors) {
+  for (const Holding& holding : user.tensors.empty() ? user.blocks : user.tensors) {
     for (const auto& [size, count] : holding.sizes) {
       const TensorRole role = roles.Likely(holding.stack, size, holding.births);
       for (uint64_t i = 0; i < count && history.tensors.size() < kCacheEventsKept; ++i) {
@@ -54,10 +54,10 @@ absl::StatusOr<CardMoment> ChooseCache(const Blame& blame, std::optional<int> ra
   std::optional<CardMoment> best;
   const auto order = [](const CardMoment& at) {
     return std::tuple(at.failure == nullptr, at.failure != nullptr ? at.failure->time : 0,
-                      ~at.user->live);
+                      ~at.user->traced);
   };
   const auto consider = [&](const CardMoment& moment) {
-    if (moment.user == nullptr || moment.user->live + moment.user->idle == 0) return;
+    if (moment.user == nullptr || moment.user->traced == 0) return;
     if (rank && blame.process(moment.process).rank != rank) return;
     if (!best || order(moment) < order(*best)) best = moment;
   };
@@ -69,7 +69,7 @@ absl::StatusOr<CardMoment> ChooseCache(const Blame& blame, std::optional<int> ra
   }
   if (best) return *best;
   return absl::NotFoundError(
-      fmt::format("{} had tensors in PyTorch's cache on a GPU, so there is no snapshot to make.",
+      fmt::format("{} had memory on a GPU, so there is no snapshot to make.",
                   rank ? fmt::format("no process of rank {}", *rank) : "no process"));
 }
 
@@ -93,7 +93,8 @@ CacheHistory CacheRecorder::Finish(const Blame& blame, const CardMoment& moment)
                           .failure = moment.failure,
                           .free_bytes = BytesIn(table, kFree),
                           .time = until_};
-  if (blame.ledger().folded.until >= until_) {
+  history.made_up = blame.ledger().folded.until >= until_ || user.live + user.idle == 0;
+  if (history.made_up) {
     MakeUp(blame, user, history);
     return history;
   }

@@ -25,9 +25,8 @@ struct CacheHistory {
   const Failure* failure = nullptr;
   uint64_t free_bytes = 0;  // Of the card.
   Time time = 0;
-  bool cut = false;  // Earlier events were left out.
-  bool made_up =
-      false;  // The moment is in folded time, which has sizes and stacks but no addresses.
+  bool cut = false;      // Earlier events were left out.
+  bool made_up = false;  // Only sizes and stacks are known, as in folded time.
 };
 
 // The card and the process that a snapshot is of: the first to fail, or else the one that held

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Tests gputrace on this machine's GPUs: doctor, then each example's kind, cause and line.
+"""Tests gputrace on this machine's GPUs: doctor, each example's verdict, and the ledger's figures.
 
 The examples fill the card, so nobody else should be using it. Exit status: 0 if nothing failed,
 1 if something did, 77 if there is no GPU.
@@ -12,14 +12,21 @@ import socket
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 from typing import NamedTuple, Optional
 
 BUNDLE = Path(__file__).resolve().parent
+sys.path.insert(0, str(BUNDLE))  # python -I leaves it out.
+
+from agreements import AGREEMENTS, Fault, Unchecked  # noqa: E402
+
 GPUTRACE = BUNDLE / "bin" / "gputrace"
 EXAMPLES = BUNDLE / "examples"
 NO_GPU = 77
-SECONDS_PER_EXAMPLE = 600
+SECONDS_PER_JOB = 150
+SECONDS_IN_ALL = 480
+SECONDS_TO_END = 10
 
 
 class Case(NamedTuple):
@@ -27,11 +34,15 @@ class Case(NamedTuple):
     culprit: str = "failure"  # Whether the marked line is the failure's or the top holder's.
     ranks: int = 0  # With none it runs without torchrun.
     neighbour: bool = False
+    verdict: Optional[str] = None  # "pattern/role", and "/keeper" if there is one.
 
 
 CASES = {
     "oversized": Case("gpu-oom/oversized-request"),
-    "total_loss": Case("gpu-oom/live-memory", "holder"),
+    "total_loss": Case("gpu-oom/live-memory", "holder", verdict="leak/kept/total"),
+    "forward_hooks": Case("gpu-oom/live-memory", "holder", verdict="leak/kept/seen"),
+    "big_batch": Case("gpu-oom/live-memory", "holder", verdict="working-set/activations"),
+    "adam_state": Case("gpu-oom/live-memory", "holder", verdict="working-set/optimizer"),
     "fragmentation": Case("gpu-oom/fragmentation", "holder"),
     "memory_fraction": Case("gpu-oom/memory-fraction"),
     "second_library": Case("gpu-oom/other-library", "holder"),
@@ -78,70 +89,123 @@ def launcher(ranks):
     return ["-m", "torch.distributed.run", *options]
 
 
-def run_example(source, case, python, folder):
-    """Returns the job's exit status, or None if it hung. Leaves report.json in `folder`."""
-    folder.mkdir()
-    command = [
-        *([python, EXAMPLES / "neighbour.py"] if case.neighbour else []),
-        *[GPUTRACE, "run", "-o", "trace", "--format", "json", "--output", "report.json", "--"],
-        *[python, *launcher(case.ranks), source],
-    ]
-    # `timeout` signals its whole process group, which keeps a hung rank from holding the card.
-    limit = ["timeout", "--kill-after=60", str(SECONDS_PER_EXAMPLE)]
-    environment = {"NCCL_SOCKET_IFNAME": "lo", **os.environ}
-    with open(folder / "output.txt", "w") as log:
-        status = subprocess.call(
-            limit + command,
-            cwd=folder,
-            env=environment,
-            stdin=subprocess.DEVNULL,
-            stdout=log,
-            stderr=log,
+class Runner:
+    """Runs the jobs of one check in a new folder, which keeps their output, traces and reports."""
+
+    gputrace = GPUTRACE
+
+    def __init__(self, python, folder, deadline):
+        self.python, self.folder, self.deadline = python, folder, deadline
+        self.environment = {
+            "NCCL_SOCKET_IFNAME": "lo",
+            **os.environ,
+            "GPUTRACE_DIR": str(folder / "trace"),
+        }
+        folder.mkdir()
+
+    def run(self, *job, traced=True, beside=()):
+        """Returns its exit status."""
+        seconds = min(SECONDS_PER_JOB, int(self.deadline - time.monotonic()) - SECONDS_TO_END)
+        if seconds <= 0:
+            raise Unchecked("no time is left; name it to run it alone")
+        # `timeout` signals its whole process group, which keeps a hung rank from holding the card.
+        limit = ["timeout", f"--kill-after={SECONDS_TO_END}", str(seconds)]
+        tracer = [GPUTRACE, "run", "--output", "report.txt", "--"] if traced else []
+        with open(self.folder / "output.txt", "w") as log:
+            status = subprocess.call(
+                [*limit, *beside, *tracer, self.python, *job],
+                cwd=self.folder,
+                env=self.environment,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+            )
+        if status == 124 and seconds < SECONDS_PER_JOB:
+            raise Unchecked("the time ran out; name it to run it alone")
+        if status == 124:
+            raise Fault(f"still running after {seconds} s")
+        return status
+
+    def output(self):
+        return (self.folder / "output.txt").read_text(errors="replace")
+
+    def ask(self, command):
+        words = [GPUTRACE, command, "--format", "json"]
+        result = subprocess.run(
+            words, env=self.environment, capture_output=True, text=True, check=False
         )
-    return None if status == 124 else status
+        if result.returncode != 0:
+            raise Fault(result.stderr.strip())
+        return result.stdout
+
+    def report(self, subject="report"):
+        return json.loads(self.ask(subject))
+
+    def records(self):
+        return [json.loads(line) for line in self.ask("dump").splitlines()]
 
 
-def find_fault(source, case, status, folder):
-    """What is wrong with the report, if anything."""
-    if status is None:
-        return f"still running after {SECONDS_PER_EXAMPLE} s"
-    if not (folder / "report.json").exists():
-        return f"no report; the exit status was {status}"
-    findings = json.loads((folder / "report.json").read_text())["findings"]
-    alarms = [finding for finding in findings if finding["severity"] != "note"]
+def check_verdict(finding, expected):
+    holder = finding["holders"][0]
+    parts = [finding["pattern"], holder["role"], (holder["kept_by"] or {}).get("path")]
+    found = "/".join(map(str, parts[: expected.count("/") + 1]))
+    if found != expected:
+        raise Fault(f"expected {expected}, found {found}")
+
+
+def check_example(runner, name, gpus):
+    case, source = CASES[name], EXAMPLES / f"{name}.py"
+    if case.ranks > gpus:
+        raise Unchecked(f"it needs {case.ranks} GPUs")
+    beside = [runner.python, EXAMPLES / "neighbour.py"] if case.neighbour else []
+    status = runner.run(*launcher(case.ranks), source, beside=beside)
+    alarms = [each for each in runner.report()["findings"] if each["severity"] != "note"]
     found = [f"{finding['kind']}/{finding['cause']}" for finding in alarms]
     if found != ([case.finding] if case.finding else []):
-        return f"expected {case.finding or 'no warning'}, found {', '.join(found) or 'nothing'}"
+        raise Fault(
+            f"expected {case.finding or 'no warning'}, found {', '.join(found) or 'nothing'}"
+        )
     if not alarms:
-        return f"the job exited with status {status}" if status else None
-
+        if status:
+            raise Fault(f"the job exited with status {status}")
+        return "no warning"
     blamed = alarms[0]["holders"][:1] if case.culprit == "holder" else [alarms[0]["failure"]]
     sites = [f"{Path(each['site']['file']).name}:{each['site']['line']}" for each in blamed if each]
     lines = enumerate(source.read_text().splitlines(), 1)
     marked = [f"{source.name}:{number}" for number, line in lines if "CULPRIT" in line]
-    return None if sites == marked else f"blamed {''.join(sites) or 'no line'}, not {marked[0]}"
+    if sites != marked:
+        raise Fault(f"blamed {''.join(sites) or 'no line'}, not {marked[0]}")
+    if case.verdict:
+        check_verdict(alarms[0], case.verdict)
+    return f"{case.finding} {case.verdict or ''}"
 
 
-def check_example(name, python, gpus, output):
+def check(runner, name, gpus):
     """Returns whether it failed."""
-    case, source = CASES[name], EXAMPLES / f"{name}.py"
-    if case.ranks > gpus:
-        show("not-checked", name, f"it needs {case.ranks} GPUs")
-        return False
-    status = run_example(source, case, python, output / name)
-    fault = find_fault(source, case, status, output / name)
-    show("failed" if fault else "ok", name, fault or case.finding or "no warning")
-    return bool(fault)
+    try:
+        show(
+            "ok",
+            name,
+            check_example(runner, name, gpus) if name in CASES else AGREEMENTS[name](runner),
+        )
+    except Unchecked as reason:
+        show("not-checked", name, reason)
+    except Fault as fault:
+        show("failed", name, fault)
+        return True
+    return False
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("examples", nargs="*", help="default: all of " + ", ".join(CASES))
+    names = [*CASES, *AGREEMENTS]
+    parser.add_argument("checks", nargs="*", help="default: all of " + ", ".join(names))
     parser.add_argument("--python", default=sys.executable, help="one with a CUDA build of PyTorch")
     parser.add_argument("--output", type=Path, help="a new folder for the traces and reports")
     options = parser.parse_args()
-    for name in set(options.examples) - set(CASES):
-        parser.error(f"no example {name}")
+    deadline = time.monotonic() + SECONDS_IN_ALL
+    for name in set(options.checks) - set(names):
+        parser.error(f"no check {name}")
     if options.output and options.output.exists():
         parser.error(f"{options.output} exists already")
     output = options.output or Path(tempfile.mkdtemp(prefix="gputrace-check-"))
@@ -157,8 +221,8 @@ def main():
     if gpus == 0:
         show("failed", "pytorch", f"{python} has no PyTorch that sees a GPU; see --python")
         return 1
-    for name in dict.fromkeys(options.examples or CASES):
-        failed |= check_example(name, python, gpus, output)
+    for name in dict.fromkeys(options.checks or names):
+        failed |= check(Runner(python, output.resolve() / name, deadline), name, gpus)
     print(f"The traces and reports are in {output}")
     return int(failed)
 

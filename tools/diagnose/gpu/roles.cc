@@ -10,6 +10,9 @@ namespace {
 constexpr std::string_view kBackwardPass = "the backward pass";
 constexpr std::string_view kNoModule = "no module";
 
+// That of cuBLAS on an H100, in a block that may be a little larger.
+constexpr uint64_t kLargestWorkspace = 33 << 20;
+
 void AddTensors(std::vector<Holding>& parts, const Holding& whole, TensorRole role, uint64_t size,
                 uint64_t count) {
   if (count == 0) return;
@@ -49,8 +52,14 @@ Roles::Roles(const Blame& blame, ProcessId process, const StepState& state)
 
 // One expression that lets go of nothing builds one thing.
 bool Roles::IsComprehension(StackId stack, const Births& births) const {
-  return state_.releases < births.steps / 2 &&
-         blame_.OriginOf(stack).site.source.find(" for ") != std::string::npos;
+  if (state_.releases >= births.steps / 2) return false;
+  for (uint32_t id = stacks_.stacks[stack].python; id != 0; id = stacks_.python_frames[id].caller) {
+    const FrameLink& link = stacks_.python_frames[id];
+    const Frame frame = {.file = stacks_.functions[link.code].file,
+                         .line = static_cast<uint32_t>(link.at)};
+    if (blame_.SiteAt(frame).source.find(" for ") != std::string::npos) return true;
+  }
+  return false;
 }
 
 // Whether the constructor of a class that has a `forward` made it.
@@ -64,7 +73,7 @@ bool Roles::IsOfModuleClass(StackId stack) const {
   return false;
 }
 
-TensorRole Roles::ByStack(StackId stack, const Births& births) {
+TensorRole Roles::ByStack(StackId stack, uint64_t size, const Births& births) {
   const Staging staging = stages_.Of(stack);
   if (staging.stage == Stage::kModel) return TensorRole::kParameters;
   const bool current = births.last == state_.step;
@@ -79,8 +88,8 @@ TensorRole Roles::ByStack(StackId stack, const Births& births) {
     return piled && !IsComprehension(stack, births) ? TensorRole::kKept : TensorRole::kOther;
   }
   if (current) return TensorRole::kActivations;
-  // What only the first step made and kept is a workspace, or a buffer that is made on first use.
-  return births.last == 1 && state_.step > 2 ? TensorRole::kOther : TensorRole::kKept;
+  // Workspaces and tables are made on first use.
+  return births.last == 1 && size <= kLargestWorkspace ? TensorRole::kOther : TensorRole::kKept;
 }
 
 std::vector<Holding> Roles::Take(const Holding& holding) {
@@ -103,8 +112,8 @@ std::vector<Holding> Roles::Take(const Holding& holding) {
       }
     }
   }
-  const TensorRole rest = ByStack(holding.stack, holding.births);
-  for (const auto& [size, count] : left) AddTensors(parts, holding, rest, size, count);
+  for (const auto& [size, count] : left)
+    AddTensors(parts, holding, ByStack(holding.stack, size, holding.births), size, count);
   return parts;
 }
 
@@ -112,7 +121,7 @@ TensorRole Roles::Likely(StackId stack, uint64_t size, const Births& births) {
   for (const TensorSort& sort : sorts_[stacks_.PathOf(stack)]) {
     if (MayBeSameRequest(size, sort.size)) return sort.role;
   }
-  return ByStack(stack, births);
+  return ByStack(stack, size, births);
 }
 
 std::vector<Holding> TensorsByRole(const Blame& blame, const CardUser& user) {

@@ -23,7 +23,7 @@ class Roles {
   TensorRole Likely(StackId stack, uint64_t size, const Births& births);
 
  private:
-  TensorRole ByStack(StackId stack, const Births& births);
+  TensorRole ByStack(StackId stack, uint64_t size, const Births& births);
   bool IsComprehension(StackId stack, const Births& births) const;
   bool IsOfModuleClass(StackId stack) const;
 

@@ -187,6 +187,8 @@ class Estimator {
       need_.saved += bytes;
       need_.softmax += softmax ? bytes : 0;
     }
+    need_.softmax_halved = std::ranges::any_of(
+        counts, [&](const auto& at) { return MayBeSameRequest(at.first, need_.largest / 2); });
     const auto common = std::ranges::max_element(counts, {}, [](auto& at) { return at.second; });
     need_.layer_input = outline_.layer_input != 0 ? outline_.layer_input
                         : common != counts.end()  ? common->first
@@ -239,6 +241,12 @@ class Estimator {
   StepNeed need_;
 };
 
+// A softmax has its output and two gradients, and in float32 their product as well.
+uint64_t LayersBackwardPeak(const StepNeed& need) {
+  const uint64_t of_softmax = need.softmax == 0 ? 0 : (need.softmax_halved ? 3 : 4) * need.largest;
+  return std::max(need.per_layer + need.largest, of_softmax);
+}
+
 void Apply(const Remedy& remedy, StepNeed& need) {
   const auto divide = [](uint64_t parts, std::initializer_list<uint64_t*> figures) {
     for (uint64_t* figure : figures) *figure /= parts;
@@ -252,10 +260,9 @@ void Apply(const Remedy& remedy, StepNeed& need) {
                             &need.per_layer, &need.layer_input});
       break;
     case RemedyKind::kCheckpointing:
-      // The backward pass makes one layer's again, by when the logits are gone and gradients there.
-      need.saved =
-          Less(need.saved, need.layers * need.per_layer) + need.layers * need.layer_input +
-          Less(need.per_layer + kGradientsOfLargest * need.largest, kCopiesOfLogits * need.logits);
+      // The backward pass makes one layer's again, by when the logits are gone.
+      need.saved = Less(need.saved, need.layers * need.per_layer) + need.layers * need.layer_input +
+                   Less(LayersBackwardPeak(need), kCopiesOfLogits * need.logits);
       need.largest = 0;
       break;
     case RemedyKind::kEightBitOptimizer:
@@ -322,7 +329,8 @@ std::vector<Fit> StepNeed::FitsIn(uint64_t room) const {
   const bool counted = layers > 1 && per_layer != 0 && !at_least;
   offer(temporaries != 0 && two_moments, RemedyKind::kFusedOptimizer);
   offer(saved != 0 && batch != 1, RemedyKind::kSmallerBatch, batch != 0 ? batch : kMostBatchParts);
-  offer(counted && layer_input != 0 && !checkpointed, RemedyKind::kCheckpointing);
+  offer(counted && layer_input != 0 && !checkpointed && !may_be_inference,
+        RemedyKind::kCheckpointing);
   offer(two_moments, RemedyKind::kEightBitOptimizer);
   offer(in_float32, RemedyKind::kHalfPrecision);
   offer(parameters != 0, RemedyKind::kSharding, kMostShards);

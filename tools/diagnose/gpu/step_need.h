@@ -46,6 +46,7 @@ struct StepNeed {
   bool two_moments = false;  // As Adam has, for which there are 8-bit versions.
   bool in_float32 = false;
   bool in_half = false;
+  bool softmax_halved = false;  // Its output is cast to a lower precision.
   bool checkpointed = false;
   bool may_be_inference = false;
   bool loading = false;   // The model itself did not fit.

@@ -96,13 +96,13 @@ void TellOfPile(const GpuEvidence& e, const StepReport& step, Words& out) {
         "and let go exactly once. Send it anew for each use, or share one buffer and copy into "
         "it.");
   }
-  out.finding.own_cure = e.pile->extended;
+  out.finding.own_cure = e.pile->extended || top.role == TensorRole::kParameters;
   const bool by_model = Stages(out.blame.ledger().stacks).Of(top.stack).model_call != 0;
   out.Advise(
       e.pile->extended ? "Move each piece to the CPU and join them once at the end, or keep only "
                          "what you need of each."
-      : top.role == TensorRole::kParameters
-          ? "Delete each model, with its optimizer, before you make the next."
+      : top.role == TensorRole::kParameters ? "Delete each model, with its optimizer, before you "
+                                              "make the next. To keep one, move it to the CPU."
       : by_model ? "Find what keeps the model's results from step to step, and keep x.item() or "
                    "x.detach().cpu() there."
                  : "Find what keeps that line's tensors from step to step, and let go of them or "

@@ -5,6 +5,7 @@
 
 #include "tools/ledger/less.h"
 #include "tools/ledger/live_holdings.h"
+#include "tools/ledger/stages.h"
 
 namespace gputrace {
 namespace {
@@ -138,6 +139,17 @@ bool IsModel(const Blame& blame, const Suspect& suspect) {
          suspect.growth.turnover / kMostTurnoverPerWeight <= suspect.held.count;
 }
 
+// On a large model or a busy machine, one pass takes long enough to look like growth.
+bool IsOfOneStep(const Blame& blame, const Suspect& suspect) {
+  const Training& training = blame.process(suspect.process).training;
+  if (suspect.resource != resources::kTensor || training.steps_lost) return false;
+  const Staging staging = Stages(blame.ledger().stacks).Of(suspect.stack);
+  const Growth& growth = suspect.growth;
+  return (staging.backward || staging.stage > Stage::kModel) &&
+         Less(training.steps.High(growth.from, growth.to),
+              training.steps.Low(growth.from, growth.to)) <= 1;
+}
+
 bool HasStopped(const Blame& /*blame*/, const Suspect& suspect) { return suspect.growth.stopped; }
 
 struct Reason {
@@ -151,6 +163,7 @@ struct Reason {
 // The first that applies is the reason.
 constexpr auto kReasons = std::to_array<Reason>({
     {Excuse::kBrief, IsBrief, false},
+    {Excuse::kOneStep, IsOfOneStep, false},
     {Excuse::kEventPool, IsEventPool, false},
     {Excuse::kHelper, IsHelper, false, true},
     {Excuse::kLargerSteps, StepsGrew, false},

@@ -25,6 +25,7 @@ struct Suspect {
 enum class Excuse {
   kNone,
   kBrief,
+  kOneStep,
   kEventPool,
   kHelper,
   kLargerSteps,

@@ -214,7 +214,9 @@ void Transfer(Archive& a, ModelOutline& o) {
     o.layers, o.layer_parameters, o.layers_done, o.called_singly, o.layer_input, o.logits, o.batch);
 }
 
-void Transfer(Archive& a, Training& t) { a(t.outlived, t.surveyed, t.outlines, t.steps_lost); }
+void Transfer(Archive& a, Training& t) {
+  a(t.outlived, t.surveyed, t.outlines, t.steps, t.steps_lost);
+}
 
 void Transfer(Archive& a, SourceEvidence::Cell& c) { a(c.number, c.lines); }
 
