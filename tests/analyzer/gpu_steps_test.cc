@@ -1,4 +1,5 @@
 // Verdicts on a full card, each beside its look-alike.
+#include <deque>
 #include <random>
 
 #include "tests/analyzer/scripted_gpu.h"
@@ -213,6 +214,67 @@ TEST_CASE("a loop of the user's over time steps is one step, once a backward pas
   }
   gpu.Fail(Gpu::InModel(11, 5), 20 * kGpuMiB);
   CHECK(OnlyGpuOom(gpu).pattern == Pattern::kWorkingSet);
+}
+
+TEST_CASE("a queue of batches is a leak only if it gets ever longer") {
+  Gpu gpu(kCard);
+  const bool bounded = GENERATE(true, false);
+  const int fold_at = GENERATE(0, 30);
+  gpu.Tensor(Gpu::Moving(2), 500 * kGpuMiB);
+  std::deque<uint64_t> queue;
+  for (int step = 1; step < 100 && gpu.Fits(260 * kGpuMiB); ++step) {
+    queue.push_back(gpu.Tensor(Gpu::At(10), 16 * kGpuMiB));
+    if (bounded ? queue.size() > 8 : step % 4 != 0 && step > 4) {
+      gpu.Free(queue.front());
+      queue.pop_front();
+    }
+    gpu.Free(gpu.Tensor(Gpu::InModel(11, 5), (bounded ? 380 : 240) * kGpuMiB));
+    if (step == fold_at) REQUIRE(FoldSoFar(gpu.run()));
+  }
+  gpu.Tensor(Gpu::At(10), 16 * kGpuMiB);
+  gpu.Fail(Gpu::InModel(11, 5), (bounded ? 400 : 240) * kGpuMiB);
+  CHECK(OnlyGpuOom(gpu).pattern == (bounded ? Pattern::kWorkingSet : Pattern::kLeak));
+}
+
+TEST_CASE("a result that is joined in each step is a leak, though the batches vary") {
+  Gpu gpu(kCard);
+  gpu.Tensor(Gpu::Moving(2), kGpuMiB);
+  uint64_t size = 16 * kGpuMiB;
+  for (uint64_t result = 0, step = 0; gpu.Fits(size + 16 * kGpuMiB); size += 16 * kGpuMiB) {
+    const uint64_t piece = gpu.Tensor(Gpu::InModel(11, 5), (2 + step++ % 8) * kGpuMiB);
+    const uint64_t before = std::exchange(result, gpu.Tensor(Gpu::At(12), size));
+    if (before != 0) gpu.Free(before);
+    gpu.Free(piece);
+  }
+  gpu.Tensor(Gpu::InModel(11, 5), 4 * kGpuMiB);
+  gpu.Fail(Gpu::At(12), size);
+  CHECK(gpu.Judge().findings.at(0).pattern == Pattern::kLeak);
+}
+
+TEST_CASE("one torch.load() is no loop of steps, as the user's own loop is") {
+  Gpu gpu(kCard);
+  const bool loads = GENERATE(true, false);
+  const Gpu::Calls calls =
+      loads ? Gpu::At(3, {Gpu::Torch("serialization.py", "load")}) : Gpu::At(3);
+  gpu.Tensor(Gpu::Moving(2), 600 * kGpuMiB);
+  while (gpu.Fits(20 * kGpuMiB)) gpu.Tensor(calls, 20 * kGpuMiB);
+  gpu.Fail(calls, 20 * kGpuMiB);
+  const Finding& finding = OnlyGpuOom(gpu);
+  CHECK(finding.pattern == (loads ? Pattern::kWorkingSet : Pattern::kLeak));
+  CHECK(Advises(finding, "map_location") == loads);
+}
+
+TEST_CASE("a model with no optimizer is not charged for gradients") {
+  Gpu gpu(kCard);
+  const bool trains = GENERATE(false, true);
+  gpu.Tensor(Gpu::Moving(2), 600 * kGpuMiB);
+  gpu.Tensor(Gpu::InModel(11, 5), 300 * kGpuMiB);
+  gpu.Fail(Gpu::InModel(11, 6), 200 * kGpuMiB,
+           ModelOutline{.parameters = 600 * kGpuMiB,
+                        .optimizer = trains ? "SGD" : "",
+                        .family = trains ? "sgd" : "",
+                        .batch = 64});
+  CHECK(Advises(OnlyGpuOom(gpu), "smaller batch") == !trains);
 }
 
 TEST_CASE("expandable segments are advised only if they would have helped") {

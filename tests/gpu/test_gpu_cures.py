@@ -207,6 +207,12 @@ HALF, SHARD = ["bfloat16"], ["sharding"]
             "optimizer",
             [["fused-optimizer"], EIGHT_BIT, HALF, SHARD],
         ),
+        full(
+            "gpt --batch 24 --length 512 --width 1024 --layers 12 --frozen",
+            "8G",
+            "activations",
+            [BATCH, CHECKPOINT, HALF],
+        ),
         full("mlp --batch 65536 --width 2048 --layers 24", "10G", "activations", [BATCH, HALF]),
     ],
 )

@@ -47,6 +47,10 @@ bool RefusedByKernel(const Finding& it) {
 }
 bool Refused(const Finding& it) { return it.failure && !it.Is(kinds::kApiError); }
 bool GpuError(const Finding& it) { return it.Is(kinds::kApiError) && !it.Is(causes::kNcclError); }
+bool GpuFull(const Finding& it) { return it.Is(kinds::kGpuOom) && it.severity == Severity::kError; }
+bool CacheFlushed(const Finding& it) {
+  return it.Is(causes::kIdleCache) && it.severity == Severity::kNote;
+}
 bool KernelsLeak(const Finding& it) {
   return it.Is(kinds::kLeak) && it.holders[0].resource->provider == Resource::Provider::kKernel;
 }
@@ -256,6 +260,7 @@ constexpr auto kLinks = std::to_array<std::optional<Link>>({
     Link{Failed, KernelsLeak, {HoldsLine}},
     Link{causes::kHandles, kinds::kLeak, {HoldsLine, HoldsResource}},
     Link{kinds::kGpuOom, kinds::kLeak, {HoldsLine}},
+    Link{GpuFull, CacheFlushed, {SameProcess}},
     Link{causes::kGpuAddresses, causes::kAddressSpace, {SameProcess}},
     Link{kinds::kGpuOom, GpuError, {SameProcess, Earlier}},
     Link{causes::kStrayRanks, kinds::kStrayContext, {}},

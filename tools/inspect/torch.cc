@@ -32,6 +32,11 @@ constexpr uint64_t kLongestNodeBase = 320;  // From the next edges to those inpu
 constexpr uint64_t kAssumedNodeFields = 320;
 constexpr uint64_t kLongestVector = 64 << 10;
 
+// In an AutogradMeta, from its gradient: where nodes are counted intrusively, before there were
+// hooks after accumulation, and between those releases. Two more flags and an output number follow.
+constexpr std::array<uint64_t, 3> kRequiresGrad = {88, 96, 104};
+constexpr uint64_t kPaddingAfterFlags = 0xff000000;
+
 // At least, in any release.
 constexpr uint64_t kAutogradMetaSize = 144;
 constexpr uint64_t kNodeSize = 448;
@@ -242,7 +247,9 @@ std::optional<TensorFacts> TorchReader::FactsOf(Address tensor) {
     facts.shape.push_back(memory_->Read(sizes + i * kWord));
   if (const Address field = GradientField(tensor)) {
     facts.gradient = memory_->Read(field);
-    facts.requires_grad = true;
+    // The words that it may lie in otherwise hold aligned pointers, or zero.
+    for (const uint64_t offset : kRequiresGrad)
+      facts.requires_grad |= (memory_->Read(field + offset) & ~kPaddingAfterFlags) == 1;
   }
   const Address storage = memory_->Read(tensor + layout_->fields);
   if (ClassOf(storage) != Class::kStorage) return facts;

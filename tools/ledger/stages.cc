@@ -23,6 +23,7 @@ constexpr auto kStageSigns = std::to_array<StageSign>({
     {kModuleFile, "_apply", Stage::kModel},
     {kModuleFile, "_load_from_state_dict", Stage::kModel},
     {"/torch/nn/modules/", "__init__", Stage::kModel},
+    {"/torch/nn/parameter.py", "__deepcopy__", Stage::kModel},
     {"/transformers/models/", "__init__", Stage::kModel},
     {"/transformers/", "from_pretrained", Stage::kModel},
     {"/transformers/core_model_loading.py", "", Stage::kModel},
@@ -81,7 +82,9 @@ Staging Stages::OfFunction(uint32_t id) {
   own.loss =
       in("/torch/nn/modules/loss.py") || in("/transformers/loss/") ||
       (in("/torch/nn/functional.py") && (name.ends_with("_loss") || name == "cross_entropy"));
-  own.generates = in("/transformers/generation/");
+  own.generates = in("/transformers/generation/") || in("/transformers/cache_utils.py");
+  own.in_bulk = in("/torch/serialization.py") || in("/safetensors/") ||
+                (in("/torch/_tensor.py") && name == "__deepcopy__");
   own.optimizer = in(kOptimizers) && OptimizerFamily(function) != "optimizer" ? id : 0;
   // SGD alone makes its state there.
   own.temporary = own.optimizer != 0 && OptimizerFamily(function) != "sgd" &&
@@ -100,7 +103,7 @@ Staging Stages::OfFrames(uint32_t innermost) {
     if (all.optimizer == 0) all.optimizer = own.optimizer;
     for (bool Staging::* trait :
          {&Staging::backward, &Staging::checkpointed, &Staging::embeds, &Staging::softmax,
-          &Staging::loss, &Staging::generates, &Staging::temporary}) {
+          &Staging::loss, &Staging::generates, &Staging::in_bulk, &Staging::temporary}) {
       all.*trait |= own.*trait;
     }
   }

@@ -26,6 +26,7 @@ struct Staging {
   bool softmax = false;     // Models keep that in float32 at any precision.
   bool loss = false;        // All the layers are behind it.
   bool generates = false;   // What grows there is the cache of one call.
+  bool in_bulk = false;     // One call loads or copies many tensors, which are no steps.
   bool temporary = false;   // An optimizer's own arithmetic.
   uint32_t model_call = 0;  // The outermost frame in a module, which stands for the whole call.
   uint32_t optimizer = 0;   // The innermost function of torch.optim.

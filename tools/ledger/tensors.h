@@ -58,6 +58,7 @@ struct Births {
   // has asked for more than ever.
   uint64_t earlier_size = 0;
   uint64_t rises = 0;
+  bool queued = false;  // That code's old tensors go as new ones come, and get no older.
 };
 
 // Where a process stood in its loop, for one card.

@@ -87,8 +87,13 @@ std::vector<Holding> DeviceMemory::TensorsOn(uint64_t device) const {
       Births& births = holdings.back().births = {step, step, 1};
       if (const auto found = sizes_.find(context_.ledger.stacks.PathOf(stack));
           found != sizes_.end()) {
-        births.earlier_size = found->second.earlier;
-        births.rises = found->second.rises;
+        const Sizes& sizes = found->second;
+        births.earlier_size = sizes.earlier;
+        births.rises = sizes.rises;
+        const uint64_t life = clock_.step() - step;
+        births.queued = sizes.longest_life != 0 && life <= sizes.longest_life + 1 &&
+                        clock_.tick() - sizes.last_ended <= 2 &&
+                        clock_.tick() - sizes.longest_ended >= life / 2;
       }
     }
     Holding& holding = holdings.back();

@@ -106,13 +106,17 @@ class DeviceMemory : public CardTenant {
     uint64_t traced() const;
   };
 
-  // The sizes of the large tensors from one path.
+  // The sizes and lives of the large tensors from one path.
   struct Sizes {
     StackId stack = 0;
     uint64_t tick = 0;
     uint64_t largest = 0;  // In that tick.
     uint64_t earlier = 0;  // Before it.
     uint64_t rises = 0;
+    // Of those that went two or more ticks after they came.
+    uint64_t longest_life = 0;
+    uint64_t longest_ended = 0;
+    uint64_t last_ended = 0;
   };
 
   // A backward pass or an optimizer's step that is under way.

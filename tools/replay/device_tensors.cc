@@ -90,6 +90,13 @@ void DeviceMemory::ForgetTensor(uint64_t address, const Block& tensor) {
   device.expandable.Free({tensor.offset, tensor.size});
   if (Block* segment = tensor.size >= kOwnSegment ? SegmentAt(address) : nullptr)
     segment->vacant = tensor.size + kSegmentRounding > segment->size;
+  const uint64_t life = clock_.tick() - tensor.tick;
+  if (life < 2) return;
+  const uint64_t path = context_.ledger.stacks.PathOf(tensor.stack);
+  Sizes& sizes = sizes_.try_emplace(path, Sizes{tensor.stack}).first->second;
+  sizes.last_ended = clock_.tick();
+  if (life > sizes.longest_life)
+    std::tie(sizes.longest_life, sizes.longest_ended) = std::pair(life, clock_.tick());
 }
 
 void DeviceMemory::FollowPass(uint64_t thread, const Staging& staging, Block& tensor) {
@@ -185,7 +192,10 @@ void DeviceMemory::TransferTensors(Archive& a) {
   std::vector<Sizes> sizes;
   for (const auto& [path, own] : sizes_) sizes.push_back(own);
   std::ranges::sort(sizes, {}, &Sizes::stack);
-  a.Each(sizes, [&](Sizes& s) { a(StackRef(s.stack), s.tick, s.largest, s.earlier, s.rises); });
+  a.Each(sizes, [&](Sizes& s) {
+    a(StackRef(s.stack), s.tick, s.largest, s.earlier, s.rises, s.longest_life, s.longest_ended,
+      s.last_ended);
+  });
   if (!a.loading()) return;
 
   for (const Sizes& own : sizes) sizes_[stacks.PathOf(own.stack)] = own;

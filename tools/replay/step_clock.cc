@@ -16,7 +16,7 @@ void StepClock::Note(uint64_t thread, StackId stack, uint64_t path, const Stagin
   } else if (staging.model_call != 0) {
     return NoteForward(thread, stack, path, staging);
   } else if (staging.stage == Stage::kPlain || staging.stage == Stage::kForward) {
-    if (has_model_ && thread != lead_) return;
+    if (staging.in_bulk || (has_model_ && thread != lead_)) return;
     NotePlain(stack);
   }
   call_ = 0;

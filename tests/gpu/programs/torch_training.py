@@ -23,7 +23,7 @@ parser.add_argument("--parallel", choices=["ddp", "fsdp", "fsdp1"])
 for name, default in {"batch": 4, "length": 64, "width": 256, "layers": 4, "steps": 3}.items():
     parser.add_argument(f"--{name}", type=int, default=default)
 parser.add_argument("--long-step", type=int, help="this one's sequences are four times as long")
-for name in ("autocast", "bfloat16", "checkpointing", "no-grad", "compile", "graph"):
+for name in ("autocast", "bfloat16", "checkpointing", "no-grad", "frozen", "compile", "graph"):
     parser.add_argument(f"--{name}", action="store_true")
 parser.add_argument("--refusal", action="store_true", help="end by asking for more than the card")
 parser.add_argument("--surveyed", metavar="GPUTRACE", help="and go on asking until that was seen")
@@ -185,6 +185,9 @@ def finish(model, optimizer, **figures):
 
 
 def train(model):
+    if options.frozen:
+        for block in model.blocks:
+            block.mlp.requires_grad_(False)
     optimizer = make_optimizer(model)
     called = torch.compile(model) if options.compile else model
 

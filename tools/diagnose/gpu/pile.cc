@@ -50,18 +50,19 @@ class PileSearch {
   }
 
   bool KeepsComing(const Births& births) const {
-    if (births.steps < kLeastLeakySteps) return false;
+    if (births.steps < kLeastLeakySteps || births.queued) return false;
     const uint64_t usual_pause = (births.last - births.first) / (births.steps - 1);
     return Less(state_.step, births.last) <= 2 * usual_pause + 1;
   }
 
-  // As they do under a warm-up of the sequence length.
+  // As they do under a warm-up of the sequence length. Random lengths set records too.
   bool StepsGrow() const {
     int64_t rising = 0;
     for (const Holding& holding : e_.tensors) {
       if (holding.role == TensorRole::kActivations && holding.births.earlier_size != 0 &&
           stages_.Of(holding.stack).model_call != 0) {
-        rising += holding.births.rises >= kLeastLeakySteps ? 1 : -1;
+        const bool at_most = holding.sizes.rbegin()->first >= holding.births.earlier_size;
+        rising += at_most && holding.births.rises >= kLeastLeakySteps ? 1 : -1;
       }
     }
     return rising > 0;

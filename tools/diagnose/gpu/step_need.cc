@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <utility>
 
 #include "tools/diagnose/gpu/gpu_cause.h"
 #include "tools/ledger/less.h"
@@ -23,7 +24,8 @@ constexpr uint64_t kCopiesOfLogits = 3;
 // FSDP has gathered this layer and the next, and has the whole gradient of one.
 constexpr uint64_t kLayersGathered = 3;
 constexpr uint64_t kAssumedLayers = 8;
-constexpr uint64_t kMostBatchParts = 256;
+constexpr uint64_t kMostBatchParts = 1 << 16;
+constexpr uint64_t kMostUnknownBatch = 256;
 constexpr uint64_t kMostShards = 64;
 
 // How many tensors like each parameter it keeps, and makes for a moment unless it is fused.
@@ -59,6 +61,10 @@ class Estimator {
     need_.parameters = roles_[TensorRole::kParameters];
     need_.rest =
         roles_[TensorRole::kKept] + roles_[TensorRole::kCommunication] + roles_[TensorRole::kOther];
+    if (IsSpread()) {
+      outline_.parameters = outline_.trained = outline_.layers = 0;
+      outline_.layers_done.reset();
+    }
     need_.layers = outline_.layers;
     need_.layer_parameters = outline_.layer_parameters;
     need_.batch = outline_.batch;
@@ -71,7 +77,8 @@ class Estimator {
       need_.parameters = std::max(outline_.parameters, need_.parameters + e_.failure.size);
     } else if (e_.user.progress.has_model) {
       OfOptimizer();
-      OfActivations();
+      OfLastStep();
+      need_.generating ? OfGeneration() : OfActivations();
     } else {
       need_.rest += e_.failure.size;
       need_.at_least = true;
@@ -82,6 +89,30 @@ class Estimator {
  private:
   bool InOptimizer() const { return failing_.stage == Stage::kOptimizer && !failing_.backward; }
 
+  // Over several cards, so that its outline is not of this one.
+  bool IsSpread() const {
+    return blame_.process(e_.user.process).cards.size() > 1 &&
+           need_.parameters < outline_.parameters - outline_.parameters / 4;
+  }
+
+  void OfLastStep() {
+    for (const Holding& holding : e_.tensors) {
+      const Staging staging = stages_.Of(holding.stack);
+      need_.generating |= staging.generates && holding.births.rises > 1 && need_.may_be_inference;
+      if (holding.role == TensorRole::kKept && staging.model_call != 0 &&
+          holding.births.first + 1 == e_.user.progress.step)
+        need_.carried += holding.amount.bytes;
+    }
+    need_.rest = Less(need_.rest, need_.carried);
+  }
+
+  // Each layer replaces its part of the cache in turn, and nothing tells how many tokens will come.
+  void OfGeneration() {
+    need_.saved =
+        std::exchange(need_.carried, 0) + roles_[TensorRole::kActivations] + e_.failure.size;
+    need_.at_least = true;
+  }
+
   uint64_t Outlived(TensorRole role) const {
     uint64_t bytes = 0;
     for (const TensorSort& sort : blame_.process(e_.user.process).training.outlived)
@@ -91,10 +122,9 @@ class Estimator {
 
   void OfOptimizer() {
     const StepState& state = e_.user.progress;
-    const bool surveyed = outline_.parameters != 0;
     need_.may_be_inference = !state.has_backward && outline_.optimizer.empty();
     need_.gradients = roles_[TensorRole::kGradients];
-    if (!InOptimizer()) {
+    if (!InOptimizer() && !need_.may_be_inference) {
       const bool seen_whole = state.step > 1 && Outlived(TensorRole::kGradients) != 0;
       const uint64_t whole = seen_whole              ? Outlived(TensorRole::kGradients)
                              : outline_.trained != 0 ? outline_.trained
@@ -106,7 +136,7 @@ class Estimator {
     need_.state = roles_[TensorRole::kOptimizer];
     need_.optimizer = outline_.optimizer;
     const std::string_view family =
-        surveyed && !outline_.optimizer.empty()
+        !outline_.optimizer.empty()
             ? outline_.family
             : OptimizerFamily(blame_.ledger().stacks.functions[OptimizerFunction()]);
     const auto cost = std::ranges::find(kOptimizerCosts, family, &OptimizerCost::family);
@@ -124,6 +154,7 @@ class Estimator {
     if (!outline_.lean)
       need_.temporaries = std::max(need_.temporaries, cost->temporaries * need_.gradients);
     need_.two_moments = family.starts_with("adam");
+    need_.fusable = family == "adam" || family == "adamw";
   }
 
   uint32_t OptimizerFunction() {
@@ -228,7 +259,8 @@ class Estimator {
   void OfPassThatFitted() {
     const uint64_t peak = e_.user.progress.peak;
     need_.saved =
-        std::max(need_.saved, peak > e_.live ? Less(peak, need_.parameters + need_.rest) : 0);
+        std::max(need_.saved,
+                 peak > e_.live ? Less(peak, need_.parameters + need_.carried + need_.rest) : 0);
     need_.largest = 0;
   }
 
@@ -257,7 +289,7 @@ void Apply(const Remedy& remedy, StepNeed& need) {
       break;
     case RemedyKind::kSmallerBatch:
       divide(remedy.parts, {&need.saved, &need.largest, &need.logits, &need.softmax,
-                            &need.per_layer, &need.layer_input});
+                            &need.per_layer, &need.layer_input, &need.carried});
       break;
     case RemedyKind::kCheckpointing:
       // The backward pass makes one layer's again, by when the logits are gone.
@@ -271,7 +303,8 @@ void Apply(const Remedy& remedy, StepNeed& need) {
       break;
     case RemedyKind::kHalfPrecision:
       divide(2, {&need.parameters, &need.gradients, &need.state, &need.temporaries, &need.standing,
-                 &need.saved, &need.per_layer, &need.layer_input, &need.layer_parameters});
+                 &need.saved, &need.per_layer, &need.layer_input, &need.layer_parameters,
+                 &need.carried});
       need.saved += need.softmax;
       if (need.softmax == 0) need.largest /= 2;
       break;
@@ -289,6 +322,7 @@ void Apply(const Remedy& remedy, StepNeed& need) {
     case RemedyKind::kNoGrad:
       need = {
           .parameters = need.parameters,
+          .carried = std::min(need.carried, std::max(need.logits, need.layer_input)),
           .rest = need.rest,
           .saved = std::max(need.layer_input + 2 * need.largest, need.layer_input + need.logits)};
       break;
@@ -306,7 +340,7 @@ uint64_t StepNeed::Peak(const std::vector<Remedy>& remedies) const {
   for (const Remedy& remedy : remedies) Apply(remedy, with);
   const uint64_t pass = with.standing + with.saved +
                         std::max(kGradientsOfLargest * with.largest, kCopiesOfLogits * with.logits);
-  return with.parameters + with.state + with.rest +
+  return with.parameters + with.state + with.carried + with.rest +
          std::max(pass, with.gradients + with.temporaries);
 }
 
@@ -327,8 +361,9 @@ std::vector<Fit> StepNeed::FitsIn(uint64_t room) const {
       ladders.back().push_back({kind, parts});
   };
   const bool counted = layers > 1 && per_layer != 0 && !at_least;
-  offer(temporaries != 0 && two_moments, RemedyKind::kFusedOptimizer);
-  offer(saved != 0 && batch != 1, RemedyKind::kSmallerBatch, batch != 0 ? batch : kMostBatchParts);
+  offer(temporaries != 0 && fusable, RemedyKind::kFusedOptimizer);
+  offer(saved != 0 && batch != 1, RemedyKind::kSmallerBatch,
+        batch != 0 ? std::min(batch, kMostBatchParts) : kMostUnknownBatch);
   offer(counted && layer_input != 0 && !checkpointed && !may_be_inference,
         RemedyKind::kCheckpointing);
   offer(two_moments, RemedyKind::kEightBitOptimizer);

@@ -28,7 +28,8 @@ struct StepNeed {
   uint64_t gradients = 0;
   uint64_t state = 0;
   uint64_t temporaries = 0;
-  uint64_t rest = 0;  // That no remedy touches.
+  uint64_t carried = 0;  // What the model made in the step before, and the loop still has.
+  uint64_t rest = 0;     // That no remedy touches.
 
   // Of the forward pass.
   uint64_t saved = 0;      // For the backward pass.
@@ -44,14 +45,16 @@ struct StepNeed {
   uint64_t batch = 0;  // 0 if that is not known.
   std::string optimizer;
   bool two_moments = false;  // As Adam has, for which there are 8-bit versions.
+  bool fusable = false;
   bool in_float32 = false;
   bool in_half = false;
   bool softmax_halved = false;  // Its output is cast to a lower precision.
   bool checkpointed = false;
   bool may_be_inference = false;
-  bool loading = false;   // The model itself did not fit.
-  bool at_least = false;  // How much of the step was still to come is not known.
-  double larger = 0;      // How many times larger its tensors are than in any earlier step.
+  bool generating = false;  // A cache grows with each token.
+  bool loading = false;     // The model itself did not fit.
+  bool at_least = false;    // How much of the step was still to come is not known.
+  double larger = 0;        // How many times larger its tensors are than in any earlier step.
 };
 
 StepNeed EstimateNeed(const Blame& blame, const GpuEvidence& evidence);

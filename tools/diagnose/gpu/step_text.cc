@@ -82,7 +82,7 @@ void TellOfPile(const GpuEvidence& e, const StepReport& step, Words& out) {
     out.SayAt(top.site, "Earlier steps left {} ({}) behind. They are made{} at",
               Count(top.amount.count, "tensor"), Bytes(top.amount.bytes), InModule(out));
   }
-  if (!step.at_least && e.user.progress.has_model)
+  if (!step.at_least && step.needs != 0 && e.user.progress.has_model)
     out.Say("One step needs about {}, so the batch is not the cause.", Bytes(step.needs));
   if (e.pile->extended && e.pinned_idle() > e.shortfall)
     out.Say("The gaps in the cache follow from that, and are not the cause.");
@@ -96,6 +96,15 @@ void TellOfPile(const GpuEvidence& e, const StepReport& step, Words& out) {
         "and let go exactly once. Send it anew for each use, or share one buffer and copy into "
         "it.");
   }
+  const KeptBy* kept = top.kept_by.get();
+  if (kept != nullptr && kept->keeper.how == inspect::How::kGraph &&
+      !e.user.progress.has_backward && e.outline != nullptr && !e.outline->optimizer.empty()) {
+    out.finding.own_cure = true;
+    return out.Advise(fmt::format(
+        "No backward pass has run yet. Call backward() every few steps and then detach `{}`, or "
+        "run the loop under torch.no_grad() if it needs no gradient.",
+        kept->keeper.path));
+  }
   out.finding.own_cure = e.pile->extended || top.role == TensorRole::kParameters;
   const bool by_model = Stages(out.blame.ledger().stacks).Of(top.stack).model_call != 0;
   out.Advise(
@@ -104,7 +113,7 @@ void TellOfPile(const GpuEvidence& e, const StepReport& step, Words& out) {
       : top.role == TensorRole::kParameters ? "Delete each model, with its optimizer, before you "
                                               "make the next. To keep one, move it to the CPU."
       : by_model ? "Find what keeps the model's results from step to step, and keep x.item() or "
-                   "x.detach().cpu() there."
+                   "x.detach().cpu() there. Evaluate under torch.no_grad()."
                  : "Find what keeps that line's tensors from step to step, and let go of them or "
                    "move them to the CPU.");
 }
@@ -118,10 +127,11 @@ void TellOfCulprit(const GpuEvidence& e, Words& out) {
             need.optimizer.empty() ? "The optimizer's" : need.optimizer + "'s",
             need.state > e.table.tensors[TensorRole::kOptimizer] ? "about " : "", Bytes(need.state),
             Bytes(need.parameters), Bytes(need.gradients));
-  } else if (top.role == TensorRole::kActivations && need.per_layer != 0 &&
+  } else if (top.role == TensorRole::kActivations && need.per_layer != 0 && need.layers != 0 &&
              e.outline->layers_done) {
-    out.Say("It had come to layer {} of {}, and each keeps {} for the backward pass.",
-            Count(*e.outline->layers_done + 1), Count(need.layers), Bytes(need.per_layer));
+    out.Say("It had come to layer {} of {}, and each keeps {}{}.",
+            Count(*e.outline->layers_done + 1), Count(need.layers), Bytes(need.per_layer),
+            need.may_be_inference ? "" : " for the backward pass");
   } else if (top.role != TensorRole::kParameters || !SameSite(top.site, out.call().site)) {
     const std::string size = CommonSize(top);
     out.SayAt(top.site, "{} is in use, in {}{} from", bytes, Count(top.amount.count, "tensor"),
@@ -139,20 +149,36 @@ void TellOfWorkingSet(const GpuEvidence& e, const StepReport& step, Words& out) 
         "most.",
         need.larger, Count(step.number - 1, "step"), Bytes(e.user.progress.highest_peak));
   }
+  const auto by_batch = [](const Fit& fit) {
+    return std::ranges::count(fit.remedies, Remedy::Kind::kSmallerBatch, &Remedy::kind) != 0;
+  };
   const bool batch_matters =
+      std::ranges::any_of(step.fits, by_batch) ||
       need.Peak({{Remedy::Kind::kSmallerBatch, need.batch != 0 ? need.batch : UINT32_MAX}}) <=
-      step.room;
-  if (e.user.progress.has_model && !need.loading) {
-    out.Say("Nothing leaks{}.", batch_matters     ? ""
-                                : need.batch == 1 ? ", and the batch is 1 already"
-                                                  : ", and the batch is not the cause");
+          step.room;
+  if (e.user.progress.has_model && !need.loading && step.number != 0 && !need.generating) {
+    // A loop whose steps do not show is all in its first.
+    const bool sure = step.number > 1 || e.user.progress.has_backward || !need.at_least;
+    const std::string_view batch = need.batch == 1 ? "is 1 already" : "is not the cause";
+    if (sure)
+      out.Say("Nothing leaks{}.", batch_matters ? "" : fmt::format(", and the batch {}", batch));
+    if (!sure && !batch_matters) out.Say("The batch {}.", batch);
   }
 
+  if (Stages(out.blame.ledger().stacks).Of(e.failure.stack).in_bulk) {
+    return out.Advise(
+        "Make this copy on the CPU, as torch.load(path, map_location=\"cpu\") does. "
+        "load_state_dict() then moves one tensor at a time.");
+  }
   if (outlier) {
     return out.Advise(
         "Find the input that makes this step so large. Cut or skip such inputs, or size each batch "
         "by "
         "its longest one.");
+  }
+  if (step.fits.empty() && out.top().role == TensorRole::kOther && e.user.progress.has_model &&
+      out.top().amount.bytes > e.live / 2) {
+    return out.Advise("Keep that data on the CPU, and move to the GPU what each step needs of it.");
   }
   if (step.fits.empty()) {
     return out.Advise(

@@ -170,8 +170,8 @@ constexpr auto kReasons = std::to_array<Reason>({
     {Excuse::kWoundDown, WasWoundDown, true},
     {Excuse::kJoined, WasJoined, true},
     {Excuse::kTurnsOver, TurnsOver, false},
-    {Excuse::kGivenBack, WasGivenBack, false, true},
     {Excuse::kModel, IsModel, false},
+    {Excuse::kGivenBack, WasGivenBack, false, true},
     {Excuse::kStopped, HasStopped, false, true},
 });
 

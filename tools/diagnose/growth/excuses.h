@@ -32,8 +32,8 @@ enum class Excuse {
   kWoundDown,
   kJoined,
   kTurnsOver,
-  kGivenBack,
   kModel,
+  kGivenBack,
   kStopped,
 };
 

@@ -17,7 +17,9 @@ void Transfer(Archive& a, OutsideFiles& files) { a(files.pattern, files.uid, fil
 void Transfer(Archive& a, TaskCensus& census) { a(census.counts, census.group); }
 void Transfer(Archive& a, LaterWork& work) { a(work.rounds, Length(work.span)); }
 
-void Transfer(Archive& a, Births& b) { a(b.first, b.last, b.steps, b.earlier_size, b.rises); }
+void Transfer(Archive& a, Births& b) {
+  a(b.first, b.last, b.steps, b.earlier_size, b.rises, b.queued);
+}
 
 void Transfer(Archive& a, StepState& p) {
   a(p.step, p.has_model, p.has_backward, p.releases, p.peak, p.last_peak, p.highest_peak);
