@@ -38,9 +38,9 @@ def is_recorded(command):
 
 
 def recording_of(block):
-    """Its name. A page may have one for each command of gputrace."""
-    subject = re.findall(r"gputrace (\w+)", block.command)[-1]
-    return f"docs/{block.page.stem}-{subject}"
+    """Its name. A page may have one for each script."""
+    script = re.findall(r"(\w+)\.py", block.command)[-1]
+    return f"docs/{block.page.stem}-{script}"
 
 
 class Shell:

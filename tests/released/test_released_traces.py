@@ -1,7 +1,7 @@
 """Traces that a release wrote, one of every cause, open whole and give the findings they gave.
 
 Each is a pack, which carries its own names and source lines, of the run before and after folding.
-Paths and the kernel's name were made neutral afterwards, each at the same length.
+Their paths are neutral ones.
 """
 
 import json
@@ -36,6 +36,14 @@ def summary_of(report):
 @pytest.mark.parametrize("name", EXPECTED)
 def test_a_released_trace(tracer, name):
     assert summary_of(tracer.report("report", FOLDER / f"{name}.gtpack")) == EXPECTED[name]
+
+
+@pytest.mark.parametrize("folded", ["", ".folded"])
+@pytest.mark.parametrize(("name", "pattern"), [("hooks", "leak"), ("batch", "working-set")])
+def test_a_full_card_gets_its_pattern_without_keepers(tracer, name, pattern, folded):
+    pack = FOLDER / f"gpu-oom.live-memory.{name}{folded}.gtpack"
+    (finding,) = tracer.report("report", pack)["findings"]
+    assert (finding["pattern"], finding["holders"][0]["kept_by"]) == (pattern, None)
 
 
 def test_every_pack_is_expected_both_folded_and_not():
