@@ -54,6 +54,21 @@ TEST_CASE("Fds that pile up to the limit are one finding, not also a leak") {
   CHECK(VerdictsOn(run) == Verdicts{"error fd-exhaustion/leak: 60 at line 7"});
 }
 
+TEST_CASE("Batches of fds are a leak only if the pauses are longer than a busy machine's") {
+  ScriptedRun run;
+  Script& job = run.Start(10);
+  const bool leaks = GENERATE(false, true);
+  job.Write(format::Limits{64, 1024});
+  for (uint64_t fd = 0; fd < 64; ++fd) {
+    job.Open(fd, kCulprit);
+    if (fd % 8 == 7) run.Wait((leaks ? 100 : 10) * kMillisecond);
+  }
+  job.FailToOpen(9);
+  job.Exit(1);
+  CHECK(VerdictsOn(run) ==
+        Verdicts{fmt::format("error fd-exhaustion/{}: 64 at line 7", leaks ? "leak" : "burst")});
+}
+
 TEST_CASE("A stall does not make a burst a leak") {
   ScriptedRun run;
   Script& job = run.Start(10);

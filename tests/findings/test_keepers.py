@@ -238,7 +238,7 @@ def test_a_line_of_a_notebook_has_its_cell_and_its_masked_text(job):
 
 
 def test_the_example_of_kept_views(tracer):
-    (pack,) = (ROOT / "tests/recorded/docs").glob("keepers-report.*.gtpack")
+    (pack,) = (ROOT / "tests/recorded/docs").glob("keepers-kept_views.*.gtpack")
     keeper = keeper_of(tracer.report("report", pack))
     assert (keeper["path"], keeper["how"]) == ("receiver.headers", "view")
     assert_culprit(keeper["site"], ROOT / "examples/kept_views.py", "KEEPER")

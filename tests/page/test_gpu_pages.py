@@ -41,7 +41,7 @@ def test_live_tensors_are_not_blamed_for_an_idle_cache(view):
 
 
 def test_ranks_side_by_side(view):
-    (pack,) = (ROOT / "tests/recorded/docs").glob("nccl-report.*")
+    (pack,) = (ROOT / "tests/recorded/docs").glob("nccl-rank_zero_only.*")
     page = view("nccl", pack, viewport={"width": 360, "height": 700})
     lineup = page.locator(".lineup").bounding_box()
     assert lineup["x"] + lineup["width"] <= 360

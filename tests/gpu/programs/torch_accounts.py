@@ -8,6 +8,7 @@ import os
 import random
 import sys
 
+import prompt_exit
 import torch
 
 MIB = 1 << 20
@@ -94,4 +95,5 @@ def two_backward_lines():
     third.sum().backward()  # THIRD
 
 
+prompt_exit.install()
 globals()[sys.argv[1]]()

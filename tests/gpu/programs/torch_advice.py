@@ -7,6 +7,8 @@ import os
 import signal
 import sys
 
+import prompt_exit
+
 MIB = 1 << 20
 GIB = 1 << 30
 EXPANDABLE = "expandable_segments:True"
@@ -54,12 +56,17 @@ def fragments(how):
         take(1)
         os.environ["PYTORCH_CUDA_ALLOC_CONF"] = EXPANDABLE
     big, small = [], []
-    for _ in range(90):
+    # Expandable segments unmap the gaps only where they are wider than a page.
+    count, size = (8, 254 * MIB) if how == "late" else (90, 18 * MIB)
+    for _ in range(count):
+        if how == "late":
+            take(size + 2 * MIB)
         small.append(take(2 * MIB))
-        big.append(take(18 * MIB))
+        big.append(take(size))
     del big
     take(900 * MIB)
 
 
 if __name__ == "__main__":
+    prompt_exit.install()
     globals()[sys.argv[1]](*sys.argv[2:])

@@ -7,6 +7,7 @@ import os
 import sys
 import threading
 
+import prompt_exit
 import torch
 from torch import nn
 
@@ -200,4 +201,5 @@ def ipc():
 
 
 if __name__ == "__main__":
+    prompt_exit.install()
     globals()[sys.argv[1]]()

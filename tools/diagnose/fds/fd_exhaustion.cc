@@ -16,6 +16,8 @@ constexpr uint64_t kTrafficPerKept = 2;
 // and is filled at better than a byte in 5 ns.
 constexpr Time kOpening = kMillisecond / 2;
 constexpr uint64_t kFillingPerByte = 5;
+// A busy machine may take this much from even the shortest burst.
+constexpr Time kLostTurns = 150 * kMillisecond;
 
 // Whether other work went on between them. They met a limit, so any number is enough, and they are
 // judged against their own span however late in the run that began.
@@ -37,7 +39,7 @@ bool PiledUp(const Holder& top, const std::vector<Arrival>& arrivals, const Proc
   if (2 * rounds.size() > arrivals.size() + 2) return true;
   // A busy machine also cuts a burst into rounds, but does not leave it so little of the time.
   const Work work = {arrivals.front().time, arrivals.back().time, 0, &process.turnover};
-  return (work.end - work.start) / static_cast<Time>(arrivals.size()) > opening &&
+  return (work.end - work.start - kLostTurns) / static_cast<Time>(arrivals.size()) > opening &&
          JudgeGrowth(rounds, work, 1).shape >= Growth::Shape::kFilling;
 }
 

@@ -225,6 +225,13 @@ class Estimator {
                         : common != counts.end()  ? common->first
                                                   : 0;
     if (InOptimizer()) return OfPassThatFitted();
+    const uint64_t held = e_.live - roles_[TensorRole::kActivations];
+    if (failing_.backward && e_.failure.size > Less(e_.user.progress.peak, held) &&
+        e_.failure.size > 2 * need_.saved) {
+      // No activation was as large, so it is for a parameter's gradient.
+      need_.gradients = std::max(need_.gradients, roles_[TensorRole::kGradients] + e_.failure.size);
+      return;
+    }
     need_.largest = std::max(need_.largest, e_.failure.size);
     need_.checkpointed |= failing_.checkpointed;
     if (in_layers) {
@@ -233,7 +240,6 @@ class Estimator {
       need_.at_least = done == 0 || need_.per_layer == 0;
       if (need_.at_least) need_.saved += e_.failure.size;
     } else if (failing_.backward) {
-      const uint64_t held = e_.live - roles_[TensorRole::kActivations];
       const uint64_t most =
           std::max(need_.saved + e_.failure.size, Less(e_.user.progress.peak, held));
       need_.saved = Less(most, need_.largest);

@@ -66,6 +66,8 @@ constexpr const char* kNotInForce =
 void TellOfLiveMemory(const GpuEvidence& e, Words& out) {
   if (out.finding.step) {
     TellOfStep(e, out);
+    if (e.cache_emptied)
+      out.Say("empty_cache() would not help: PyTorch had already emptied its cache.");
   } else {
     if (out.held()) {
       out.SayAt(out.top().site, "{} is still in use, in {} from", Bytes(out.top().amount.bytes),
