@@ -4,7 +4,7 @@ import torch
 
 WIDTH = 4096
 
-seen = []
+seen: list[torch.Tensor] = []
 
 
 def watch(module: torch.nn.Module, inputs: object, output: torch.Tensor) -> None:

@@ -65,8 +65,8 @@ TEST_CASE("Batches of fds are a leak only if the pauses are longer than a busy m
   }
   job.FailToOpen(9);
   job.Exit(1);
-  CHECK(VerdictsOn(run) ==
-        Verdicts{fmt::format("error fd-exhaustion/{}: 64 at line 7", leaks ? "leak" : "burst")});
+  const std::string cause = leaks ? "leak" : "burst";
+  CHECK(VerdictsOn(run) == Verdicts{"error fd-exhaustion/" + cause + ": 64 at line 7"});
 }
 
 TEST_CASE("A stall does not make a burst a leak") {

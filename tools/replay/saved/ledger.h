@@ -25,7 +25,7 @@ void Transfer(Archive& a, NcclLog& log);
 void Transfer(Archive& a, Promise& promise);
 void Transfer(Archive& a, Scene& scene);
 void Transfer(Archive& a, SourceEvidence::Cell& cell);
-void Transfer(Archive& a, StepState& state);
+void Transfer(Archive& a, StepState& p);
 void Transfer(Archive& a, Training& training);
 
 // The accounts of one that is `finished` are closed.
