@@ -113,7 +113,7 @@ def test_loss_history(job, torch_python):
     assert_culprit(holder["site"], EXAMPLES / "loss_history.py")
     assert (holder["owner"], holder["native"]["function"]) == ("pytorch", "c10::alloc_cpu")
     assert holder["bytes"] == pytest.approx(400 * 256 * 512 * 4, rel=0.15)
-    assert "loss.item()" in prose(finding)
+    assert ".item() or x.detach()" in prose(finding)
 
 
 @pytest.mark.recorded

@@ -37,6 +37,10 @@ def has_keeper(finding):
     return finding["holders"][0]["kept_by"]
 
 
+def has_weighed_tensors(finding):
+    return any("The tensors in it take" in line for line in finding["evidence"])
+
+
 def full(*values):
     return pytest.param(*values, marks=pytest.mark.full)
 
@@ -84,7 +88,7 @@ def test_a_leak(node, torch_python, name, rate, keeper, how, advice):
 def test_another_cause(node, torch_python, name, cause, advice, options):
     finding = surely(
         lambda: fail(node, torch_python, FAULTS, name, options=options, cause=cause),
-        lambda finding: name != "pinned" or has_keeper(finding),
+        lambda finding: name != "pinned" or has_weighed_tensors(finding),
     )
     assert advice in finding["advice"][0]
     cure(node, torch_python, FAULTS, name, "cured", options=options)
@@ -98,7 +102,7 @@ def test_another_cause(node, torch_python, name, cause, advice, options):
 def test_a_setting(node, torch_python, name, cause, options):
     finding = surely(
         lambda: fail(node, torch_python, FAULTS, name, options=options, cause=cause),
-        lambda finding: name != "pinned" or has_keeper(finding),
+        lambda finding: name != "pinned" or has_weighed_tensors(finding),
     )
     setting = dict(re.findall(r"(\w+ALLOC_CONF)=([\w:]+)", finding["advice"][0]))
     assert setting
@@ -211,7 +215,7 @@ HALF, SHARD = ["bfloat16"], ["sharding"]
             "gpt --batch 24 --length 512 --width 1024 --layers 12 --frozen",
             "8G",
             "activations",
-            [BATCH, CHECKPOINT, HALF],
+            [BATCH, CHECKPOINT],
         ),
         full("mlp --batch 65536 --width 2048 --layers 24", "10G", "activations", [BATCH, HALF]),
     ],

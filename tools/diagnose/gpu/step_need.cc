@@ -210,6 +210,7 @@ class Estimator {
         const uint64_t in_layer =
             in_layers ? (amount.count + done) / (done + 1) : amount.count / repeats;
         need_.per_layer += in_layer * each;
+        need_.layer_largest = std::max(need_.layer_largest, each);
         if (each > kLargeTensor) counts[each] += in_layer;
         if (in_layers) bytes = in_layer * each * outline_.layers;
       } else if (in_layers && done > 1 && amount.bytes / amount.count == need_.largest) {
@@ -236,6 +237,7 @@ class Estimator {
     need_.checkpointed |= failing_.checkpointed;
     if (in_layers) {
       need_.logits = outline_.logits;
+      need_.layer_largest = need_.largest;
       // With no graph, a layer leaves nothing to count.
       need_.at_least = done == 0 || need_.per_layer == 0;
       if (need_.at_least) need_.saved += e_.failure.size;
@@ -281,8 +283,9 @@ class Estimator {
 
 // A softmax has its output and two gradients, and in float32 their product as well.
 uint64_t LayersBackwardPeak(const StepNeed& need) {
-  const uint64_t of_softmax = need.softmax == 0 ? 0 : (need.softmax_halved ? 3 : 4) * need.largest;
-  return std::max(need.per_layer + need.largest, of_softmax);
+  const uint64_t of_softmax =
+      need.softmax == 0 ? 0 : (need.softmax_halved ? 3 : 4) * need.layer_largest;
+  return std::max(need.per_layer + need.layer_largest, of_softmax);
 }
 
 void Apply(const Remedy& remedy, StepNeed& need) {
@@ -294,13 +297,15 @@ void Apply(const Remedy& remedy, StepNeed& need) {
       need.temporaries = 0;
       break;
     case RemedyKind::kSmallerBatch:
-      divide(remedy.parts, {&need.saved, &need.largest, &need.logits, &need.softmax,
-                            &need.per_layer, &need.layer_input, &need.carried});
+      divide(remedy.parts,
+             {&need.saved, &need.largest, &need.logits, &need.softmax, &need.per_layer,
+              &need.layer_largest, &need.layer_input, &need.carried});
       break;
     case RemedyKind::kCheckpointing:
       // The backward pass makes one layer's again, by when the logits are gone.
       need.saved = Less(need.saved, need.layers * need.per_layer) + need.layers * need.layer_input +
-                   Less(LayersBackwardPeak(need), kCopiesOfLogits * need.logits);
+                   std::max(Less(LayersBackwardPeak(need), kCopiesOfLogits * need.logits),
+                            need.logits == 0 ? need.largest : 0);
       need.largest = 0;
       break;
     case RemedyKind::kEightBitOptimizer:
@@ -312,7 +317,7 @@ void Apply(const Remedy& remedy, StepNeed& need) {
                  &need.saved, &need.per_layer, &need.layer_input, &need.layer_parameters,
                  &need.carried});
       need.saved += need.softmax;
-      if (need.softmax == 0) need.largest /= 2;
+      if (need.softmax == 0) divide(2, {&need.largest, &need.layer_largest});
       break;
     case RemedyKind::kSharding: {
       const uint64_t layer =

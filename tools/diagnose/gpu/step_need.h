@@ -39,6 +39,7 @@ struct StepNeed {
   uint64_t standing = 0;   // Gradients that are there meanwhile.
   uint64_t layers = 0;     // 0 if that is not known.
   uint64_t per_layer = 0;  // Of `saved`.
+  uint64_t layer_largest = 0;
   uint64_t layer_input = 0;
   uint64_t layer_parameters = 0;
 

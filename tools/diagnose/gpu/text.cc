@@ -348,10 +348,11 @@ void Tell(const OutOfPinned& facts, Words& out) {
         "PyTorch rounds each pinned tensor up to a power of two. Pin one buffer and slice it, or "
         "where your PyTorch has it set PYTORCH_ALLOC_CONF=pinned_max_round_threshold_mb:1.");
   }
-  if (facts.cached != 0 && facts.in_tensors == 0)
-    out.Say(
-        "PyTorch rounds each pinned tensor up to a power of two, so they may take only half of "
-        "that.");
+  if (facts.cached != 0 && facts.in_tensors == 0) {
+    return out.Advise(
+        "Pin less at once (pin_memory=False, a lower prefetch_factor). PyTorch rounds each pinned "
+        "tensor up to a power of two, so slicing one buffer can also save up to half.");
+  }
   out.Advise(
       "Pin less at once (pin_memory=False, a lower prefetch_factor), or give the job more RAM.");
 }
