@@ -86,6 +86,9 @@ class SpoolFinder {
            found.st_uid == System::Call(SYS_geteuid);
   }
 
+  // Whether the run still names it. Otherwise no monitor would copy it again.
+  bool IsAnnounced(std::string_view run) { return Exists(InRun(run, kSpoolSuffix)); }
+
   // Absolute, and followed by a NUL.
   std::string_view folder() const { return folder_.view(); }
   // The setting names a folder that cannot hold a spool.

@@ -84,7 +84,12 @@ std::string_view NewSeat() { return seating.setting(); }
 
 bool RunNameIsNew() { return name_is_new; }
 std::string_view LogFolder() { return spooled ? spool.folder() : folder.view(); }
-bool RemakeSpool() { return spooled && spool.Remake(); }
+
+bool ReplaceLostSpool() {
+  if (!spooled) return false;
+  spooled = spool.IsAnnounced(folder.view());
+  return !spooled || spool.Remake();
+}
 
 std::string_view RunFolder() { return folder.view(); }
 std::string_view RunName() { return name.view(); }

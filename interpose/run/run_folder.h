@@ -41,7 +41,8 @@ bool RunNameIsNew();
 // and followed by a NUL.
 std::string_view LogFolder();
 
-// For when LogFolder() has gone. False if it cannot be made again, or is no spool.
-bool RemakeSpool();
+// For when LogFolder() has gone, as it may before a forked child first runs. False if it is no
+// spool, or nothing can take its place.
+bool ReplaceLostSpool();
 
 }  // namespace gputrace::interpose

@@ -158,7 +158,7 @@ long BeginFile(const format::FileHeader& header, Birth birth) {
   const bool mid_life = birth == Birth::kMidLife || birth == Birth::kResumed;
   if (!mid_life) last_stack_id.store(0);
   long result = Lane::OpenLog(LogFolder(), header);
-  if (result == -ENOENT && RemakeSpool()) result = Lane::OpenLog(LogFolder(), header);
+  if (result == -ENOENT && ReplaceLostSpool()) result = Lane::OpenLog(LogFolder(), header);
   if (result != 0) return result;
   const bool forked = birth == Birth::kForked;
   const bool own_fds = birth == Birth::kFollowed || mid_life;

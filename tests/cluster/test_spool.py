@@ -160,11 +160,27 @@ def test_a_killed_monitor_loses_nothing_on_its_host(tracer, tmp_path):
 
 def test_processes_that_outlive_run_are_still_copied(tracer, tmp_path):
     late = "import time, os\nwhile not os.path.exists('go'): time.sleep(0.02)\nopen('/dev/full')"
-    script = '"$@" </dev/null >/dev/null 2>&1 &'
+    late = f"open('begun', 'w')\n{late}"
+    script = '"$@" </dev/null >/dev/null 2>&1 & until [ -e begun ]; do sleep 0.02; done'
     result = tracer.trace("sh", "-c", script, "sh", *python(late), env={"GPUTRACE_SPOOL": "local"})
     (tmp_path / "go").touch()
     assert result.returncode == 0
     eventually(lambda: not list(tracer.folder.glob("*/*.spool")))
+    assert has_opened(tracer, "full")
+    assert list((tmp_path / "local").iterdir()) == []
+
+
+def test_a_child_that_begins_after_the_last_copy_writes_directly(tracer, tmp_path):
+    """The monitor cannot know of a child that has not run yet. Here the test ends the spool."""
+    forks = "import os\ninput()\nif os.fork(): os.wait()\nelse: open('/dev/full')"
+    with spooled(tracer, "preload", *python(forks)) as job:
+        monitor = monitor_of(tmp_path / "local")
+        os.kill(monitor, signal.SIGKILL)
+        eventually(lambda: has_ended(monitor))
+        (marker,) = tracer.folder.glob("*/*.spool")
+        shutil.rmtree(marker.read_text().strip())
+        marker.unlink()
+        job.communicate("\n")
     assert has_opened(tracer, "full")
     assert list((tmp_path / "local").iterdir()) == []
 
