@@ -69,6 +69,16 @@ TEST_CASE("Batches of fds are a leak only if the pauses are longer than a busy m
   CHECK(VerdictsOn(run) == Verdicts{"error fd-exhaustion/" + cause + ": 64 at line 7"});
 }
 
+TEST_CASE("A burst is no leak for following another from the same line") {
+  ScriptedRun run;
+  Script& job = run.Start(10);
+  for (uint64_t fd = 0; fd < 50; ++fd) job.Open(fd, kCulprit);
+  for (uint64_t fd = 0; fd < 50; ++fd) job.Close(fd);
+  RunOutOfFds(run, job, 0);
+  job.Exit(1);
+  CHECK(VerdictsOn(run) == Verdicts{"error fd-exhaustion/burst: 60 at line 7"});
+}
+
 TEST_CASE("A stall does not make a burst a leak") {
   ScriptedRun run;
   Script& job = run.Start(10);

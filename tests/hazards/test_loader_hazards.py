@@ -11,12 +11,12 @@ from tracing import alarms
 ALLOCATORS = ["libjemalloc.so.2", "libtcmalloc.so.4", "libtcmalloc_minimal.so.4"]
 # Prints which allocator is in use, by how it rounds.
 PYTHON_JOB = """
-import ctypes, os, subprocess, threading
+import collections, ctypes, os, subprocess, threading
 libc = ctypes.CDLL(None)
 libc.malloc.restype = ctypes.c_void_p
 print(libc.malloc_usable_size(ctypes.c_void_p(libc.malloc(1025))), flush=True)
 def work():
-    blocks = [bytearray(size << 12) for size in range(100)]
+    blocks = collections.deque((bytearray(size << 12) for size in range(100)), 8)
     subprocess.run(["true"], check=True)
 threads = [threading.Thread(target=work) for _ in range(4)]
 for thread in threads: thread.start()

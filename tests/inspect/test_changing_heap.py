@@ -48,3 +48,10 @@ def test_a_few_dozen_looks(any_python, build_dir):
 @pytest.mark.full
 def test_a_thousand_looks(build_dir):
     check(sys.executable, build_dir, 1000)
+
+
+def test_a_list_that_is_being_sorted_is_not_native(build_dir):
+    with running(sys.executable, HERE / "sort_heap.py") as (_, request):
+        (answer,) = looks(build_dir, [request])
+    assert "native" not in [keeper["how"] for keeper in answer["groups"]["held"]]
+    assert any("changed faster" in gap for gap in answer["gaps"])

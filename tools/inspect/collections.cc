@@ -120,9 +120,19 @@ void ObjectReader::VisitCollection(Address object, const Type& type, Role role, 
   if (type.shape == Shape::kTuple) return;
   const BodyOffset room =
       type.shape == Shape::kList ? python_body::kListAllocated : python_body::kRingCapacity;
-  // A list that is being sorted has -1.
+  // A list that is being sorted has -1, and its items are in a local of the sort.
   const int64_t slots = python_->Field<int64_t>(object, room);
+  torn_ |= type.shape == Shape::kList && slots == -1;
   if (slots > 0) visitor.OnPiece(locate().entries, static_cast<uint64_t>(slots) * kWord);
+}
+
+// A table that is being resized has its new entries before it has filled them, and its thread may
+// have lost the processor just then.
+void ObjectReader::NoteMissing(Address table, uint64_t length_before, uint64_t found) {
+  if (length_before < kShortestFreshTable || 2 * found >= length_before || deadline_->has_passed())
+    return;
+  memory_->Forget(table, python_->header_size() + 6 * kWord);
+  torn_ |= python_->References(table) != 0 && 2 * found < LengthOf(table).value_or(0);
 }
 
 void ObjectReader::VisitDict(Address dict, Role role, Visitor& visitor) {
@@ -143,13 +153,17 @@ void ObjectReader::VisitDict(Address dict, Role role, Visitor& visitor) {
     keys = python_->KeysAt(python_->Field(dict, python_body::kDictKeys));
     return {keys.entries, keys.count, keys.stride / kWord};
   };
+  const uint64_t length = python_->Field(dict, python_body::kDictUsed);
+  uint64_t found = 0;
   ForEachEntry(dict, locate, [&](uint64_t, const uint64_t* entry) {
     const Address key = entry[keys.stride / kWord - 2];
     const Address value = entry[keys.stride / kWord - 1];
     if (key == 0 || value == 0) return;
+    ++found;
     visitor.OnEdge({.target = value, .link = link, .label = key});
     visitor.OnEdge({.target = key, .link = Link::kKey});
   });
+  NoteMissing(dict, length, found);
   if (keys.count != 0) visitor.OnPiece(keys.address, keys.size);
 }
 
@@ -158,11 +172,14 @@ void ObjectReader::VisitSet(Address set, Visitor& visitor) {
     return {python_->Field(set, python_body::kSetTable),
             python_->Field(set, python_body::kSetMask) + 1, 2};
   };
+  const uint64_t length = python_->Field(set, python_body::kSetUsed);
+  uint64_t found = 0;
   ForEachEntry(set, locate, [&](uint64_t, const uint64_t* entry) {
-    if (entry[0] != 0 && entry[1] != kDeletedHash) {
-      visitor.OnEdge({.target = entry[0], .link = Link::kValue});
-    }
+    if (entry[0] == 0 || entry[1] == kDeletedHash) return;
+    ++found;
+    visitor.OnEdge({.target = entry[0], .link = Link::kValue});
   });
+  NoteMissing(set, length, found);
   constexpr uint64_t kEntriesInside = 8;
   if (const Table table = locate(); table.count > kEntriesInside) {
     visitor.OnPiece(table.entries, table.count * table.words * kWord);

@@ -51,7 +51,8 @@ class ObjectReader {
   Deadline& deadline() const { return *deadline_; }
   Types& types() { return types_; }
   TorchReader& torch() { return torch_; }
-  // Whether a collection has kept changing faster than it could be read.
+  // Whether a collection was in the middle of a change, or kept changing faster than it could be
+  // read.
   bool torn() const { return torn_; }
 
  private:
@@ -66,6 +67,7 @@ class ObjectReader {
   void ForEachEntry(Address object, absl::FunctionRef<Table()> locate, EntryFunction visit);
   void VisitSequence(Address object, absl::FunctionRef<Table()> locate, Visitor& visitor);
   void VisitCollection(Address object, const Type& type, Role role, Visitor& visitor);
+  void NoteMissing(Address table, uint64_t length_before, uint64_t found);
   void VisitDict(Address dict, Role role, Visitor& visitor);
   void VisitSet(Address set, Visitor& visitor);
   void VisitDeque(Address deque, Visitor& visitor);

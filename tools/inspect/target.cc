@@ -129,7 +129,9 @@ absl::StatusOr<Target> OpenProcess(pid_t pid) {
   };
   target.has_rested = [pid, cpu_time] {
     const std::optional<int64_t> now = CpuTimeOf(pid);
-    return cpu_time && now && *now - *cpu_time < kRestingTime;
+    // One that only waits for a processor may have moved much in the little time that it got.
+    return cpu_time && now && *now - *cpu_time < kRestingTime &&
+           !StateOf(pid).value_or(ProcessState()).runnable;
   };
   return target;
 }

@@ -67,7 +67,7 @@ std::optional<ProcessState> StateOf(pid_t pid) {
   // A main thread that has exited shows as a zombie while the others go on.
   return ProcessState{since_boot - std::min(since_boot, suspended),
                       (fields[0] == "Z" || fields[0] == "X") && field(20) <= 1,
-                      static_cast<int>(field(52)), static_cast<pid_t>(field(4))};
+                      static_cast<int>(field(52)), static_cast<pid_t>(field(4)), fields[0] == "R"};
 }
 
 std::optional<bool> IsRunning(const format::FileHeader& header) {

@@ -24,6 +24,7 @@ struct ProcessState {
   bool dead = false;     // It waits only to be reaped.
   int wait_status = 0;
   pid_t parent = 0;
+  bool runnable = false;  // Its main thread.
 };
 
 // Empty if there is no such process.

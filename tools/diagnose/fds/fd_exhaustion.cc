@@ -23,7 +23,9 @@ constexpr Time kLostTurns = 150 * kMillisecond;
 // judged against their own span however late in the run that began.
 bool PiledUp(const Holder& top, const std::vector<Arrival>& arrivals, const Process& process) {
   const uint64_t traffic = arrivals.back().releases_before - arrivals.front().releases_before;
-  if (top.released * kKeptPerReleased >= arrivals.size() ||
+  // What it closed before the first of these came was no work between them.
+  const uint64_t released = top.inherited ? top.released : std::min(top.released, traffic);
+  if (released * kKeptPerReleased >= arrivals.size() ||
       (!top.inherited && traffic >= kTrafficPerKept * arrivals.size())) {
     return true;
   }
