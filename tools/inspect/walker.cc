@@ -1,6 +1,7 @@
 #include "tools/inspect/walker.h"
 
 #include <algorithm>
+#include <functional>
 #include <tuple>
 
 #include "spdlog/fmt/fmt.h"
@@ -20,6 +21,7 @@ constexpr uint64_t kShortestHuge = 4096;
 constexpr size_t kShortestSortedLevel = 4096;
 constexpr size_t kNodesPerCheck = 256;
 constexpr int kMostRereadings = 3;
+constexpr int kGraphsShareOfTime = 4;
 constexpr size_t kMostOpaquePointers = 6;  // Of one object.
 
 }  // namespace
@@ -48,7 +50,7 @@ Heap Walker::Run() && {
   for (const Node& node : std::exchange(postponed_, {})) Admit(node);
   ExpandAll();
   heap_.first_unreached = heap_.nodes.size();
-  if (!out_of_objects_ && !out_of_memory_ && !reader_->deadline().has_passed()) FollowUnreached();
+  if (!out_of_objects_ && !out_of_memory_ && !OutOfTime()) FollowUnreached();
   Finish();
   return std::move(heap_);
 }
@@ -79,8 +81,27 @@ void Walker::FollowRoots() {
       }
     }
     for (const Node& node : stage) Append(node);
-    ExpandAll();
+    in_users_part_ ? ExpandAll() : ExpandLibraries();
   }
+}
+
+// Large libraries can take all the time, and the user's graphs come after them.
+void Walker::ExpandLibraries() {
+  const auto is_users_graph = [&](const Node& node) {
+    return node.link == Link::kGraph && node.parent < heap_.first_library;
+  };
+  Deadline& deadline = reader_->deadline();
+  if (deadline.has_passed() || std::ranges::none_of(postponed_, is_users_graph)) return ExpandAll();
+  const auto end = deadline.end();
+  deadline.Set(end - limits_.time / kGraphsShareOfTime);
+  ExpandAll();
+  libraries_cut_ = deadline.has_passed();
+  deadline.Set(end);
+  if (!libraries_cut_) return;
+  expanded_ = heap_.nodes.size();
+  borrowed_.clear();
+  changed_.clear();
+  std::erase_if(postponed_, std::not_fn(is_users_graph));
 }
 
 Node Walker::Child(NodeId parent, const Edge& edge) const {
@@ -280,7 +301,7 @@ void Walker::Finish() {
   const auto gap = [&](std::string limit) {
     heap_.gaps.push_back(fmt::format("The look is partial: it stopped at its limit of {}.", limit));
   };
-  if (reader_->deadline().has_passed()) {
+  if (OutOfTime()) {
     gap(fmt::format("{:g} s", std::chrono::duration<double>(limits_.time).count()));
   } else if (out_of_memory_) {
     gap(fmt::format("{} MiB of memory", limits_.memory >> 20));

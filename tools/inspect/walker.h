@@ -37,7 +37,9 @@ class Walker : private Visitor {
   void Append(const Node& node);
   bool HasRoom(bool for_huge);
   uint64_t BytesUsed() const;
+  void ExpandLibraries();
   void ExpandAll();
+  bool OutOfTime() const { return libraries_cut_ || reader_->deadline().has_passed(); }
   void Expand(NodeId id);
   bool IsLibrarysDefinition(const Node& node) const;
   void NoteDangling(NodeId id);
@@ -79,6 +81,7 @@ class Walker : private Visitor {
   uint64_t other_bytes_ = 0;
   uint32_t admissions_ = 0;
   double memory_used_ = 0;  // As a share of the limit.
+  bool libraries_cut_ = false;
   bool out_of_objects_ = false;
   bool out_of_memory_ = false;
 };

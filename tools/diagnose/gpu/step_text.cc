@@ -207,6 +207,10 @@ std::string VerdictOnStep(const GpuEvidence& facts, const Words& out) {
   if (facts.pile) return fmt::format("a leak of {}", Bytes(facts.pile->bytes()));
   // Then rounding or gaps took the rest, and the figures would only puzzle.
   if (step.needs <= step.room) return "";
+  if (Bytes(step.needs) == Bytes(step.room)) {
+    return fmt::format("{} needs more than the {} that there is room for",
+                       NameOfStep(step, facts.need), Bytes(step.room));
+  }
   return fmt::format("{} needs {}, and there is room for {}", NameOfStep(step, facts.need),
                      Estimate(step, step.needs), Bytes(step.room));
 }
