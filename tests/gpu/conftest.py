@@ -10,6 +10,7 @@ import pytest
 from tracing import ROOT, Tracer
 
 SIMULATOR = ROOT / "tests" / "simulator"
+PYTHON_PATH = f"{SIMULATOR}/programs:{ROOT}/tests/gpu/site"
 
 
 @dataclass
@@ -27,7 +28,7 @@ class Node:
             *job,
             mode=mode,
             prefix=[*prefix, *simulator, *options.split(), *beside],
-            env={"PYTHONPATH": SIMULATOR / "programs", **(env or {})},
+            env={"PYTHONPATH": PYTHON_PATH, **(env or {})},
         )
         assert result.returncode == status, result.stderr
         return result.stdout

@@ -8,7 +8,6 @@ import os
 import random
 import sys
 
-import prompt_exit
 import torch
 
 MIB = 1 << 20
@@ -95,5 +94,4 @@ def two_backward_lines():
     third.sum().backward()  # THIRD
 
 
-prompt_exit.install()
 globals()[sys.argv[1]]()

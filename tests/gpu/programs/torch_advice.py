@@ -7,8 +7,6 @@ import os
 import signal
 import sys
 
-import prompt_exit
-
 MIB = 1 << 20
 GIB = 1 << 30
 EXPANDABLE = "expandable_segments:True"
@@ -68,5 +66,4 @@ def fragments(how):
 
 
 if __name__ == "__main__":
-    prompt_exit.install()
     globals()[sys.argv[1]](*sys.argv[2:])

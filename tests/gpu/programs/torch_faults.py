@@ -7,7 +7,6 @@ import os
 import sys
 import threading
 
-import prompt_exit
 import torch
 from torch import nn
 
@@ -201,5 +200,4 @@ def ipc():
 
 
 if __name__ == "__main__":
-    prompt_exit.install()
     globals()[sys.argv[1]]()

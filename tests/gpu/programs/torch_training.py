@@ -7,7 +7,6 @@ import os
 import subprocess
 import time
 
-import prompt_exit
 import torch
 import torch.distributed as dist
 from torch import nn
@@ -258,7 +257,6 @@ def train_with_lightning(model):
 
 
 def main():
-    prompt_exit.install()
     if options.bfloat16:
         torch.set_default_dtype(torch.bfloat16)
     loop = {"plain": train, "trainer": train_with_trainer, "lightning": train_with_lightning}
