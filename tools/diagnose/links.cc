@@ -147,8 +147,12 @@ bool BuiltWhatIsCopied(const Pair& p) {
   return HoldsLine(p) || (objects && SameSite(objects->site, p.top().site));
 }
 
-// Blocks that pile up and the gaps between them are one trouble, named for the larger.
-bool GapsLead(const Pair& p) { return SizeHeld(p.cause) > 2 * SizeHeld(p.effect); }
+// Blocks that pile up and the gaps between them are one trouble, named for the larger. Blocks that
+// a variable of the user's keeps have a cure that ends both, so the gaps must then be far larger.
+bool GapsLead(const Pair& p) {
+  const bool kept = !p.effect.holders.empty() && p.top().kept_by && p.top().kept_by->keeper.users;
+  return SizeHeld(p.cause) > (kept ? 16 : 2) * SizeHeld(p.effect);
+}
 bool BlocksLead(const Pair& p) { return !GapsLead({p.blame, p.effect, p.cause}); }
 
 // Of a leak and the growth that it is, the one that meets its limit first says more. Descriptors
