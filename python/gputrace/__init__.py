@@ -4,7 +4,15 @@
     with gputrace.scope("eval"):
         ...
 
-Both do nothing unless the process is being traced.
+Both do nothing unless the process is being traced, and need only this file.
+
+    for finding in gputrace.report().findings:      # What has been found so far.
+        print(finding.summary)
+
+In IPython and Jupyter, `%load_ext gputrace` starts tracing. In pytest, `--gputrace-leaks` fails the
+tests that leak.
+
+PYTEST_DONT_REWRITE: pytest would warn of a plugin's package that was imported before it began.
 """
 
 from __future__ import annotations
@@ -14,9 +22,47 @@ import os
 import sys
 from time import monotonic
 from types import TracebackType
-from typing import Any, Callable, TypeVar, cast
+from typing import TYPE_CHECKING, Any, Callable, TypeVar, cast
+
+if TYPE_CHECKING:
+    from gputrace._command import Error as Error
+    from gputrace._findings import Failure as Failure
+    from gputrace._findings import Finding as Finding
+    from gputrace._findings import Forecast as Forecast
+    from gputrace._findings import Frame as Frame
+    from gputrace._findings import Holder as Holder
+    from gputrace._findings import Keeper as Keeper
+    from gputrace._findings import Report as Report
+    from gputrace._findings import Site as Site
+    from gputrace._notebook import load_ipython_extension as load_ipython_extension
+    from gputrace._notebook import unload_ipython_extension as unload_ipython_extension
+    from gputrace._report import report as report
 
 __all__ = ["mark", "scope"]
+
+# The module of each name that is imported at its first use. A job that only marks pays for none.
+_ELSEWHERE = {
+    "Error": "_command",
+    "report": "_report",
+    **dict.fromkeys(["load_ipython_extension", "unload_ipython_extension"], "_notebook"),
+    **dict.fromkeys(
+        ["Failure", "Finding", "Forecast", "Frame", "Holder", "Keeper", "Report", "Site"],
+        "_findings",
+    ),
+}
+
+if not TYPE_CHECKING:  # A type checker would take it to allow any name.
+
+    def __getattr__(name: str) -> Any:
+        if name not in _ELSEWHERE:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        import importlib
+
+        return getattr(importlib.import_module(f"{__name__}.{_ELSEWHERE[name]}"), name)
+
+    def __dir__() -> list[str]:
+        return [*globals(), *_ELSEWHERE]
+
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 

@@ -6,14 +6,17 @@ import sys
 from pathlib import Path
 from typing import Dict
 
+from gputrace._installation import command_above
+
 
 def _command() -> Path:
-    """The nearest bin/gputrace above the module, however deep the installer has put that."""
-    module = Path(os.path.abspath(__file__)).parent
-    for folder in module.parents:
-        if (folder / "bin/gputrace").is_file():
-            return folder / "bin/gputrace"
-    raise FileNotFoundError(f"no folder above {module} has bin/gputrace; install gputrace again")
+    command = command_above(Path(__file__))
+    if command is None:
+        module = os.path.dirname(os.path.abspath(__file__))
+        raise FileNotFoundError(
+            f"no folder above {module} has bin/gputrace; install gputrace again"
+        )
+    return command
 
 
 def _environment_at_start() -> Dict[bytes, bytes]:
