@@ -7,6 +7,7 @@ import sys
 import time
 from pathlib import Path
 
+from python_tools import run_notebook, run_pytest
 from tracing import EXAMPLES, Tracer, assert_culprit, only_alarm
 
 # What a job inherits, as the kernel sees it.
@@ -78,3 +79,44 @@ def assert_module_marks(tracer, python, **settings):
     assert result.returncode == 0, result.stderr
     assert "installed 1" in json.dumps(tracer.records())
     assert os.path.exists(os.path.join(os.path.dirname(result.stdout), "py.typed"))
+
+
+def assert_extension_explains_a_cell(tracer, python, isolated, **settings):
+    """`python` has ipykernel. Its bin/ is not on PATH, as for a kernel of another environment."""
+    code = {
+        "load": "%load_ext gputrace",
+        "leak": """
+            import os, resource, gputrace
+            resource.setrlimit(resource.RLIMIT_NOFILE, (256, 256))
+            logs = []
+            while True:
+                logs.append(open(os.devnull))
+        """,
+        "report": "%gputrace",
+        "typed": "print(gputrace.report().findings[0].keeper.path)",
+        "library": "logs.clear(); print(open('/proc/self/maps').read())",
+    }
+    cells = run_notebook(tracer, isolated, code, [python], **settings)
+    assert "gputrace is recording from now on" in cells["load"].text(), cells["load"]
+    for said in cells["leak"].below_traceback(), cells["report"].text():
+        assert "Out of file descriptors" in said and "`logs`" in said, said
+    assert cells["typed"].text() == "logs\n"
+    assert str(tracer.library) in cells["library"].text()
+
+
+def assert_plugin_fails_a_leak(tracer, python, *options, **settings):
+    """`python` has pytest."""
+    source = """
+        import os
+        FILES = []
+        def test_leaks():
+            FILES.append(open(os.devnull))
+        def test_closes():
+            open(os.devnull).close()
+    """
+    plain = run_pytest(tracer, source, *options, python=[python], **settings)
+    assert plain.status == 0, plain.output
+    asked = run_pytest(tracer, source, *options, "--gputrace-leaks", python=[python], **settings)
+    assert asked.status == 1 and asked.problems["test_closes"] == "", asked.output
+    assert "kept by `test_sample.FILES`" in asked.problems["test_leaks"]
+    assert "Opened at test_sample.py:5" in asked.problems["test_leaks"]

@@ -45,6 +45,12 @@ def test_module(prefix, python_path, tmp_path):
     installed.assert_module_marks(tracer, sys.executable, PYTHONPATH=python_path)
 
 
+def test_pytest_plugin(prefix, python_path, tmp_path):
+    tracer = installed.tracer_of(prefix / "bin/gputrace", tmp_path)
+    by_name = "-p", "gputrace.pytest_plugin"
+    installed.assert_plugin_fails_a_leak(tracer, sys.executable, *by_name, PYTHONPATH=python_path)
+
+
 @pytest.mark.parametrize("locale", [{}, {"LC_CTYPE": "C"}], ids=["unset", "C"])
 def test_python_m_leaves_no_trace_of_python(prefix, python_path, any_python, locale, tmp_path):
     tracer = installed.tracer_of(prefix / "bin/gputrace", tmp_path)

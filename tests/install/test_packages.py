@@ -31,6 +31,16 @@ def new_venv(folder, python=sys.executable):
     return folder / "bin/python"
 
 
+def assert_notebook_and_pytest_work(prefix, isolated, tmp_path):
+    python = prefix / "bin/python"
+    pins = ROOT / "scripts/requirements/tools.txt"
+    run(python, "-m", "pip", "install", "--constraint", pins, "ipykernel", "pytest")
+    (tmp_path / "project").mkdir()
+    tracer = installed.tracer_of(prefix / "bin/gputrace", tmp_path / "project")
+    installed.assert_extension_explains_a_cell(tracer, python, isolated)
+    installed.assert_plugin_fails_a_leak(tracer, python)
+
+
 @pytest.fixture(scope="module")
 def dist(tmp_path_factory):
     """scripts/package keeps its build folder, so it compiles only what has changed."""
@@ -64,6 +74,11 @@ def test_wheel_in_a_venv(wheel, any_python, tmp_path):
 
     run(python, "-m", "pip", "uninstall", "--yes", "gputrace")
     assert [path for path in prefix.rglob("*") if path.is_file() and "gputrace" in path.name] == []
+
+
+def test_wheel_in_a_notebook_and_in_pytest(wheel, isolated, tmp_path):
+    run(new_venv(tmp_path / "venv"), "-m", "pip", "install", "--no-index", wheel)
+    assert_notebook_and_pytest_work(tmp_path / "venv", isolated, tmp_path)
 
 
 @pytest.mark.parametrize("scheme", ["--user", "--target", "--prefix"])
@@ -175,7 +190,7 @@ def repository(tmp_path):
     return f"git+file://{tmp_path}/gputrace.git"
 
 
-def test_pip_install_from_git(repository, tmp_path):
+def test_pip_install_from_git(repository, isolated, tmp_path):
     prefix = tmp_path / "venv"
     python = new_venv(prefix)
     # Unoptimised, for a third of the time: the wheel's tests have the optimised code.
@@ -184,6 +199,7 @@ def test_pip_install_from_git(repository, tmp_path):
     tracer = installed.tracer_of(prefix / "bin/gputrace", tmp_path)
     installed.assert_module_marks(tracer, python)
     installed.assert_diagnoses_the_example(tracer.command, prefix, tmp_path)
+    assert_notebook_and_pytest_work(prefix, isolated, tmp_path)
 
 
 def test_pip_says_what_it_could_not_get(repository, tracer, tmp_path):
