@@ -42,6 +42,15 @@ TEST_CASE("A signal that the witness does not get is passed on, once its time is
   CHECK(PassedOn(sieve) == 1);
 }
 
+TEST_CASE("A stop that a late witness has lost to the group's continuation is not passed on") {
+  SignalSieve sieve = SieveOfIdleSenders();
+  const bool stop_came_first = GENERATE(true, false);
+  sieve.Sight(Sent(SIGCONT, 30));
+  sieve.Report(Sent(stop_came_first ? SIGTSTP : SIGCONT, 10));
+  sieve.Report(Sent(stop_came_first ? SIGCONT : SIGTSTP, 20));
+  CHECK(PassedOn(sieve) == (stop_came_first ? 0 : 1));
+}
+
 TEST_CASE("A signal to each process in turn is not passed on, whoever sends which") {
   SignalSieve sieve = SieveOfIdleSenders();
   if (GENERATE(false, true)) {

@@ -35,7 +35,12 @@ void SignalSieve::Report(const Signal& signal) {
   const bool merged = std::ranges::any_of(sightings_, [&](const Waiting& seen) {
     return AreAlike(seen.signal, signal) && seen.signal.sender == signal.sender;
   });
-  if (!merged) reports_.push_back({signal, signal.time + kSignalSpread});
+  // A witness that was kept waiting has lost it to a later one, whose own report is still to come.
+  const bool undone = std::ranges::any_of(sightings_, [&](const Waiting& seen) {
+    return !seen.matched && seen.signal.time >= signal.time &&
+           Undoes(seen.signal.number, signal.number);
+  });
+  if (!merged && !undone) reports_.push_back({signal, signal.time + kSignalSpread});
 }
 
 void SignalSieve::Sight(const Signal& signal) {
