@@ -42,6 +42,15 @@ inline constexpr BodyOffset kMemoryViewLength{56};
 inline constexpr BodyOffset kFrameObjectBack{0};
 inline constexpr BodyOffset kFrameObjectFrame{8};
 
+inline constexpr BodyOffset kMethodDefinition{0};  // Of a built-in method. It begins with its name.
+inline constexpr BodyOffset kMethodSelf{8};
+inline constexpr BodyOffset kExceptionArguments{8};
+// Then its context, and its cause. Since 3.11 its notes lie before them.
+inline constexpr BodyOffset kExceptionTraceback{16};
+inline constexpr BodyOffset kTracebackNext{0};
+inline constexpr BodyOffset kTracebackFrame{8};
+inline constexpr BodyOffset kTracebackInstruction{16};
+
 // No header has these. tests/inspect plants an object of each in every version.
 inline constexpr BodyOffset kDequeFirstBlock{8};
 inline constexpr BodyOffset kDequeFirstIndex{24};
@@ -59,6 +68,8 @@ inline constexpr BodyOffset kRingCapacity{32};
 inline constexpr BodyOffset kRingLength{40};
 inline constexpr BodyOffset kDescriptor{0};  // The fd of a FileIO, a socket or an epoll.
 inline constexpr BodyOffset kFileBits{4};
+inline constexpr BodyOffset kLockState{0};  // A pointer to a semaphore, or the mutex itself.
+inline constexpr BodyOffset kLockOwner{8};  // Of an RLock.
 inline constexpr BodyOffset kMmapData{0};
 inline constexpr BodyOffset kMmapSize{8};
 }  // namespace python_body
@@ -90,6 +101,8 @@ inline constexpr int kMemberObjectOrError = 16;
 
 inline constexpr uint8_t kFrameOwnedByFrameObject = 2;
 inline constexpr FieldOffset kNextThread = 8;
+// A thread's exc_info, whose first word is then a type and not the exception.
+inline constexpr FieldOffset kExceptionStateBefore311 = 144;
 inline constexpr FieldOffset kCollectorLinksSize = 16;  // PyGC_Head, before the object.
 inline constexpr uint64_t kCollectorFlags = 3;          // In the low bits of those links.
 inline constexpr uint32_t kCollectorLists = 4;          // Three generations, and gc.freeze()'s.

@@ -1,7 +1,7 @@
 gputrace_join(hot read ledger replay fold inspect)
-gputrace_join(cold system words symbolize views render dump monitor pack spool replay/saved diagnose
+gputrace_join(cold system words symbolize views render dump monitor pack spool threads replay/saved diagnose
   diagnose/growth diagnose/fds diagnose/shm diagnose/limits diagnose/host diagnose/gpu diagnose/nccl
-  diagnose/keepers)
+  diagnose/keepers diagnose/hang diagnose/endings)
 gputrace_join(commands cli attach doctor)
 add_library(analyzer STATIC ${hot} ${cold})
 include(render/html/assets.cmake)

@@ -24,6 +24,17 @@ inline constexpr auto kAdvisedVariables = std::to_array<std::string_view>({
     "MALLOC_MMAP_THRESHOLD_",
     "MALLOC_CONF",
     "TCMALLOC_RELEASE_RATE",
+    "XLA_PYTHON_CLIENT_MEM_FRACTION",
+    "HF_DATASETS_CACHE",
+    "HF_HUB_CACHE",
+    "HF_HOME",
+    "TORCH_HOME",
+    "TRITON_CACHE_DIR",
+    "TORCHINDUCTOR_CACHE_DIR",
+    "RAY_TMPDIR",
+    "WANDB_DIR",
+    "XDG_CACHE_HOME",
+    "TMPDIR",
 });
 
 }  // namespace gputrace::format

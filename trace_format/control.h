@@ -31,6 +31,13 @@ enum class MonitorState : uint32_t {
   kDeclined,   // There will be none.
 };
 
+// What a thread that waits for a snapshot puts in the page, beside its pid.
+struct SnapshotRequest {
+  static constexpr uint32_t kPid = (1 << 24) - 1;
+  static constexpr uint32_t kDiskFull = 1 << 24;
+  static constexpr uint32_t kTraceback = 1 << 25;  // It is printing one. The id is the thread's.
+};
+
 // What a thread that waits for a look at its process's objects puts in the page.
 struct LookRequest {
   static constexpr uint32_t kPid = (1 << 24) - 1;
@@ -51,7 +58,7 @@ struct ControlPage {
   std::atomic<uint32_t> cards_seen;
   // When the monitor was claimed or last woke. Nobody waits for one that has been silent too long.
   std::atomic<uint64_t> heartbeat;
-  // Futexes. A failing thread puts its pid in a free one; the monitor clears it after the snapshot.
+  // Futexes. A failing thread puts a SnapshotRequest in a free one, which the monitor clears.
   std::array<std::atomic<uint32_t>, 64> requests;
   // The thread id of `gputrace attach`, while processes should record. It is a robust futex, so the
   // kernel changes it if that command dies.

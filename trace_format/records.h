@@ -3,6 +3,7 @@
 
 #include "trace_format/records/attachments.h"
 #include "trace_format/records/cards.h"
+#include "trace_format/records/disks.h"
 #include "trace_format/records/folded.h"
 #include "trace_format/records/heap.h"
 #include "trace_format/records/host.h"
@@ -12,6 +13,7 @@
 #include "trace_format/records/nccl.h"
 #include "trace_format/records/processes.h"
 #include "trace_format/records/resources.h"
+#include "trace_format/records/stalls.h"
 #include "trace_format/records/surroundings.h"
 
 namespace gputrace::format {
@@ -23,6 +25,8 @@ using AllRecords = decltype(std::tuple_cat(  //
     HeapRecords(),                           //
     MarkRecords(),                           //
     ProcessRecords(),                        //
+    DiskRecords(),                           //
+    StallRecords(),                          //
     AttachmentRecords(),                     //
     SurroundingRecords(),                    //
     MonitorRecords(),                        //

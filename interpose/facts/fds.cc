@@ -3,6 +3,7 @@
 #include <sys/resource.h>
 
 #include "interpose/facts/baseline.h"
+#include "interpose/facts/disks.h"
 #include "interpose/facts/process.h"
 #include "interpose/facts/refusals.h"
 #include "interpose/facts/segments.h"
@@ -17,7 +18,7 @@ using format::ShmAction;
 
 // What is known of each fd. Programs close every number up to their limit, a million or more, and
 // those calls must not each become a record.
-enum class Known : uint8_t { kClosed, kOpen, kWritesSegment };
+enum class Known : uint8_t { kClosed, kOpen, kWritesSegment, kWritesFile, kWritesFullDisk };
 std::array<std::atomic<Known>, 1 << 20> known_fds;
 std::atomic<unsigned> fds_end;  // No fd from here up has been marked.
 
@@ -151,6 +152,7 @@ int RecordOpen(Call& call, long result, int at, const char* path, int flags) {
   if (result < 0) {
     Refuse(call, errno, path);
     RecordFailedSegmentOpen(call, errno, at, path);
+    RecordDiskFullAt(call, errno, at, path);
   } else if (Recording recording; recording) {
     const int fd = static_cast<int>(result);
     const bool writes = (flags & O_ACCMODE) != O_RDONLY;
@@ -159,10 +161,15 @@ int RecordOpen(Call& call, long result, int at, const char* path, int flags) {
     const FileFacts file = plain ? FileFacts() : FileFacts::OfOpened(fd, path);
     std::string_view name = path;
     if (file.is_segment()) name = RecordSegmentOpen(recording, call, file, fd, path, flags);
+    Known state = file.is_segment() && writes ? Known::kWritesSegment : Known::kOpen;
+    if (writes && file.is_on_disk()) {
+      const bool full = RecordWrittenFile(recording, file, at, path);
+      state = full ? Known::kWritesFullDisk : Known::kWritesFile;
+    }
     const bool folder = (flags & O_TMPFILE) == O_DIRECTORY;
     Acquire(recording, call, fd, folder ? FdType::kDirectory : FdType::kFile,
             {.name = {name}, .device = file.segment_device(), .inode = file.segment_inode()},
-            file.is_segment() && writes ? Known::kWritesSegment : Known::kOpen);
+            state);
     if (!writes) NoticeSourceFile(recording, fd, file.is_segment() ? path : name);
   }
   return static_cast<int>(result);
@@ -231,14 +238,17 @@ void RecordReceivedFds(Call& call, msghdr& message, size_t capacity) {
   if ((message.msg_flags & MSG_CTRUNC) != 0 && needed <= capacity) Refuse(call, EMFILE);
 }
 
-void RecordClose(Call& call, int fd) {
-  if (CurrentRole() != Role::kTraced || Lookup(fd) == Known::kClosed) return;
+uint64_t RecordClose(Call& call, int fd, uint64_t pending) {
+  if (CurrentRole() != Role::kTraced || Lookup(fd) == Known::kClosed) return 0;
   Recording recording;
-  if (!recording) return;
+  if (!recording) return 0;
   NoticeTeardown(recording);
   if (WritesSegment(fd)) RecordSegmentSize(recording, call, fd);
+  const uint64_t disk =
+      Lookup(fd) >= Known::kWritesFile ? RecordClosingFile(recording, fd, pending) : 0;
   Mark(fd, Known::kClosed);
   recording.Write(format::Release{recording.Id(call), {static_cast<uint64_t>(fd)}});
+  return disk;
 }
 
 void RecordCloseRange(Call& call, unsigned first, unsigned last) {
@@ -255,5 +265,8 @@ bool CloseRangeCloses(int flags) {
 }
 
 bool WritesSegment(int fd) { return Lookup(fd) == Known::kWritesSegment; }
+
+bool WritesFullDisk(int fd) { return Lookup(fd) == Known::kWritesFullDisk; }
+void MarkAsOnFullDisk(int fd) { Mark(fd, Known::kWritesFullDisk); }
 
 }  // namespace gputrace::interpose

@@ -40,8 +40,9 @@ size_t ControlCapacity(const msghdr* message);
 // After a successful recvmsg whose control buffer had `capacity` bytes, or 0 if that is unknown.
 void RecordReceivedFds(Call& call, msghdr& message, size_t capacity);
 
-// Before the real call.
-void RecordClose(Call& call, int fd);
+// Before the real call. `pending` bytes are still in a stream's buffer. Returns the device of a
+// file that the job has written, or 0.
+uint64_t RecordClose(Call& call, int fd, uint64_t pending = 0);
 void RecordCloseRange(Call& call, unsigned first, unsigned last);
 
 // Whether close_range would close anything: it may only set a flag, or be missing from the kernel.
@@ -58,5 +59,9 @@ constexpr bool Duplicates(int fcntl_command) {
 
 // Whether the fd was opened on a segment for writing.
 bool WritesSegment(int fd);
+
+// Whether it writes to a disk that has refused something, so that a success is a recovery.
+bool WritesFullDisk(int fd);
+void MarkAsOnFullDisk(int fd);
 
 }  // namespace gputrace::interpose

@@ -3,6 +3,7 @@
 #include <sys/resource.h>
 #include <sys/wait.h>
 
+#include "interpose/facts/disks.h"
 #include "interpose/facts/limits.h"
 #include "interpose/facts/refusals.h"
 #include "interpose/loader/modules.h"
@@ -191,6 +192,8 @@ void RecordExec(Call& call, const char* program, int error) {
 }
 
 void RecordExit(Call& call, int status) {
+  static constinit Call stdio("fprintf");
+  if (status != 0 && errno == ENOSPC) RecordDiskIfFull(stdio, 0);
   if (Recording recording; recording) {
     RecordLastLibraries(recording);
     recording.Write(format::Exit{recording.Id(call), static_cast<uint64_t>(status & 0xff)});

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 
+#include "interpose/facts/disks.h"
 #include "interpose/facts/refusals.h"
 #include "interpose/stack/capture.h"
 
@@ -182,6 +183,7 @@ void RecordNameChange(Call& call, ShmAction action, int at, const char* path) {
   Recording recording;
   if (!recording) return;
   const FileFacts file = FileFacts::OfPath(at, path);
+  if (action == ShmAction::kUnlinked) RecordRemovedFile(recording, file);
   if (!file.is_segment()) return;
   Path& name = recording.scratch().other_path.Clear();
   AppendAbsolute(name, at, path);

@@ -22,6 +22,7 @@ struct FileFacts {
   static FileFacts OfPath(int at, const char* path, int flags = AT_SYMLINK_NOFOLLOW);
 
   bool is_segment() const { return on_shm && S_ISREG(status.st_mode); }
+  bool is_on_disk() const { return !on_shm && S_ISREG(status.st_mode); }
   uint64_t segment_device() const { return is_segment() ? status.st_dev : 0; }
   uint64_t segment_inode() const { return is_segment() ? status.st_ino : 0; }
 

@@ -5,14 +5,18 @@
 #include <algorithm>
 #include <cstdarg>
 
+#include "interpose/facts/disks.h"
 #include "interpose/facts/fds.h"
 #include "interpose/hooks/hook.h"
 
 namespace gputrace::interpose {
 
 HOOK(kFd, int, close, (int fd)) {
-  RecordClose(real_close, fd);
-  return real_close(fd);
+  // A network file system may refuse a write only now.
+  const uint64_t disk = RecordClose(real_close, fd);
+  const int result = real_close(fd);
+  if (result != 0) RecordDiskFullOnClose(real_close, errno, disk);
+  return result;
 }
 
 HOOK_WITH_FALLBACK(kFd, int, close_range, (unsigned first, unsigned last, int flags),

@@ -1,9 +1,12 @@
-// The ways in which a process image ends: exec and exit. exit() itself has an on_exit handler.
+// The ways in which a process image ends: exec, exit, and a signal of its own. exit() itself has an
+// on_exit handler.
 #include <alloca.h>
 #include <unistd.h>
 
+#include <csignal>
 #include <cstdarg>
 
+#include "interpose/facts/failures.h"
 #include "interpose/facts/process.h"
 #include "interpose/hooks/hook.h"
 #include "interpose/process/following.h"
@@ -85,6 +88,23 @@ EXEC_LIST(execle, TraceExec(real_execle, path, va_arg(rest, Strings),
   }
 EXIT(_exit)
 EXIT(_Exit)
+
+HOOK(kNoResource, void, abort, ()) {
+  RecordFatal(real_abort, SIGABRT);
+  real_abort();
+}
+
+HOOK(kNoResource, void, __assert_fail,
+     (const char* claim, const char* file, unsigned line, const char* function)) {
+  RecordFatal(real___assert_fail, SIGABRT);
+  real___assert_fail(claim, file, line, function);
+}
+
+// A handler for crashes, such as Python's faulthandler, ends by this, with the crash on its stack.
+HOOK(kNoResource, int, raise, (int signal)) {
+  RecordFatal(real_raise, signal);
+  return real_raise(signal);
+}
 
 // The old version runs the destructors of thread-local variables.
 HOOK_OLD_AND_NEW(void, quick_exit, (int status), "GLIBC_2.10", "GLIBC_2.24", {

@@ -1,8 +1,9 @@
-// Opening files by path.
+// Opening files and making folders by path.
 #include <fcntl.h>
 
 #include <cstdarg>
 
+#include "interpose/facts/disks.h"
 #include "interpose/facts/fds.h"
 #include "interpose/hooks/hook.h"
 
@@ -43,6 +44,18 @@ TEMPORARY_FILE(mkstemp, (char* path), (path))
 TEMPORARY_FILE(mkostemp, (char* path, int flags), (path, flags))
 TEMPORARY_FILE(mkstemps, (char* path, int suffix), (path, suffix))
 TEMPORARY_FILE(mkostemps, (char* path, int suffix, int flags), (path, suffix, flags))
+
+HOOK(kNoResource, int, mkdir, (const char* path, mode_t mode)) {
+  const int result = real_mkdir(path, mode);
+  if (result != 0) RecordDiskFullAt(real_mkdir, errno, AT_FDCWD, path);
+  return result;
+}
+
+HOOK(kNoResource, int, mkdirat, (int at, const char* path, mode_t mode)) {
+  const int result = real_mkdirat(at, path, mode);
+  if (result != 0) RecordDiskFullAt(real_mkdirat, errno, at, path);
+  return result;
+}
 
 HOOK(kFd, int, open_by_handle_at, (int mount, void* handle, int flags)) {
   return RecordForeignFd(real_open_by_handle_at, real_open_by_handle_at(mount, handle, flags));

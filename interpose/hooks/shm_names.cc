@@ -4,6 +4,7 @@
 
 #include <cstdarg>
 
+#include "interpose/facts/disks.h"
 #include "interpose/facts/fds.h"
 #include "interpose/facts/mappings.h"
 #include "interpose/facts/segments.h"
@@ -43,8 +44,17 @@ int Linked(Call& call, int result, int at, const char* path) {
   return result;
 }
 
-int Renamed(Call& call, int result, int from_at, const char* from, int to_at, const char* to) {
-  if (result == 0) RecordRename(call, from_at, from, to_at, to);
+// A file that had the new name goes, as when a checkpoint takes the last one's place.
+int TraceRename(Call& call, int from_at, const char* from, int to_at, const char* to, auto real) {
+  FileFacts replaced;
+  if (const Recording recording; recording) replaced = FileFacts::OfPath(to_at, to);
+  const int result = real();
+  if (result != 0) return result;
+  RecordRename(call, from_at, from, to_at, to);
+  if (Recording recording; recording && replaced.is_on_disk() &&
+                           FileFacts::OfPath(to_at, to).status.st_ino != replaced.status.st_ino) {
+    RecordRemovedFile(recording, replaced);
+  }
   return result;
 }
 
@@ -128,18 +138,20 @@ HOOK(kShm, int, linkat, (int from_at, const char* from, int to_at, const char* t
 }
 
 HOOK(kShm, int, rename, (const char* from, const char* to)) {
-  return Renamed(real_rename, real_rename(from, to), AT_FDCWD, from, AT_FDCWD, to);
+  return TraceRename(real_rename, AT_FDCWD, from, AT_FDCWD, to,
+                     [&] { return real_rename(from, to); });
 }
 
 HOOK(kShm, int, renameat, (int from_at, const char* from, int to_at, const char* to)) {
-  return Renamed(real_renameat, real_renameat(from_at, from, to_at, to), from_at, from, to_at, to);
+  return TraceRename(real_renameat, from_at, from, to_at, to,
+                     [&] { return real_renameat(from_at, from, to_at, to); });
 }
 
 HOOK_WITH_FALLBACK(kShm, int, renameat2,
                    (int from_at, const char* from, int to_at, const char* to, unsigned flags),
                    SYS_renameat2) {
-  const int result = real_renameat2(from_at, from, to_at, to, flags);
-  return Renamed(real_renameat2, result, from_at, from, to_at, to);
+  return TraceRename(real_renameat2, from_at, from, to_at, to,
+                     [&] { return real_renameat2(from_at, from, to_at, to, flags); });
 }
 
 }  // namespace gputrace::interpose

@@ -1,8 +1,12 @@
-// Calls that make a file larger. Only those on /dev/shm are recorded, and of writes only failures.
+// Calls that make a file larger. Successes are recorded only on /dev/shm, and never those of
+// writes.
 #include <fcntl.h>
+#include <unistd.h>
 
 #include <cstdio>
 
+#include "interpose/facts/disks.h"
+#include "interpose/facts/failures.h"
 #include "interpose/facts/fds.h"
 #include "interpose/facts/peers.h"
 #include "interpose/facts/refusals.h"
@@ -14,11 +18,14 @@ namespace {
 
 int Resized(Call& call, int result, int fd, const char* path, off_t size) {
   RecordResize(call, fd, path, size, result == 0 ? 0 : errno);
+  if (result != 0 && path != nullptr) RecordDiskFullAt(call, errno, fd, path, size);
+  if (result != 0 && path == nullptr) RecordDiskFullOn(call, errno, fd, size);
   return result;
 }
 
 // An error that tells of no shortage, such as EINTR, still ends a call that was announced.
 void Allocated(Call& call, bool announced, int fd, off_t size, int error) {
+  RecordDiskFullOn(call, error, fd, size);
   if (!announced || error == 0 || error == ENOSPC)
     return RecordResize(call, fd, nullptr, size, error);
   if (Recording recording; recording) RecordSegmentSize(recording, call, fd);
@@ -26,9 +33,11 @@ void Allocated(Call& call, bool announced, int fd, off_t size, int error) {
 
 void Wrote(Call& call, bool succeeded, int fd, size_t size) {
   if (succeeded) [[likely]] {
-    if (call.refused.load(std::memory_order_relaxed) && WritesSegment(fd)) RecordRecovery(call);
-  } else if (errno == ENOSPC) {
-    RecordResize(call, fd, nullptr, size, ENOSPC);
+    if (call.refused.load(std::memory_order_relaxed) && (WritesSegment(fd) || WritesFullDisk(fd)))
+      RecordRecovery(call);
+  } else if (IsLackOfRoom(errno)) {
+    RecordResize(call, fd, nullptr, size, errno);
+    RecordDiskFullOn(call, errno, fd, size);
   } else if (errno == EPIPE) {
     RecordPeerGone(call, fd, errno);
   }
@@ -68,8 +77,25 @@ HOOK_AND_64(kShm, int, posix_fallocate, (int fd, off_t offset, off_t size), {
   WRITE(name, parameters, arguments, size, kNoSyscall)  \
   WRITE(name##64, parameters, arguments, size, kNoSyscall)
 
+HOOK(kShm, ssize_t, write, (int fd, const void* data, size_t size)) {
+  const ssize_t result = real_write(fd, data, size);
+  Wrote(real_write, result >= 0, fd, size);
+  if (fd == STDERR_FILENO && result > 0) [[unlikely]] {
+    NoticeTraceback({static_cast<const char*>(data), static_cast<size_t>(result)});
+  }
+  return result;
+}
+
+#define SYNC(name)                                                \
+  HOOK(kShm, int, name, (int fd)) {                               \
+    const int result = real_##name(fd);                           \
+    if (result != 0) RecordDiskFullOn(real_##name, errno, fd, 0); \
+    return result;                                                \
+  }
+SYNC(fsync)
+SYNC(fdatasync)
+
 // clang-format off
-WRITE(write, (int fd, const void* data, size_t size), (fd, data, size), size, kNoSyscall)
 WRITE(writev, (int fd, const void* parts, int count), (fd, parts, count), 0, kNoSyscall)
 WRITE_AND_64(pwrite, (int fd, const void* data, size_t size, off_t at), (fd, data, size, at), size)
 WRITE_AND_64(pwritev, (int fd, const void* parts, int count, off_t at), (fd, parts, count, at), 0)

@@ -4,6 +4,7 @@
 
 #include <cstdio>
 
+#include "interpose/facts/disks.h"
 #include "interpose/facts/fds.h"
 #include "interpose/facts/segments.h"
 #include "interpose/hooks/hook.h"
@@ -62,8 +63,13 @@ HOOK(kFd, int, pclose, (FILE * stream)) {
 
 HOOK(kFd, int, fclose, (FILE * stream)) {
   const bool writes_segment = WritesSegment(FdOf(stream));
-  RecordClose(real_fclose, FdOf(stream));
+  const bool is_file = FdOf(stream) >= 0;
+  const bool had_error = is_file && (stream->_flags & _IO_ERR_SEEN) != 0;
+  const uint64_t disk = RecordClose(real_fclose, FdOf(stream),
+                                    is_file ? stream->_IO_write_ptr - stream->_IO_write_base : 0);
   const int result = real_fclose(stream);
+  if (result != 0) RecordDiskFullOnClose(real_fclose, errno, disk);
+  if (result == 0 && had_error && disk != 0) RecordDiskIfFull(real_fclose, disk);
   if (result != 0 && errno == ENOSPC && writes_segment) RecordFullOnClose(real_fclose);
   return result;
 }

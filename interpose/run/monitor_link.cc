@@ -226,13 +226,15 @@ void RingMonitor() {
   Sys(SYS_futex, &control->doorbell, FUTEX_WAKE, 1);
 }
 
-void AwaitSnapshot() {
+void AwaitSnapshot(uint32_t flags) {
   if (control == nullptr) return;
-  const auto pid = static_cast<uint32_t>(Sys(SYS_getpid));
-  std::atomic<uint32_t>* request = PostRequest(control->requests, pid);
+  const bool of_thread = (flags & format::SnapshotRequest::kTraceback) != 0;
+  const uint32_t value =
+      static_cast<uint32_t>(of_thread ? Sys(SYS_gettid) : Sys(SYS_getpid)) | flags;
+  std::atomic<uint32_t>* request = PostRequest(control->requests, value);
   if (request == nullptr) return;
   RingMonitor();
-  AwaitChange(*request, pid, Now() + kSnapshotWait);
+  AwaitChange(*request, value, Now() + kSnapshotWait);
 }
 
 void AwaitLook(uint32_t flags, uint64_t since) {

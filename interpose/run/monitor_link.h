@@ -27,8 +27,9 @@ bool CanStartMonitor();
 // Returns why there is none, if this process was the one to start it.
 std::optional<format::Absence> EnsureMonitor();
 
-// Returns when the monitor has taken its snapshot, or after a bounded wait.
-void AwaitSnapshot();
+// Returns when the monitor has taken its snapshot, or after a bounded wait. `flags` are a
+// SnapshotRequest's.
+void AwaitSnapshot(uint32_t flags = 0);
 
 // Returns when the monitor has looked at this process's Python objects, or has found no need to.
 // `flags` are a LookRequest's, whose longest wait counts from `since`.

@@ -211,6 +211,24 @@ void PrintVariables(const PythonHeapLayout& layout) {
   Equal("FRAME_EXECUTING", 0);
 }
 
+void PrintExceptions(const PythonHeapLayout& layout) {
+  const std::string type = "PyBaseExceptionObject";
+  const auto traceback = static_cast<unsigned>(python_body::kExceptionTraceback);
+  const unsigned first = traceback + (layout.minor >= 11 ? 8 : 0);
+  Body(type, "args", python_body::kExceptionArguments);
+  Body(type, "traceback", static_cast<BodyOffset>(first));
+  Body(type, "context", static_cast<BodyOffset>(first + 8));
+  Body(type, "cause", static_cast<BodyOffset>(first + 16));
+  Body("PyTracebackObject", "tb_next", python_body::kTracebackNext);
+  Body("PyTracebackObject", "tb_frame", python_body::kTracebackFrame);
+  Body("PyTracebackObject", "tb_lasti", python_body::kTracebackInstruction);
+  Body("PyCFunctionObject", "m_ml", python_body::kMethodDefinition);
+  Body("PyCFunctionObject", "m_self", python_body::kMethodSelf);
+  Field("PyMethodDef", "ml_name", 0);
+  Field("_PyErr_StackItem", "exc_value", layout.minor >= 11 ? 0 : 8);
+  if (layout.minor < 11) Field("PyThreadState", "exc_info", kExceptionStateBefore311);
+}
+
 void PrintRuntime(const PythonHeapLayout& layout) {
   const PythonRuntimeLayout& at = layout.runtime;
   Field("PyThreadState", "next", kNextThread);
@@ -255,6 +273,7 @@ int Main(int argc, char** argv) {
   PrintTypes(heap);
   PrintContainers(heap);
   PrintVariables(heap);
+  PrintExceptions(heap);
   PrintRuntime(heap);
   return 0;
 }

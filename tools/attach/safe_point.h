@@ -8,7 +8,7 @@
 #include <string_view>
 #include <vector>
 
-#include "tools/attach/held_thread.h"
+#include "tools/system/held_thread.h"
 #include "tools/system/remote_modules.h"
 
 namespace gputrace {

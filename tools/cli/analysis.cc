@@ -45,6 +45,7 @@ void NameStacks(const Report& report, StackNames& names) {
   for (const Finding& finding : report.findings) {
     if (finding.failure) names.FramesOf(finding.failure->stack);
     for (const Holder& holder : finding.holders) names.FramesOf(holder.stack);
+    for (const Waiter& waiter : finding.waits) names.FramesOf(waiter.stack);
   }
 }
 

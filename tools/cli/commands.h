@@ -12,7 +12,7 @@ namespace gputrace {
 extern const Command kRunCommand, kAttachCommand, kLibCommand, kMonitorCommand;
 extern const Command kReportCommand, kLeaksCommand, kFdsCommand, kShmCommand, kOomCommand,
     kNcclCommand, kCallsCommand;
-extern const Command kWatchCommand, kKeepersCommand, kDiffCommand, kDumpCommand;
+extern const Command kWatchCommand, kKeepersCommand, kStacksCommand, kDiffCommand, kDumpCommand;
 extern const Command kPackCommand, kExportCommand, kFoldCommand, kDoctorCommand;
 
 inline constexpr int kThresholdMet = 1;

@@ -140,7 +140,31 @@ bool Blame::WasStopped(ProcessId id) const {
           ending.code == SIGKILL);
 }
 
+// A program may clear up after a full disk, so that later writes work, and still fail of it.
+bool Blame::DiedOf(const Failure& failure) const {
+  const Raised* raised = process(failure.process).FatalException();
+  return failure.shortage == Shortage::kDisk && raised != nullptr && raised->time >= failure.time &&
+         raised->time <= failure.last_time + kLongWork &&
+         SameSite(SiteOf({failure.process, raised->stack}),
+                  SiteOf({failure.process, failure.stack}));
+}
+
+// The thread that was refused came to another line, and there met a mistake of the program's own.
+bool Blame::DiedOfOwnBug(const Failure& failure) const {
+  constexpr std::array kMistakes = {"KeyError", "IndexError", "ZeroDivisionError", "AssertionError",
+                                    "ValueError"};
+  const Raised* raised = process(failure.process).FatalException();
+  if (raised == nullptr || raised->chained || raised->thread != failure.thread ||
+      raised->time < failure.last_time || std::ranges::count(kMistakes, raised->type) == 0) {
+    return false;
+  }
+  const Origin& origin = OriginOf(raised->stack);
+  return origin.direct && !SameSite(origin.site, SiteOf({failure.process, failure.stack}));
+}
+
 bool Blame::WentOn(const Failure& failure) const {
+  if (DiedOf(failure)) return false;
+  if (DiedOfOwnBug(failure)) return true;
   const Ending& ending = FinalEnding(ledger_, failure.process);
   const bool own_end = ending.failed() && !ending.vanished() && !WasStopped(failure.process);
   return Lasted(failure.same_work, kBriefWork) ||
@@ -153,6 +177,7 @@ bool Blame::Survived(const Failure& failure) const {
   const Ending& ending = process(failure.process).ending;
   const bool end_known = ending.how != Ending::How::kUnknown && !ending.exit_lost;
   const bool dispensable = failure.shortage == Shortage::kMemory || failure.error == EEXIST;
+  if (DiedOf(failure)) return false;
   return failure.recovered || Lasted(failure.same_work, kBriefWork) ||
          (dispensable && (EndedWell(failure.process) || WentOn(failure))) ||
          (failure.call_worked_later && end_known && !EndedBadly(failure.process));
@@ -225,6 +250,7 @@ std::string SiteKey(const Site& site) { return site.file + Where(site); }
 
 const Site* BlamedSite(const Finding& finding) {
   if (!finding.holders.empty()) return &finding.holders[0].site;
+  if (!finding.waits.empty()) return &finding.waits[0].site;
   return finding.failure ? &finding.failure->site : nullptr;
 }
 

@@ -85,6 +85,9 @@ class Blame {
   void Accuse(Finding& finding, std::vector<Holder> holders) const;
 
  private:
+  bool DiedOf(const Failure& failure) const;
+  bool DiedOfOwnBug(const Failure& failure) const;
+
   const Ledger& ledger_;
   StackSource& stacks_;
   std::vector<SuppressionRule> rules_;
@@ -102,7 +105,7 @@ std::string SiteKey(const Site& site);
 
 inline bool SameSite(const Site& a, const Site& b) { return SiteKey(a) == SiteKey(b); }
 
-// That of its top holder, or else of its failing call. Null if it has neither.
+// That of its top holder, or else of its first waiter or its failing call. Null if it has none.
 const Site* BlamedSite(const Finding& finding);
 
 }  // namespace gputrace

@@ -39,7 +39,10 @@ inline constexpr FindingKind
     kGpuOom        = {"gpu-oom",             Subject::kOom},
     kStrayContext  = {"stray-context",       Subject::kOom},
     kApiError      = {"api-error"},
-    kMismatch      = {"collective-mismatch", Subject::kNccl};
+    kMismatch      = {"collective-mismatch", Subject::kNccl},
+    kHang          = {"hang"},
+    kDiskExhaustion = {"disk-exhaustion"},
+    kStrayProcess  = {"stray-process"};
 }  // namespace kinds
 
 namespace causes {
@@ -88,6 +91,7 @@ inline constexpr Cause
     kStrayRanks      = {&kinds::kGpuOom, "stray-ranks",       {}, &resources::kGpuMemory},
     kLeakedHandles   = {&kinds::kGpuOom, "handles",           {}, &resources::kGpuMemory},
     kGpuAddresses    = {&kinds::kGpuOom, "address-space",     {}, &resources::kGpuMemory},
+    kOwnPool         = {&kinds::kGpuOom, "own-pool",          {}, &resources::kGpuMemory},
     kGpuUnexplained  = {&kinds::kGpuOom, "unexplained",       {}, &resources::kGpuMemory},
     kHostSide        = {&kinds::kGpuOom, "host-side",         {}, &resources::kPinnedMemory, true},
 
@@ -104,7 +108,17 @@ inline constexpr Cause
     kOtherRoot       = {&kinds::kMismatch, "root"},
     kInit            = {&kinds::kMismatch, "init"},
     kMissingRank     = {&kinds::kMismatch, "missing-rank"},
-    kRankDied        = {&kinds::kMismatch, "rank-died"};
+    kRankDied        = {&kinds::kMismatch, "rank-died"},
+
+    kStalled         = {&kinds::kHang, "stalled"},
+    kForkedThreads   = {&kinds::kHang, "fork-after-threads"},
+
+    kDiskBytes       = {&kinds::kDiskExhaustion, "bytes"},
+    kDiskInodes      = {.kind = &kinds::kDiskExhaustion, .name = "inodes", .by_number = true},
+    kDiskQuota       = {&kinds::kDiskExhaustion, "quota"},
+
+    kHoldsGpu        = {&kinds::kStrayProcess, "holds-gpu", Subject::kOom},
+    kHoldsShm        = {&kinds::kStrayProcess, "holds-shm", Subject::kShm};
 }  // namespace causes
 // clang-format on
 

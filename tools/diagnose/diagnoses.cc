@@ -11,11 +11,12 @@
 namespace gputrace {
 namespace {
 
-constexpr std::array kDiagnoses = {DiagnoseFdExhaustion, DiagnoseShmExhaustion, DiagnoseShmLifetime,
-                                   DiagnoseLimits,       DiagnoseLeaks,         DiagnoseHostGrowth,
-                                   DiagnoseCopyOnWrite,  DiagnoseHostOom,       DiagnoseHeapGrowth,
-                                   DiagnoseGpuOom,       DiagnoseStrayContexts, DiagnoseApiErrors,
-                                   DiagnoseNcclErrors,   DiagnoseCollectives,   DiagnoseNcclLeaks};
+constexpr std::array kDiagnoses = {
+    DiagnoseFdExhaustion,   DiagnoseShmExhaustion,  DiagnoseShmLifetime,   DiagnoseLimits,
+    DiagnoseLeaks,          DiagnoseHostGrowth,     DiagnoseCopyOnWrite,   DiagnoseHostOom,
+    DiagnoseHeapGrowth,     DiagnoseGpuOom,         DiagnoseStrayContexts, DiagnoseApiErrors,
+    DiagnoseNcclErrors,     DiagnoseCollectives,    DiagnoseNcclLeaks,     DiagnoseHang,
+    DiagnoseDiskExhaustion, DiagnoseStrayProcesses, DiagnoseOwnPools};
 
 // Long enough for a DataLoader to pass a worker's error on, or to time out waiting for it.
 constexpr Time kAftermath = 30 * kSecond;

@@ -28,6 +28,10 @@ std::vector<Finding> DiagnoseApiErrors(const Blame& blame);
 std::vector<Finding> DiagnoseNcclErrors(const Blame& blame);
 std::vector<Finding> DiagnoseCollectives(const Blame& blame);
 std::vector<Finding> DiagnoseNcclLeaks(const Blame& blame);
+std::vector<Finding> DiagnoseHang(const Blame& blame);
+std::vector<Finding> DiagnoseDiskExhaustion(const Blame& blame);
+std::vector<Finding> DiagnoseStrayProcesses(const Blame& blame);
+std::vector<Finding> DiagnoseOwnPools(const Blame& blame);
 
 // Makes each finding that follows from another one of its effects, and merges repeats. What is left
 // is worst first.

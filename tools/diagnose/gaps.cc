@@ -5,6 +5,7 @@
 #include "spdlog/fmt/fmt.h"
 #include "tools/diagnose/diagnoses.h"
 #include "tools/diagnose/host/heap_subjects.h"
+#include "tools/diagnose/job_end.h"
 #include "tools/diagnose/mistyped_settings.h"
 #include "tools/diagnose/nccl/missing_ranks.h"
 #include "tools/words/wording.h"
@@ -101,6 +102,13 @@ void AddProcessGaps(const Blame& blame, std::vector<std::string>& gaps) {
     return fmt::format("this build of Python {} is not supported, so its stacks are native only",
                        PythonVersion(p.python_version));
   });
+  if (EndOfJob(blame.ledger()).state != JobEnd::State::kWell) {
+    AddForProcesses(blame, gaps, [](const Process& p) {
+      const bool unread = !p.stalls.latest.empty() && !p.stalls.latest.back().gap.empty();
+      return unread ? "it stood still, and not all of where is known: " + p.stalls.latest.back().gap
+                    : "";
+    });
+  }
   AddForProcesses(blame, gaps, [](const Process& p) {
     if (p.untraced_fds == 0) return std::string();
     return fmt::format("{} in /proc came from calls that the hooks cannot see{}",
@@ -135,7 +143,7 @@ std::vector<std::string> FindGaps(const Blame& blame) {
     if (!place.started) {
       of_monitors.insert(
           fmt::format("No monitor ({}): untraced fds, other jobs' files in /dev/shm and memory use "
-                      "are not known.",
+                      "are not known, nor are hangs and exceptions.",
                       WhyNoMonitor(place)));
     } else if (!place.finished && !running) {
       of_monitors.insert(

@@ -6,6 +6,7 @@
 
 #include "tools/diagnose/growth/excuses.h"
 #include "tools/diagnose/growth/work.h"
+#include "tools/diagnose/hang/chain.h"
 
 namespace gputrace {
 namespace {
@@ -70,8 +71,7 @@ class ProcessTree {
     return first;
   }
 
-  // A process that has failed may take long to shut down.
-  Time FailedAt(ProcessId id) const { return std::min(At(id).work_end(), At(id).ending.time); }
+  Time FailedAt(ProcessId id) const { return gputrace::FailedAt(At(id)); }
 
  private:
   const std::vector<ProcessId>& ChildrenOf(ProcessId id) const {
@@ -104,6 +104,7 @@ class ProcessTree {
     for (const auto& [rank, id] : latest) {
       const Ending& ending = At(id).ending;
       const bool counts = IsCrash(ending) || IsErrorExit(ending) ||
+                          (ending.over() && At(id).FatalException() != nullptr) ||
                           (ending.failed() && At(leader).ending.failed() && IsBefore(id, leader));
       if (counts && (!first || FailedAt(id) < FailedAt(*first))) first = id;
     }
@@ -130,6 +131,15 @@ class ProcessTree {
       return wrapper && program && 2 * (own.time - born_[child]) >= above.time - born_[parent];
     }
     if (!IsErrorExit(above)) return false;
+    // A DataLoader's error names the worker that it has lost. A pool's may not.
+    if (const Raised* raised = At(parent).FatalException();
+        raised != nullptr && before <= kNoticing && own.time <= raised->time &&
+        (raised->message.find(std::to_string(At(child).pid)) != std::string::npos ||
+         (own.code == SIGKILL && (raised->type.ends_with("BrokenProcessPool") ||
+                                  raised->type.ends_with("TerminatedWorkerError") ||
+                                  raised->type.ends_with("ProcessExitedException"))))) {
+      return true;
+    }
     if (program) return before <= (wrapper ? kPassingOn : kNoticing);
     const bool passed_on =
         own.how == Ending::How::kSignalled &&
@@ -182,7 +192,39 @@ JobEnd EndOfJob(const Ledger& ledger) {
                         first};
     if (!worst.leader || gravity(end) < gravity(worst)) worst = end;
   }
+  const Process* first = worst.leader ? &tree.At(worst.first.value_or(*worst.leader)) : nullptr;
+  if (worst.state != JobEnd::State::kFailed || !first->rank) return worst;
+  for (ProcessId id = 0; id < ledger.processes.size(); ++id) {
+    const Process& other = tree.At(id);
+    const bool top = !other.parent || tree.At(*other.parent).rank != other.rank;
+    if (top && other.rank && other.rank != first->rank && other.ending.failed() &&
+        other.ending.time >= FailedAt(*first)) {
+      worst.later_ranks.insert(*other.rank);
+    }
+  }
   return worst;
+}
+
+Time FailedAt(const Process& process) {
+  Time time = std::min(process.work_end(), process.ending.time);
+  if (const Raised* raised = process.FatalException()) time = std::min(time, raised->time);
+  if (const Crash* crash = process.FatalCrash()) time = std::min(time, crash->time);
+  return time;
+}
+
+std::optional<LastPlace> LastPlaceOf(const Blame& blame, ProcessId id) {
+  const Process& process = blame.process(id);
+  const auto at = [&](StackId stack, Time still) {
+    return stack != 0 ? std::optional(LastPlace{blame.SiteOf({id, stack}), stack, still})
+                      : std::nullopt;
+  };
+  if (const Raised* raised = process.FatalException()) return at(raised->stack, 0);
+  if (const Crash* crash = process.FatalCrash()) return at(crash->stack, 0);
+  const std::vector<Stillness> stills = StillnessesOf(process);
+  if (process.ending.how != Ending::How::kSignalled || stills.empty()) return std::nullopt;
+  const Stall& last = *stills.back().stall;
+  return last.ended || last.main() == nullptr ? std::nullopt
+                                              : at(last.main()->stack, stills.back().length());
 }
 
 bool IsTooShortToJudge(const Blame& blame) {

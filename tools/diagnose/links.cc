@@ -219,6 +219,20 @@ bool CameWithThem(const Pair& p) {
          (held.owner == kNcclOwner || (held.owner == kPyTorch && IsThread(held.resource)));
 }
 
+// The process that failed is the one that all wait for, or one of its workers, and the waiting
+// began with that.
+bool LeftThemWaiting(const Pair& p) {
+  const auto among = [&](std::optional<ProcessId> id) {
+    const auto waits = [&] {
+      return std::ranges::count(p.effect.waits, *id, &Waiter::process) != 0;
+    };
+    while (id && !waits()) id = p.blame.process(*id).parent;
+    return id.has_value();
+  };
+  return std::ranges::any_of(p.cause.processes, among) && SoonAfter(p) &&
+         p.cause.time <= p.effect.time + kSoonAfter;
+}
+
 // What a cause takes over from its effect.
 
 void TakeGrowth(Finding& kill, const Finding& growth) {
@@ -245,6 +259,8 @@ void TakeParting(Finding& cause, const Finding& mismatch) {
   cause.parting = std::make_shared<Parting>(*mismatch.parting);
   cause.parting->ranks.clear();
 }
+
+void TakeWaits(Finding& cause, const Finding& hang) { cause.waits = hang.waits; }
 
 struct Link {
   Which cause;
@@ -299,6 +315,11 @@ constexpr auto kLinks = std::to_array<std::optional<Link>>({
     Link{causes::kKilled, kinds::kHostGrowth, {FilledHost}, Mention::kInFull, TakeGrowth},
     Link{causes::kKilled, causes::kSenderExited, {SameProcess, SoonAfter}, Mention::kLedTo},
     Link{causes::kKilled, causes::kRankDied, {SameProcess}, Mention::kLedTo},
+
+    // NCCL's calls tell why ranks wait, and the stalls where.
+    Link{kinds::kMismatch, kinds::kHang, {}, Mention::kWhereTheyStand, TakeWaits},
+    Link{kinds::kHang, kinds::kMismatch, {}},
+    Link{FailedOrKilled, kinds::kHang, {LeftThemWaiting}, Mention::kLedTo, TakeWaits},
 
     // A peer's error goes into the mismatch before that goes into its own cause.
     Link{kinds::kMismatch, causes::kNcclError, {FailedPeer}},

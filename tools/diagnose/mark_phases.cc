@@ -156,6 +156,13 @@ void AddPhase(const Blame& blame, Finding& finding) {
     const uint64_t thread = finding.refusal != nullptr ? finding.refusal->thread : 0;
     return TellPhase(finding, PhaseAt(ledger, call->process, thread, call->time), "It happened");
   }
+  if (finding.Is(kinds::kHang)) {
+    const Waiter& end = finding.waits[0];
+    const Time last = blame.process(end.process).ending.time;
+    return TellPhase(
+        finding, PhaseAt(ledger, end.process, end.thread, std::min(finding.time + kSecond, last)),
+        "It stopped");
+  }
   const bool of_ranks = finding.Is(kinds::kMismatch);
   if (finding.processes.empty() ||
       (!of_ranks && !finding.Is(kinds::kHostOom) && !finding.Is(causes::kOrphaned)))

@@ -11,6 +11,7 @@
 #include "tools/diagnose/cause.h"
 #include "tools/diagnose/facts.h"
 #include "tools/diagnose/gpu/step_report.h"
+#include "tools/diagnose/hang/waiter.h"
 #include "tools/diagnose/host/host_report.h"
 #include "tools/diagnose/phase.h"
 #include "tools/ledger/ledger.h"
@@ -173,6 +174,7 @@ enum class Mention {
   kNcclSaysOnly,
   kThen,
   kLeftWaiting,
+  kWhereTheyStand,
 };
 
 // Why something ran out: it piled up, or the work needs that much.
@@ -203,6 +205,7 @@ struct Finding {
   std::optional<HostTable> host;     // It follows the first sentence of the evidence.
   HostParts split;                   // Of all that the process grew by meanwhile.
   std::shared_ptr<Parting> parting;  // If it tells of ranks that were out of step.
+  std::vector<Waiter> waits;         // The most to blame first.
   std::optional<Forecast> forecast;
   std::optional<Phase> phase;  // The evidence tells of these two as well.
   std::vector<GrowthPerMark> growth_per;
@@ -249,6 +252,13 @@ struct ResourceRow {
   uint64_t limit = 0;  // 0 if there is none, or it is not known.
 };
 
+// Where a process was as it ended.
+struct LastPlace {
+  Site site;
+  StackId stack = 0;
+  Time still = 0;  // For how long, if it did not fail there.
+};
+
 struct ProcessRow {
   uint32_t pid = 0;
   std::string host;
@@ -259,6 +269,8 @@ struct ProcessRow {
   Time start = 0;
   Ending ending;
   std::optional<format::Sample> peak_memory;
+  std::optional<Raised> exception;  // That ended it.
+  std::optional<LastPlace> last_place;
 };
 
 struct LibraryRow {
@@ -293,6 +305,7 @@ struct JobEnd {
   State state = State::kUnknown;
   std::optional<ProcessId> leader;  // The process that stands for the job, if any was traced.
   std::optional<ProcessId> first;   // A rank or a wrapped program that failed beneath it.
+  std::set<int> later_ranks;        // That failed or were stopped after that one.
 };
 
 struct Report {

@@ -63,6 +63,11 @@ void TellOfEffect(const Finding& effect, Words& out) {
                      effect.failure->call);
     case Mention::kThen:
       return out.Say("Then: {}.", effect.summary);
+    case Mention::kWhereTheyStand:
+      // Where the calls differ, that is the cure.
+      if (out.finding.Is(causes::kMissingRank) && !out.finding.own_cure)
+        out.finding.advice = effect.advice;
+      return;
     case Mention::kLeftWaiting:
       const size_t others = effect.parting->ranks[0] == effect.ranks ? 1 : 0;
       return out.SayAt(held[others].site, "That left {} waiting in {}",

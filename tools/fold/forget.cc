@@ -105,7 +105,8 @@ std::vector<Time> SharedMoments(const Ledger& ledger) {
   std::vector<Time> moments;
   for (const Failure& failure : ledger.failures) {
     const Shortage shortage = failure.shortage;
-    if (shortage != Shortage::kFds && shortage != Shortage::kShmName && shortage != Shortage::kPeer)
+    if (shortage != Shortage::kFds && shortage != Shortage::kShmName &&
+        shortage != Shortage::kPeer && shortage != Shortage::kDisk)
       moments.push_back(failure.scene->time);
   }
   for (const Card& card : ledger.cards) {
@@ -141,6 +142,7 @@ std::vector<Kept> Choose(HostReplay& host, size_t recent) {
   mentions(ledger.failures, ledger.memory_scopes);
   for (Card& card : ledger.cards) mentions(card.peak);
   for (ProcessId id : host.segments().CreatorsOfLiving()) mentions(ProcessRef(id));
+  for (ProcessId id : host.disks().Writers()) mentions(ProcessRef(id));
   for (ProcessId id = 0; id < wanted.size(); ++id) {
     if (wanted[id]) mentions(ledger.processes[id].promises_at_end);
   }
@@ -176,6 +178,7 @@ void ForgetDetails(Process& process) {
   process.heap.sources.clear();
   process.misuses.clear();
   process.looks = {};
+  process.stalls = {};
   process.items_at_end.clear();
 }
 

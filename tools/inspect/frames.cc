@@ -13,11 +13,11 @@ constexpr size_t kLongestLineTable = 1 << 20;
 constexpr int kStackAttempts = 4;
 
 // False if a link led to something that is no frame, as when a call returns meanwhile.
-bool ReadStack(const Interpreter& python, Address thread, size_t most,
-               std::vector<Address>& frames) {
+bool ReadStack(const Interpreter& python, PythonThread& thread, size_t most) {
+  std::vector<Address>& frames = thread.frames;
   const PythonLayout& layout = python.layout();
   Memory& memory = python.memory();
-  Address frame = memory.Read(thread + layout.thread.frame);
+  Address frame = memory.Read(thread.state + layout.thread.frame);
   if (layout.thread.cframe_frame != kNoField)
     frame = memory.Read(frame + layout.thread.cframe_frame);
   absl::flat_hash_set<Address> seen;
@@ -25,35 +25,51 @@ bool ReadStack(const Interpreter& python, Address thread, size_t most,
     if (!LooksLikePointer(frame) || seen.size() >= most || !seen.insert(frame).second) return false;
     if (layout.frame.owner != kNoField &&
         memory.Read<uint8_t>(frame + layout.frame.owner) >= kFrameOwnedByEvaluator) {
+      if (!frames.empty()) thread.entries.push_back(frames.back());
       continue;
     }
     if (CodeOf(python, frame) == 0) return false;
     frames.push_back(frame);
+    if (layout.frame.owner == kNoField ||
+        (layout.frame.is_entry != kNoField &&
+         memory.Read<uint8_t>(frame + layout.frame.is_entry) != 0)) {
+      thread.entries.push_back(frame);
+    }
   }
   return true;
 }
 
 }  // namespace
 
-std::vector<PythonThread> ReadThreads(const Interpreter& python) {
+std::vector<PythonThread> ListThreads(const Interpreter& python) {
   Memory& memory = python.memory();
   std::vector<PythonThread> threads;
   absl::flat_hash_set<Address> seen;
-  size_t left = kMostFrames;
   for (Address state = python.first_thread();
-       LooksLikePointer(state) && left > 0 && seen.insert(state).second;
+       LooksLikePointer(state) && seen.size() < kMostFrames && seen.insert(state).second;
        state = memory.Read(state + kNextThread)) {
-    PythonThread& thread = threads.emplace_back();
-    thread.state = state;
-    thread.id = memory.Read(state + python.heap().runtime.thread_id);
-    for (int attempt = 1; !ReadStack(python, state, left, thread.frames); ++attempt) {
-      if (attempt == kStackAttempts) break;
-      thread.frames.clear();
-      memory.Forget();
-    }
-    left -= std::min(left, thread.frames.size() + 1);
+    threads.push_back({state, memory.Read(state + python.heap().runtime.thread_id)});
   }
   std::ranges::reverse(threads);
+  return threads;
+}
+
+void ReadFrames(const Interpreter& python, PythonThread& thread, size_t most) {
+  for (int attempt = 1;; ++attempt) {
+    thread.frames.clear();
+    thread.entries.clear();
+    if (ReadStack(python, thread, most) || attempt == kStackAttempts) return;
+    python.memory().Forget();
+  }
+}
+
+std::vector<PythonThread> ReadThreads(const Interpreter& python) {
+  std::vector<PythonThread> threads = ListThreads(python);
+  size_t left = kMostFrames;
+  for (PythonThread& thread : threads) {
+    if (left > 0) ReadFrames(python, thread, left);
+    left -= std::min(left, thread.frames.size() + 1);
+  }
   return threads;
 }
 
@@ -98,6 +114,12 @@ uint32_t CurrentLine(const Interpreter& python, Address frame) {
     }
     offset = memory.Read(frame + layout.frame.instruction) - bytecode;
   }
+  return LineAt(python, code, offset);
+}
+
+uint32_t LineAt(const Interpreter& python, Address code, uint64_t offset) {
+  const PythonLayout& layout = python.layout();
+  Memory& memory = python.memory();
   const Address bytes = memory.Read(code + layout.code.line_table);
   std::string table(std::min(python.Length(bytes), kLongestLineTable), '\0');
   if (offset > UINT32_MAX || !memory.Copy(bytes + layout.object.bytes_data, table)) return 0;

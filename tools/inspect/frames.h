@@ -16,9 +16,14 @@ struct PythonThread {
   // Innermost first: frame objects up to 3.10, and then _PyInterpreterFrames. The thread runs on,
   // so the innermost may have returned already.
   std::vector<Address> frames;
+  std::vector<Address> entries;  // Those of them that are the outermost of a call of the evaluator.
 };
 
-// The oldest first.
+// With no frames yet. The oldest comes first.
+std::vector<PythonThread> ListThreads(const Interpreter& python);
+void ReadFrames(const Interpreter& python, PythonThread& thread, size_t most);
+
+// Both of those.
 std::vector<PythonThread> ReadThreads(const Interpreter& python);
 
 // 0 if that is no frame, or one without Python code.
@@ -32,5 +37,7 @@ std::vector<Address> ProgressWords(const Interpreter& python);
 
 // The line that the frame is running, or 0.
 uint32_t CurrentLine(const Interpreter& python, Address frame);
+// The line of the instruction at `offset` bytes, or 0.
+uint32_t LineAt(const Interpreter& python, Address code, uint64_t offset);
 
 }  // namespace gputrace::inspect

@@ -7,18 +7,19 @@
 
 #include "absl/container/flat_hash_set.h"
 #include "spdlog/fmt/fmt.h"
+#include "tools/ledger/time.h"
 #include "tools/system/file.h"
 #include "tools/system/proc.h"
 #include "tools/system/proc_files.h"
 #include "tools/system/remote_modules.h"
+#include "tools/system/tasks.h"
 
 namespace gputrace::inspect {
 namespace {
 
-constexpr int64_t kSecond = 1'000'000'000;
 constexpr size_t kLongestSource = 4 << 20;
 // Too short for a process to rearrange its heap, and enough for threads that poll.
-constexpr int64_t kRestingTime = 2'000'000;
+constexpr uint64_t kRestingTime = 2'000'000;
 
 // Not process_vm_readv, which pins the pages that it reads. Since Linux 5.19 that gives the process
 // its own copy of each page that it shares with a forked parent or child.
@@ -74,13 +75,6 @@ PythonSymbols FindPythonSymbols(const File& memory, const std::vector<MappedRang
 
 int64_t Nanoseconds(const timespec& time) { return time.tv_sec * kSecond + time.tv_nsec; }
 
-std::optional<int64_t> CpuTimeOf(pid_t pid) {
-  clockid_t clock = 0;
-  timespec time = {};
-  if (clock_getcpuclockid(pid, &clock) != 0 || clock_gettime(clock, &time) != 0) return {};
-  return Nanoseconds(time);
-}
-
 // `started` is on the monotonic clock.
 std::string ReadSource(pid_t pid, uint64_t started, const std::string& name) {
   const std::string path =
@@ -107,33 +101,37 @@ absl::Status NoRights(pid_t pid) {
 
 }  // namespace
 
-absl::StatusOr<Target> OpenProcess(pid_t pid) {
+absl::StatusOr<Target> OpenAnyProcess(pid_t pid) {
   const auto gone = [&] { return absl::NotFoundError(fmt::format("there is no process {}", pid)); };
   const std::optional<ProcessState> state = StateOf(pid);
   if (!state || state->dead) return gone();
-  const std::optional<int64_t> cpu_time = CpuTimeOf(pid);
+  const auto cpu_time = ProcessorTimeOf(pid);
 
   File memory(fmt::format("/proc/{}/mem", pid));
   if (!memory.ok()) return errno == EACCES || errno == EPERM ? NoRights(pid) : gone();
-  const std::vector<MappedRange> ranges = MappingsOf(pid);
+  std::vector<MappedRange> ranges = MappingsOf(pid);
   if (ranges.empty()) return gone();
 
   Target target = {.regions = RegionsOf(ranges), .symbols = FindPythonSymbols(memory, ranges)};
-  if (target.symbols.type_type == 0) {
-    if (MappingsOf(pid).empty()) return gone();
-    return absl::FailedPreconditionError(fmt::format("process {} does not run CPython", pid));
-  }
+  if (target.symbols.type_type == 0 && MappingsOf(pid).empty()) return gone();
+  target.ranges = std::move(ranges);
   target.memory = std::make_unique<ProcessMemory>(std::move(memory));
   target.source = [pid, started = state->started](const std::string& file) {
     return ReadSource(pid, started, file);
   };
   target.has_rested = [pid, cpu_time] {
-    const std::optional<int64_t> now = CpuTimeOf(pid);
+    const auto now = ProcessorTimeOf(pid);
     // One that only waits for a processor may have moved much in the little time that it got.
     return cpu_time && now && *now - *cpu_time < kRestingTime &&
            !StateOf(pid).value_or(ProcessState()).runnable;
   };
   return target;
+}
+
+absl::StatusOr<Target> OpenProcess(pid_t pid) {
+  absl::StatusOr<Target> target = OpenAnyProcess(pid);
+  if (!target.ok() || target->symbols.type_type != 0) return target;
+  return absl::FailedPreconditionError(fmt::format("process {} does not run CPython", pid));
 }
 
 }  // namespace gputrace::inspect

@@ -10,6 +10,7 @@
 
 #include "absl/status/statusor.h"
 #include "tools/inspect/memory.h"
+#include "tools/system/proc_files.h"
 
 namespace gputrace::inspect {
 
@@ -29,9 +30,12 @@ struct Target {
   std::function<std::string(const std::string& file)> source = [](const auto&) { return ""; };
   // Whether the process has done next to nothing since it was opened.
   std::function<bool()> has_rested = [] { return true; };
+  std::vector<MappedRange> ranges;  // Of a live one.
 };
 
 // Fails as LookInside does.
 absl::StatusOr<Target> OpenProcess(pid_t pid);
+// The same for one that may have no Python.
+absl::StatusOr<Target> OpenAnyProcess(pid_t pid);
 
 }  // namespace gputrace::inspect

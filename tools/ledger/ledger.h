@@ -20,6 +20,7 @@
 #include "tools/ledger/marks.h"
 #include "tools/ledger/misuse.h"
 #include "tools/ledger/stack_table.h"
+#include "tools/ledger/stall.h"
 #include "tools/ledger/stretch.h"
 #include "tools/ledger/task_census.h"
 #include "trace_format/layout.h"
@@ -35,6 +36,15 @@ struct OutsideFiles {
 };
 
 inline constexpr What kRequestInFlight = "unfinished request";
+
+struct DiskSpace {
+  uint64_t device = 0;
+  std::string mount;  // This and the rest are empty if they are not known.
+  uint64_t bytes = 0;
+  uint64_t used_bytes = 0;
+  uint64_t inodes = 0;
+  uint64_t free_inodes = 0;
+};
 
 // The state of things when a call was refused.
 struct Scene {
@@ -60,9 +70,12 @@ struct Scene {
 
   // For a shortage of GPU memory: the streams and handles, by resource.
   std::map<std::string, std::vector<Holding>> gpu_objects;
+
+  // For a full disk. The holdings are the job's files on it, each `example` their folder.
+  std::optional<DiskSpace> disk;
 };
 
-enum class Shortage { kFds, kShmSpace, kMemory, kShmName, kPeer, kGpuMemory, kApi };
+enum class Shortage { kFds, kShmSpace, kMemory, kShmName, kPeer, kGpuMemory, kApi, kDisk };
 
 // What the job had done with the segment or socket that a refused call named.
 struct NameHistory {
@@ -200,6 +213,20 @@ struct Process {
   bool whole() const { return lost_records + damaged_bytes + torn_bytes + stop_error == 0; }
   // Records that are missing from the middle may be the releases of what seems to be held.
   bool has_holes() const { return damaged_bytes != 0 || (lost_records != 0 && stop_error == 0); }
+  // The exception that ended it, or that it is on its way out of. Null if there is none.
+  const Raised* FatalException() const {
+    constexpr Time kLongestWayOut = 30 * kSecond;
+    if (!exception) return nullptr;
+    const bool gave_up = ending.how == Ending::How::kExited && ending.code != 0 &&
+                         std::min(work_end(), ending.time) - exception->time < kLongestWayOut;
+    return gave_up || (exception->uncaught && (ending.failed() || ending.traced_on())) ? &*exception
+                                                                                       : nullptr;
+  }
+  // Where it raised the signal that killed it, or null.
+  const Crash* FatalCrash() const {
+    return crash && ending.how == Ending::How::kSignalled && ending.code == crash->signal ? &*crash
+                                                                                          : nullptr;
+  }
   // What it does after this is shutting down.
   Time work_end() const { return teardown.value_or(ending.time); }
 
@@ -221,6 +248,13 @@ struct Process {
   Looks looks;
   Training training;
   std::vector<Item> items_at_end;  // Only if asked for.
+
+  Stalls stalls;
+  Time last_gpu_work = 0;                // A tensor or a collective, which no stall can span.
+  std::vector<StackId> threads_at_fork;  // Where its parent had started those that it then had.
+  std::optional<Raised> exception;       // The last of its main thread.
+  std::optional<Raised> thread_exception;
+  std::optional<Crash> crash;
 };
 
 // One /dev/shm, or one host's System V segments.

@@ -102,6 +102,7 @@ constexpr auto kResources = std::to_array<Resource>({
      .least_growth = {0, kLittle}},
     {.name = "host-memory", .size = Size::kTelling},
     {.name = "process-memory", .size = Size::kTelling},
+    {.name = "disk", .noun = "file", .size = Size::kTelling},
     Threads(format::kThread),
     Threads(format::kJoinableThread),
     {.name = "process",
@@ -188,6 +189,7 @@ constinit const ResourceId kEvent = Listed(format::kEvent);
 constinit const ResourceId kGpuModule = Listed(format::kGpuModule);
 constinit const ResourceId kNcclComm = Listed(format::kNcclComm);
 constinit const ResourceId kProcesses = Listed("process");
+constinit const ResourceId kDisk = Listed("disk");
 constinit const ResourceId kHostMemory = Listed("host-memory");
 constinit const ResourceId kProcessMemory = Listed("process-memory");
 }  // namespace resources

@@ -103,6 +103,8 @@ extern const ResourceId kTensor, kGpuMemory, kManagedMemory, kPinnedMemory, kGpu
 extern const ResourceId kContext, kStream, kEvent, kGpuModule, kNcclComm;
 // Child processes, which no call of a hook acquires or releases.
 extern const ResourceId kProcesses;
+// The files that the job wrote, which are counted only where a disk is full.
+extern const ResourceId kDisk;
 // Pages that no call acquired: those of a host or a cgroup, and those of one process.
 extern const ResourceId kHostMemory, kProcessMemory;
 }  // namespace resources

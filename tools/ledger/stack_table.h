@@ -54,6 +54,12 @@ struct PythonFunction {
   auto Tie() const { return std::tuple(file, name); }
 };
 
+// Before 3.9 a script is known by the path that was typed.
+inline std::string PathOfSource(const std::string& file, const std::string& directory) {
+  if (file.starts_with('/') || file.starts_with('<') || directory.empty()) return file;
+  return directory + "/" + file.substr(file.starts_with("./") ? 2 : 0);
+}
+
 // A frame, and through `caller` all those outside it.
 struct FrameLink {
   uint32_t caller = 0;

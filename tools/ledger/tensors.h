@@ -111,6 +111,8 @@ struct Training {
   std::vector<TensorSort> surveyed;
   std::vector<ModelOutline> outlines;  // The latest few.
   Series steps;                        // The number of the current one, once a model has run.
+  Series updates;                      // On the CPU: how many steps an optimizer has taken,
+  Series batches;                      // and how many batches a DataLoader has given.
   bool steps_lost = false;  // A fold of version 1 has dropped the records that show them.
 };
 

@@ -7,9 +7,9 @@
 #include <algorithm>
 
 #include "tools/ledger/time.h"
+#include "tools/monitor/coded_records.h"
 #include "tools/monitor/looker.h"
 #include "tools/system/proc.h"
-#include "trace_format/framing.h"
 
 namespace gputrace {
 namespace {
@@ -149,7 +149,7 @@ void LookWatch::Begin(Subject& subject, std::atomic<uint32_t>* request, uint32_t
     LimitOwnMemory(order.memory);
     LookResult result = CarryOut(order);
     result.news.cost = CpuTime();
-    return std::string(BytesOf(result.news)) + result.records;
+    return std::string(BytesOf(result.news)) + result.records.bytes();
   });
 }
 
@@ -160,9 +160,7 @@ bool LookWatch::Collect(Task& task) {
   LookResult::News news = {.cost = now - task.began};
   std::string_view records = *answer;
   records.remove_prefix(records.copy(reinterpret_cast<char*>(&news), sizeof news));
-  for (format::Framed record; !records.empty() && format::TakeFramed(records, record);)
-    writer_.Copy(now, record.code, record.fields);
-  writer_.Flush();
+  CodedRecords::Copy(records, now, writer_);
   Release(task.request, task.taken);
 
   Subject& subject = subjects_.at(task.pid);

@@ -12,7 +12,6 @@
 #include "tools/symbolize/ownership.h"
 #include "tools/symbolize/stack_names.h"
 #include "tools/system/proc.h"
-#include "trace_format/encoder.h"
 
 namespace gputrace {
 namespace {
@@ -257,12 +256,7 @@ class Looker {
                 add);
   }
 
-  void Add(const auto& record) {
-    std::string& out = result_.records;
-    const size_t size = out.size();
-    out.resize(size + format::MaxEncodedSize(record));
-    out.resize(format::Encode(record, 0, coding_, &out[size]) - out.data());
-  }
+  void Add(const auto& record) { result_.records.Add(record); }
 
   const LookOrder& order_;
   Replayer replayer_;
@@ -270,7 +264,6 @@ class Looker {
   Look look_;
   std::optional<Survey> survey_;
   LookResult result_;
-  format::CodingState coding_;
 };
 
 }  // namespace

@@ -6,6 +6,7 @@
 #include <functional>
 #include <string>
 
+#include "tools/monitor/coded_records.h"
 #include "trace_format/layout.h"
 #include "trace_format/records/looks.h"
 
@@ -30,7 +31,7 @@ struct LookResult {
   };
 
   News news;
-  std::string records;  // With no keys or names, and no times.
+  CodedRecords records;
 };
 
 LookResult CarryOut(const LookOrder& order);

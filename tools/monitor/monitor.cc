@@ -10,6 +10,7 @@
 #include "tools/ledger/time.h"
 #include "tools/monitor/control_file.h"
 #include "tools/monitor/surroundings.h"
+#include "tools/monitor/written_files.h"
 #include "tools/read/trace.h"
 #include "tools/system/proc.h"
 #include "tools/system/system_calls.h"
@@ -122,6 +123,7 @@ void Monitor::FindNewProcesses() {
     processes_.try_emplace(pid, pid, header->start_time);
     shm_.Follow(pid);
     looks_.Follow(*header);
+    stalls_.Follow(pid, header->start_time + kSecond < header_.start_time);
     if (!std::exchange(surroundings_written_, true)) WriteSurroundings(pid, writer_);
   });
   next_search_ = MonotonicNow() + (CpuTime() - cpu_before) * kRestPerSearch;
@@ -143,14 +145,25 @@ void Monitor::NoteEnded(pid_t pid, int wait_status) {
                                               static_cast<uint64_t>(wait_status)});
 }
 
+void Monitor::Serve(uint32_t request) {
+  using format::SnapshotRequest;
+  const auto pid = static_cast<pid_t>(request & SnapshotRequest::kPid);
+  if ((request & SnapshotRequest::kTraceback) != 0) return stalls_.ReadTraceback(pid);
+  WatchedProcess& process = processes_.try_emplace(pid, pid, MonotonicNow()).first->second;
+  if ((request & SnapshotRequest::kDiskFull) != 0) {
+    for (const auto& [each, watched] : processes_) MeasureWrittenFiles(each, writer_);
+    return;
+  }
+  process.Sample(writer_, true);
+  shm_.ListIfFull(shm_.Follow(pid));
+  cards_.Sample(true);
+}
+
 void Monitor::ServeRequests() {
   for (std::atomic<uint32_t>& request : control_->requests) {
     uint32_t waiting = request.load();
     if (waiting == 0) continue;
-    const auto pid = static_cast<pid_t>(waiting);
-    processes_.try_emplace(pid, pid, MonotonicNow()).first->second.Sample(writer_, true);
-    shm_.ListIfFull(shm_.Follow(pid));
-    cards_.Sample(true);
+    Serve(waiting);
     writer_.Flush();
     Spool::Hurry();
     request.compare_exchange_strong(waiting, 0);
@@ -188,6 +201,7 @@ void Monitor::StepLooks() {
     if (!processes_.contains(pid)) FindNewProcesses();
     const auto process = processes_.find(pid);
     if (process == processes_.end()) continue;
+    stalls_.ReadLastException(pid);
     process->second.Sample(writer_, false);
     ShowGauges(pid, process->second, std::ranges::count_if(processes_, [&](const auto& other) {
                  return other.second.parent() == pid;
@@ -211,6 +225,7 @@ void Monitor::Step() {
   if (MonotonicNow() >= next_sample_ && !processes_.empty()) Sample();
   host_.Step();
   StepLooks();
+  stalls_.Step();
   writer_.Flush();
   FollowRun();
   budget_.Step(processes_.size());
@@ -233,6 +248,7 @@ bool Monitor::Busy() {
 bool Monitor::Finish(bool left) {
   budget_.Stop();
   looks_.Stop();
+  stalls_.Finish();
   if (!left) {
     // A process creates its file and then looks at the claim, so one of us sees the other.
     control_->state.store(MonitorState::kUnclaimed);

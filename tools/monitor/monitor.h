@@ -13,6 +13,7 @@
 #include "tools/monitor/host_watch.h"
 #include "tools/monitor/look_watch.h"
 #include "tools/monitor/shm_watch.h"
+#include "tools/monitor/stall_watch.h"
 #include "tools/monitor/trace_writer.h"
 #include "tools/monitor/watched_process.h"
 #include "tools/spool/spool.h"
@@ -57,6 +58,7 @@ class Monitor {
   void FindNewProcesses();
   void NoticeEndings();
   void ServeRequests();
+  void Serve(uint32_t request);
   void Sample();
   void ShowGauges(pid_t pid, const WatchedProcess& process, size_t children);
   void StepLooks();
@@ -74,6 +76,7 @@ class Monitor {
   std::map<pid_t, WatchedProcess> processes_;
   HostWatch host_{writer_, processes_};
   LookWatch looks_{run_, header_, *control_, writer_};
+  StallWatch stalls_{*control_, writer_, processes_};
   uint32_t rung_ = 0;
   uint64_t next_search_ = 0;
   uint64_t next_sample_ = 0;

@@ -10,17 +10,6 @@ namespace {
 
 constexpr size_t kSizesListed = 8;
 
-Json Of(const Frame& frame) {
-  static constexpr std::array kKinds = {"python", "native", "thread-start"};
-  Json json = {{"kind", kKinds[static_cast<size_t>(frame.kind)]},
-               {"file", frame.file},
-               {"line", frame.line},
-               {"function", frame.function}};
-  if (frame.kind == Frame::Kind::kNative)
-    json.update({{"module", frame.module}, {"address", frame.address}});
-  return json;
-}
-
 Json Of(const Ending& ending) {
   static constexpr std::array kHows = {"unknown",  "running",  "exited",  "signalled",
                                        "replaced", "vanished", "disarmed"};
@@ -262,7 +251,18 @@ class JsonReport {
     return Each(stacks_.FramesOf(stack), [](const Frame& frame) { return Of(frame); });
   }
 
-  Json OfProcess(const ProcessRow& process) const {
+  Json OfWaiter(const Waiter& waiter) {
+    return {{"process", waiter.process},
+            {"rank", OrNull(report_.processes[waiter.process].rank)},
+            {"ranks", waiter.ranks},
+            {"thread", waiter.thread},
+            {"waits_for", NameOf(waiter.awaited)},
+            {"detail", waiter.detail},
+            {"site", Of(waiter.site)},
+            {"stack", OfStack(waiter.stack)}};
+  }
+
+  Json OfProcess(const ProcessRow& process) {
     Json json = {{"id", &process - report_.processes.data()},
                  {"pid", process.pid},
                  {"host", process.host},
@@ -272,6 +272,14 @@ class JsonReport {
                  {"python", TextOrNull(process.python)},
                  {"start", Seconds(process.start)},
                  {"end", Of(process.ending)}};
+    const LastPlace place = process.last_place.value_or(LastPlace());
+    const Json where = {{"site", Of(place.site)}, {"stack", OfStack(place.stack)}};
+    if (const auto& raised = process.exception) {
+      json["end"]["exception"] = {{"type", raised->type}, {"message", raised->message}};
+      json["end"]["exception"].update(where);
+    } else if (process.last_place) {
+      json["end"].update(where);
+    }
     if (const auto& peak = process.peak_memory) {
       json["sampled_peak"] = {{"address_space", peak->address_space},
                               {"resident", peak->resident},
@@ -346,6 +354,7 @@ class JsonReport {
             {"host", finding.host ? Of(*finding.host) : Json()},
             {"split", finding.split.empty() ? Json() : Of(finding.split)},
             {"parting", finding.parting != nullptr ? Of(*finding.parting) : Json()},
+            {"waits", Each(finding.waits, [&](const Waiter& waiter) { return OfWaiter(waiter); })},
             {"forecast", finding.forecast ? Of(*finding.forecast) : Json()},
             {"phase", finding.phase ? Of(*finding.phase) : Json()},
             {"growth_per", Each(finding.growth_per, [](const auto& rate) { return Of(rate); })},

@@ -20,6 +20,17 @@ Json Of(const Site& site) {
   return json;
 }
 
+Json Of(const Frame& frame) {
+  static constexpr std::array kKinds = {"python", "native", "thread-start"};
+  Json json = {{"kind", kKinds[static_cast<size_t>(frame.kind)]},
+               {"file", frame.file},
+               {"line", frame.line},
+               {"function", frame.function}};
+  if (frame.kind == Frame::Kind::kNative)
+    json.update({{"module", frame.module}, {"address", frame.address}});
+  return json;
+}
+
 Json Of(const Forecast& forecast) {
   const auto left = forecast.TimeLeft();
   return {{"resource", forecast.resource->name},

@@ -29,6 +29,7 @@ Json Each(const auto& items, const auto& convert) {
 }
 
 Json Of(const Site& site);
+Json Of(const Frame& frame);
 Json Of(const Forecast& forecast);
 Json Of(const StretchNote& stretch);
 

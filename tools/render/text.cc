@@ -83,6 +83,11 @@ class TextReport {
   void Write() {
     const std::string lead = LeadOf(report_);
     if (!lead.empty()) page_.Paragraph("", lead, Ink::kPlain, Ink::kBold);
+    if (const LastPlace* place = lead.empty() ? nullptr : PlaceOfEnd(report_)) {
+      if (!Quoted(place->site).empty())
+        page_.Line(4, Where(place->site) + Label(place->site), Quoted(place->site), Ink::kBold);
+      WriteStack("Its stack", place->stack);
+    }
     for (const Finding& finding : report_.findings) Write(finding);
     if (report_.findings.empty() && report_.subject != Subject::kCalls)
       page_.Paragraph("", NoFindings(report_), Ink::kPlain,
@@ -127,6 +132,9 @@ class TextReport {
       page_.Paragraph(&advice == finding.advice.data() ? "  Fix: " : "       ", advice, Ink::kBold);
     }
     if (finding.failure) WriteStack("The failing call", finding.failure->stack);
+    for (const Waiter& waiter : finding.waits)
+      WriteStack(fmt::format("Thread {} of pid {}", waiter.thread, Pid(waiter.process)),
+                 waiter.stack);
     if (finding.Is(kinds::kMismatch)) {
       for (const Holder& side : finding.holders) WriteStack(side.what, side.stack);
     } else if (!finding.holders.empty() &&

@@ -10,8 +10,11 @@ namespace gputrace {
 // "The job failed: python (pid 7) was killed by SIGTERM after 2 s."
 std::string DescribeEnd(const Report& report);
 
-// That, if it is what a reader needs first: the job failed and no error says why, or there is no
-// finding and it did not end well. Otherwise empty.
+// The line that this names. Null if it names none.
+const LastPlace* PlaceOfEnd(const Report& report);
+
+// DescribeEnd, if it is what a reader needs first: the job failed and no error says why, or there
+// is no finding and it did not end well. Otherwise empty.
 std::string LeadOf(const Report& report);
 
 // For a report with no findings. It claims no more than was looked at.

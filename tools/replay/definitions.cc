@@ -34,11 +34,7 @@ void Definitions::Add(const format::Export& function) {
 }
 
 void Definitions::Add(const format::Code& code) {
-  std::string file(code.file);
-  // Before 3.9 a script is known by the path that was typed.
-  if (!file.starts_with('/') && !file.starts_with('<') && !process_.directory.empty()) {
-    file = process_.directory + "/" + file.substr(file.starts_with("./") ? 2 : 0);
-  }
+  const std::string file = PathOfSource(std::string(code.file), process_.directory);
   table_.sources.files[file].emplace(code.stamp, code.sum);
   codes_[code.id] = {table_.functions.Add({file, std::string(code.function)}),
                      static_cast<uint32_t>(code.first_line), std::string(code.line_table.bytes)};

@@ -92,8 +92,10 @@ void Episodes::Refused(Failure failure, const std::function<void(Scene&)>& descr
   std::shared_ptr<Scene>& scene = scenes_[failure.shortage];
   const bool new_story = known == nullptr && leader == open_.end();
   // PyTorch empties its cache between one refusal and the next.
-  const bool volatile_scene =
-      failure.shortage == Shortage::kGpuMemory || failure.shortage == Shortage::kApi;
+  // And the next full disk may be another.
+  const bool volatile_scene = failure.shortage == Shortage::kGpuMemory ||
+                              failure.shortage == Shortage::kApi ||
+                              failure.shortage == Shortage::kDisk;
   if (scene == nullptr || new_story || volatile_scene || now - scene->time > kSceneLife)
     Describe(failure.shortage, describe);
   failure.scene = scene;

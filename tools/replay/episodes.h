@@ -47,6 +47,8 @@ class Episodes {
 
   // The scene that facts arriving now belong to, if there is one.
   Scene* CurrentScene(Shortage shortage) const;
+  // There must be one.
+  std::shared_ptr<Scene> LastScene(Shortage shortage) const { return scenes_.at(shortage); }
 
   // In a checkpoint of version 1, the next refusal stands for a whole run, whose outcome is known.
   // No kept record changes that until the summary resumes the ordinary rules.

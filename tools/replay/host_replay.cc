@@ -1,7 +1,9 @@
 #include "tools/replay/host_replay.h"
 
+#include "tools/ledger/live_holdings.h"
 #include "tools/read/checkpoint.h"
 #include "tools/replay/stretch.h"
+#include "trace_format/limited.h"
 #include "trace_format/names.h"
 
 namespace gputrace {
@@ -11,6 +13,7 @@ using How = Ending::How;
 
 // A fork that failed, or whose child is not traced, leaves its entry behind.
 constexpr size_t kForksKept = 256;
+constexpr size_t kThreadStartsKept = 16;
 
 }  // namespace
 
@@ -113,6 +116,7 @@ void HostReplay::BeginImage(size_t file) {
   if (auto fork = forks_.extract({header.fork_start_time, header.fork_pid, header.fork_number})) {
     image.fds().Expect(std::move(fork.mapped().fds));
     image.address_space().Inherit(fork.mapped().mappings);
+    image.process().threads_at_fork = std::move(fork.mapped().threads);
   }
   if (const auto parent = ledger_.processes[birth.process].parent; parent && header.fork_pid != 0)
     image.heap().Inherit(ledger_.processes[*parent].heap);
@@ -122,8 +126,11 @@ void HostReplay::BeginImage(size_t file) {
 void HostReplay::Fork(size_t file, uint64_t number) {
   const format::FileHeader& header = readers_[file].file().header;
   Image& image = *writers_[file].image;
-  forks_[{header.start_time, header.pid, number}] = {now_, image.fds().fds(),
-                                                     image.address_space().mappings()};
+  ForkPoint& fork = forks_[{header.start_time, header.pid, number}] = {
+      now_, image.fds().fds(), image.address_space().mappings()};
+  for (const Holding& threads : LiveHoldings(ledger_, *writers_[file].process, format::kThread)) {
+    if (fork.threads.size() < kThreadStartsKept) fork.threads.push_back(threads.stack);
+  }
   if (forks_.size() <= kForksKept) return;
   forks_.erase(
       std::ranges::min_element(forks_, {}, [](const auto& fork) { return fork.second.time; }));

@@ -9,6 +9,7 @@
 #include <span>
 
 #include "tools/read/run_clock.h"
+#include "tools/replay/disks.h"
 #include "tools/replay/family.h"
 #include "tools/replay/host_memory.h"
 #include "tools/replay/image.h"
@@ -111,6 +112,7 @@ class HostReplay {
   Time now() const { return now_; }
   Segments& segments() { return segments_; }
   SocketOwners& sockets() { return sockets_; }
+  Disks& disks() { return disks_; }
   Cards& cards() { return cards_; }
   NcclSources& nccl_sources() { return nccl_sources_; }
 
@@ -124,6 +126,7 @@ class HostReplay {
     Time time = 0;
     FdTable::Fds fds;
     AddressSpace::Mappings mappings;
+    std::vector<StackId> threads;
   };
 
   std::optional<bool> IsRunning(const TraceFile& file) const;
@@ -152,6 +155,7 @@ class HostReplay {
   Segments segments_{ledger_, now_};
   SocketOwners sockets_;
   Cards cards_{ledger_, now_};
+  Disks disks_{ledger_, now_};
   NcclSources nccl_sources_;
   // A file is known by its index in these two.
   std::deque<SegmentReader> readers_;

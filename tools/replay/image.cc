@@ -36,18 +36,24 @@ void Image::Acquire(uint64_t tid, const format::Acquire& record) {
   const ResourceTable table = call.row->table;
   StackId stack = definitions_.Stack(record.stack);
   if (table == ResourceTable::kHeap) {
+    // The sampler misses one in 3,000 of these.
+    if (record.size / 8 >= process_.heap.interval && tid == process_.pid) rhythm_.Acquired(stack);
     episodes_.Worked(tid, stack);
     return heap_.Acquire(tid, stack, record);
   }
   if (record.further == 0) ++call.others;
   if (call.row->on_gpu()) {
+    if (table == ResourceTable::kTensors) process_.last_gpu_work = context_.now;
     stack = gpu_.Acquire(tid, call, stack, record);
     return episodes_.Succeeded(
         {call.function, tid, stack, record.size, {}, table == ResourceTable::kTensors});
   }
   if (table == ResourceTable::kFds) {
     fds_.Acquire(stack, record);
-    if (record.device != 0 && record.name.text.empty()) episodes_.ReceivedSegment();
+    if (record.device != 0 && record.name.text.empty()) {
+      episodes_.ReceivedSegment();
+      if (tid == process_.pid) rhythm_.Acquired(stack);
+    }
   } else if (table == ResourceTable::kMappings) {
     const bool of_fd = record.source != 0 && (record.traits & format::kMappingMoved) == 0;
     const FdTable::Fd* fd = of_fd ? fds_.Find(record.source - 1) : nullptr;
@@ -71,6 +77,11 @@ void Image::Release(uint64_t tid, const format::Release& record) {
   } else if (table == ResourceTable::kFds) {
     fds_.Release(record);
   } else if (table == ResourceTable::kMappings) {
+    if (rhythm_.in_loader()) {
+      const auto mapping = address_space_.mappings().find(record.key.value);
+      if (mapping != address_space_.mappings().end() && mapping->second.segment.inode != 0)
+        rhythm_.UnmappedSegment();
+    }
     address_space_.Unmap(tid, record);
   } else if (table == ResourceTable::kLocks) {
     locks_.Unlock(record);
@@ -151,6 +162,28 @@ void Image::Refuse(uint64_t tid, const format::Refuse& record) {
   const Act act = {failure.process, failure.stack};
   episodes_.Refused(std::move(failure),
                     [&](Scene& scene) { Describe(shortage, act, device, scene); });
+}
+
+std::shared_ptr<Scene> Image::Refuse(uint64_t tid, const format::DiskFull& record) {
+  CallInfo& call = definitions_.Call(record.call);
+  ++call.others;
+  ++call.failures;
+  bool described = false;
+  episodes_.Refused({.shortage = Shortage::kDisk,
+                     .process = context_.process,
+                     .stack = definitions_.Stack(record.stack),
+                     .call = call.function,
+                     .error = static_cast<int>(record.error),
+                     .size = record.size,
+                     .name = std::string(record.name),
+                     .thread = tid},
+                    [&](Scene& scene) {
+                      scene.disk = {record.device, std::string(record.mount),
+                                    record.bytes,  record.used_bytes,
+                                    record.inodes, record.free_inodes};
+                      described = true;
+                    });
+  return described ? episodes_.LastScene(Shortage::kDisk) : nullptr;
 }
 
 void Image::RefuseOnGpu(const CallInfo& call, const format::Refuse& record, Failure failure) {
@@ -260,6 +293,7 @@ void Image::Transfer(Archive& a) {
   a(releases_, counted_scenes_, rivals_, definitions_, fds_, address_space_, handles_, heap_,
     locks_, marks_, gpu_, episodes_, with_nccl);
   if (with_nccl) a(nccl());
+  a(rhythm_);
 }
 
 }  // namespace gputrace

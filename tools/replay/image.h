@@ -14,6 +14,7 @@
 #include "tools/replay/locked_memory.h"
 #include "tools/replay/mark_table.h"
 #include "tools/replay/nccl_process.h"
+#include "tools/replay/rhythm.h"
 
 namespace gputrace {
 
@@ -27,6 +28,8 @@ class Image {
   void Acquire(uint64_t tid, const format::Acquire& record);
   void Release(uint64_t tid, const format::Release& record);
   void Refuse(uint64_t tid, const format::Refuse& record);
+  // Returns the scene if it is a new one, which still lacks its holdings.
+  std::shared_ptr<Scene> Refuse(uint64_t tid, const format::DiskFull& record);
   void Recover(uint64_t tid, const format::Recover& record);
   void Observe(uint64_t tid, const format::Shm& record);
   void Observe(const format::ShmSpace& record);
@@ -81,6 +84,7 @@ class Image {
   MarkTable marks_{context_};
   DeviceMemory gpu_;
   Episodes episodes_;
+  Rhythm rhythm_{context_, gpu_.roles()};
   std::unique_ptr<NcclProcess> nccl_;
   std::map<Shortage, Time> counted_scenes_;
   std::vector<Sizing> rivals_;  // Of the latest scene of shared memory.

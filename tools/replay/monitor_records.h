@@ -3,6 +3,7 @@
 
 #include "tools/replay/any_of.h"
 #include "tools/replay/host_replay.h"
+#include "tools/replay/stall_records.h"
 
 namespace gputrace {
 
@@ -87,6 +88,17 @@ class MonitorRecords {
     cell.number = static_cast<uint32_t>(record.cell);
     cell.lines[static_cast<uint32_t>(record.line)] = record.text;
   }
+
+  // Stalls and exceptions.
+
+  void Apply(
+      const AnyOf<format::Stall, format::Standing, format::Moved, format::Exception> auto& record) {
+    const auto id = place_.family.Latest(record.pid);
+    if (id && ProcessOf(*id).ending.traced_on())
+      AddRecord(record, host_.now(), host_.ledger().stacks, ProcessOf(*id));
+  }
+
+  void Apply(const format::WrittenFile& record) { host_.disks().Observe(record); }
 
   // GPUs.
 

@@ -77,7 +77,16 @@ class ProcessRecords {
   }
 
   void Apply(const format::NcclRecord auto& record) {
+    if (record.kType == format::NcclOperation::kType) process().last_gpu_work = host_.now();
     image_.nccl().Add(at_, host_.clock(), record);
+  }
+
+  void Apply(const format::DiskFile& record) {
+    host_.disks().Observe({id(), image_.definitions().Stack(record.stack)}, record);
+  }
+
+  void Apply(const format::DiskFull& record) {
+    if (const auto scene = image_.Refuse(at_.tid, record)) host_.disks().Describe(scene);
   }
 
   // The life of the process.
@@ -110,6 +119,15 @@ class ProcessRecords {
   void Apply(const format::Exit& record) {
     ++Call(record.call).others;
     process().ending = {Ending::How::kExited, static_cast<int>(record.status), host_.now()};
+  }
+
+  void Apply(const format::Fatal& record) {
+    ++Call(record.call).others;
+    // A handler for the first raises it again, and its own frames say nothing.
+    const auto signal = static_cast<int>(record.signal);
+    std::optional<Crash>& crash = process().crash;
+    if (!crash || crash->signal != signal || host_.now() - crash->time > kSecond)
+      crash = {host_.now(), signal, image_.definitions().Stack(record.stack)};
   }
 
   void Apply(const format::Ended& record) {

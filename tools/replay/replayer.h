@@ -4,7 +4,7 @@
 //    '- HostReplay               one for each clock; merges its files in time order
 //        |- SegmentReader        one for each file: how far it has been read
 //        |- Place                one for each container: Family, HostMemoryTable
-//        |- Segments, Cards      what the host's processes share
+//        |- Segments, Cards, Disks      what the host's processes share
 //        '- Image                one for each process that may still hold something
 //            |- Definitions      what the ids of its file stand for
 //            |- FdTable, AddressSpace, HandleTable, HeapBlocks, LockedMemory, DeviceMemory

@@ -15,6 +15,12 @@ StackRoles::Role StackRoles::RoleOf(StackId stack) {
     const PythonFunction& function = table_.functions[table_.python_frames[id].code];
     role.in_backward |= function.file.ends_with("/torch/autograd/__init__.py") &&
                         (function.name == "backward" || function.name == "grad");
+    // The outermost decides, so that an optimizer's closure is part of its step.
+    if (function.file.ends_with("/torch/optim/optimizer.py") && function.name.ends_with("wrapper"))
+      role.part = Part::kOptimizer;
+    if (function.file.ends_with("/torch/utils/data/dataloader.py") &&
+        function.name.ends_with("__next__"))
+      role.part = Part::kLoader;
     role.in_housekeeping |= function.file.ends_with("<frozen importlib._bootstrap>") ||
                             function.file.ends_with("/traceback.py") ||
                             function.file.ends_with("/linecache.py");

@@ -17,6 +17,9 @@ class StackRoles {
   // Whether it is part of an import or of a traceback, as a program's way out of an error is too.
   bool InHousekeeping(StackId stack) { return RoleOf(stack).in_housekeeping; }
 
+  enum class Part : uint8_t { kOther, kOptimizer, kLoader };
+  Part PartOf(StackId stack) { return RoleOf(stack).part; }
+
   // The autograd thread has no line of the user's. backward() makes its first gradient just before
   // it hands over, so that stack stands in until the calling thread makes some other tensor.
   StackId WithBackward(StackId stack, bool makes_tensor);
@@ -27,6 +30,7 @@ class StackRoles {
     bool in_cache = false;
     bool in_backward = false;
     bool in_housekeeping = false;
+    Part part = Part::kOther;
   };
 
   Role RoleOf(StackId stack);

@@ -123,6 +123,9 @@ void AddProcess(const Blame& blame, ProcessId id, Report& report) {
   report.processes.push_back({process.pid, process.host, process.rank, process.parent,
                               process.command, PythonVersion(process.python_version), process.start,
                               process.ending, process.peak_memory});
+  if (const Raised* raised = process.FatalException()) report.processes.back().exception = *raised;
+  if (report.end.state != JobEnd::State::kWell || report.processes.back().exception)
+    report.processes.back().last_place = LastPlaceOf(blame, id);
   const auto only = ResourceOf(report.subject);
   for (const auto& [resource, account] : AccountsOf(process)) {
     const bool fds = resource == resources::kFd;

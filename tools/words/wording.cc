@@ -69,9 +69,9 @@ std::string CallName(std::string_view call) {
 
 std::string ErrorName(int error) {
   static const std::map<int, std::string> kNames = {
-      NAMED(EMFILE), NAMED(ENFILE), NAMED(ENOSPC),       NAMED(ENOMEM),
-      NAMED(EAGAIN), NAMED(EPIPE),  NAMED(ENOENT),       NAMED(EEXIST),
-      NAMED(EINVAL), NAMED(EPERM),  NAMED(ECONNREFUSED), NAMED(ECONNRESET)};
+      NAMED(EMFILE),       NAMED(ENFILE),     NAMED(ENOSPC), NAMED(ENOMEM), NAMED(EAGAIN),
+      NAMED(EPIPE),        NAMED(ENOENT),     NAMED(EEXIST), NAMED(EINVAL), NAMED(EPERM),
+      NAMED(ECONNREFUSED), NAMED(ECONNRESET), NAMED(EDQUOT)};
   return kNames.contains(error) ? kNames.at(error) : fmt::format("errno {}", error);
 }
 
@@ -92,6 +92,12 @@ std::string Describe(TensorRole role) {
   if (role == TensorRole::kOptimizer) return "optimizer state";
   if (role == TensorRole::kKept) return "from earlier steps";
   return role == TensorRole::kOther ? "other tensors" : std::string(NameOf(role));
+}
+
+std::string Describe(const Raised& raised) {
+  std::string text = raised.message.empty() ? raised.type : raised.type + ": " + raised.message;
+  if (text.ends_with('.') && !text.ends_with("...")) text.pop_back();
+  return text;
 }
 
 std::string Describe(const Ending& ending) {

@@ -21,6 +21,7 @@ std::string ErrorName(int error);                     // EMFILE
 std::string SignalName(int signal);                   // SIGKILL
 std::string PythonVersion(uint32_t hex);              // 3.11.2
 std::string Describe(TensorRole role);                // optimizer state
+std::string Describe(const Raised& raised);           // KeyError: 'lr'
 std::string Describe(const Ending& ending);           // was killed by SIGKILL
 
 }  // namespace gputrace

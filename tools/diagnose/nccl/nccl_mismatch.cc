@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "tools/diagnose/diagnoses.h"
+#include "tools/diagnose/hang/facts.h"
 #include "tools/diagnose/nccl/facts.h"
 #include "tools/diagnose/nccl/nccl_standoff.h"
 
@@ -165,6 +166,7 @@ std::vector<Finding> DiagnoseCollectives(const Blame& blame) {
     if (!finding) continue;
     finding->parting->other_communicators = job.troubled.size() - 1;
     if (!finding->holders.empty()) finding->identity = {.site = SiteKey(finding->holders[0].site)};
+    finding->waits = WaitsOfRanks(blame, *finding);
     findings.push_back(*std::move(finding));
   }
   return findings;

@@ -157,6 +157,7 @@ Finding JudgeStandoff(const Blame& blame, const Fates& fates, const Standoff& st
   }
   if (facts.recovered) finding.severity = Severity::kNote;
   AddSides(blame, facts, finding);
+  finding.own_cure = standoff.finished() || circle != nullptr;
   finding.facts.Set(std::move(facts));
   return finding;
 }

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <csignal>
 
+#include "tools/diagnose/hang/facts.h"
 #include "tools/diagnose/nccl/facts.h"
 
 namespace gputrace {
@@ -23,6 +24,7 @@ class Telling {
     if (facts_.recovered) out_.Summarise(", and the others recovered");
     if (facts_.extra) TellOfWaiters();
     TellOfLaggards();
+    TellWhereLaggardIs();
     if (!facts_.extra) TellOfWaiters();
     if (facts_.private_line) {
       out_.Say("{} never made a call from the line of {}.",
@@ -103,6 +105,28 @@ class Telling {
                Count(laggard().point->position), CallOf(ledger_, names_, laggard()));
   }
 
+  // Null unless it was seen after it fell behind.
+  const Waiter* LaggardNow() const {
+    const std::vector<Waiter>& waits = out_.finding.waits;
+    const bool seen =
+        !waits.empty() && !standoff_.finished() && standoff_.verdict != Verdict::kDied &&
+        waits[0].ranks.contains(ledger_.processes[laggard().seat.process].rank.value_or(-1));
+    return seen || (!waits.empty() && waits[0].process == laggard().seat.process &&
+                    standoff_.verdict == Verdict::kStuck)
+               ? waits.data()
+               : nullptr;
+  }
+
+  void TellWhereLaggardIs() {
+    const ProcessId id = laggard().seat.process;
+    if (const Raised* raised = ledger_.processes[id].FatalException();
+        raised != nullptr && standoff_.verdict == Verdict::kDied) {
+      out_.SayAt(out_.blame.SiteOf({id, raised->stack}), "It failed with {} at", Describe(*raised));
+    } else if (const Waiter* now = LaggardNow()) {
+      TellWhereItStands(*now, out_);
+    }
+  }
+
   void TellOfWaiters() {
     if (standoff_.level()) {
       return out_.Say("No rank had made a call that it had not. {} {}.", Speaker(standoff_.waiters),
@@ -149,6 +173,8 @@ class Telling {
   std::string Cure() const {
     if (standoff_.verdict == Verdict::kDied) {
       const Ending& ending = EndOf(laggard());
+      if (ledger_.processes[laggard().seat.process].FatalException() != nullptr)
+        return "Fix that error. The other ranks' errors only follow from it.";
       const bool own =
           ending.how == Ending::How::kExited || (ending.how == Ending::How::kSignalled &&
                                                  ending.code != SIGKILL && ending.code != SIGTERM);
@@ -158,9 +184,12 @@ class Telling {
                        laggard().rank)
                  : "Find out what ended it: the scheduler's log and `dmesg` on its host tell.";
     }
+    if (const Waiter* now = LaggardNow(); now != nullptr && now->awaited == Awaited::kNothing)
+      return "Raise the process group's timeout above the time that this work takes, or share the "
+             "work out.";
     if (!standoff_.finished()) {
       return fmt::format(
-          "Find out what keeps rank {}: `py-spy dump` shows it while the job hangs. If that is "
+          "Find out what keeps rank {}: `gputrace stacks` shows it while the job hangs. If that is "
           "work of its own, raise the process group's timeout.",
           laggard().rank);
     }

@@ -1,6 +1,9 @@
 // What became of shared memory, in words.
 #include <algorithm>
+#include <bit>
 
+#include "tools/diagnose/gpu/card_table.h"
+#include "tools/diagnose/keepers/kept_by.h"
 #include "tools/diagnose/shm/facts.h"
 
 namespace gputrace {
@@ -23,6 +26,33 @@ std::string LetGo(const Holder& top) {
   return top.creator && top.creator != top.process
              ? "Keep tensor.clone(), not the tensor that the other process sent."
              : "Hold fewer shared tensors at once: fewer workers, or a lower prefetch_factor.";
+}
+
+// The library that makes and removes its segments itself, so that the user has none to release.
+// These others only write where they are told to.
+std::optional<std::string> LibraryInNeed(const Words& out) {
+  constexpr std::array kThin = {"user",    "python",  "pytorch",   "numpy",    "pandas",
+                                "pyarrow", "unknown", "inherited", "untraced", "before-attach"};
+  const Origin& origin = out.blame.OriginOf(out.held() ? out.top().stack : out.call().stack);
+  const bool kept = out.held() && out.top().kept_by && out.top().kept_by->keeper.users;
+  if (origin.direct || kept || origin.owner.empty() || out.finding.pattern == Pattern::kLeak ||
+      std::ranges::count(kThin, origin.owner) != 0) {
+    return std::nullopt;
+  }
+  return OwnerName(origin.owner);
+}
+
+// What it had asked for so far is seldom all: the other ranks, or the results, are still to come. A
+// larger /dev/shm takes no memory until it is used.
+void AdviseSize(const std::string& library, uint64_t needed, Words& out) {
+  constexpr uint64_t kGibibyte = 1 << 30;
+  const uint64_t size = std::bit_ceil(
+      std::min(4 * std::min(needed, UINT64_MAX / 8) / kGibibyte + 1, uint64_t{1} << 20));
+  out.Say("{} needs that room for itself: at least {}.", library, Bytes(needed));
+  out.Advise(
+      fmt::format("Give /dev/shm {0} GiB: `docker run --shm-size={0}g`, or in Kubernetes a "
+                  "`medium: Memory` emptyDir.",
+                  size));
 }
 
 // Who holds the segments, who made them, and where.
@@ -105,6 +135,8 @@ void Tell(const ShmFull& facts, Words& out) {
   }
   if (unexplained != 0) out.Say("{} is unexplained.", Figure(unexplained, unit));
   out.Say("kernel.shmmax and kernel.shmmni do not apply to /dev/shm.");
+  if (const auto library = LibraryInNeed(out); library && !inodes)
+    return AdviseSize(*library, used + out.call().size, out);
   out.Advise(out.held() ? LetGo(out.top()) : "Ask for less at once.");
   out.Otherwise(inodes && out.held()
                     ? "send fewer, larger pieces, or remount /dev/shm with a higher nr_inodes"
@@ -142,6 +174,8 @@ void Tell(const Overcommit& facts, Words& out) {
                 : "");
   out.Say("{} reserves nothing: touching a page that has no room is a bus error.",
           CallName(promise.call));
+  if (const auto library = LibraryInNeed(out))
+    return AdviseSize(*library, std::max(promise.job_total, promise.size), out);
   out.Advise("Share less at once, and size segments with posix_fallocate, which fails cleanly.");
   out.Otherwise(kEnlargeShm);
 }

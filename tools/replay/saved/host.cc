@@ -41,7 +41,9 @@ void HostReplay::TransferWriter(Archive& a, size_t file) {
   if (with_nccl) a(NcclLogOf(ledger_, id));
   if (a.loading()) FitLoaded(file, finished, a.now());
   if (!finished) a(image != nullptr ? *image : AddImage(file));
-  a(ledger_.processes[id].looks.all, ledger_.processes[id].training);
+  Process& p = ledger_.processes[id];
+  a(p.looks.all, p.training, p.stalls, Perhaps(p.last_gpu_work), StackRef(p.threads_at_fork),
+    p.exception, p.thread_exception, p.crash);
   if (a.loading() && IsAllFolded(readers_[file].file())) writer.image = nullptr;
 }
 
@@ -86,7 +88,7 @@ void HostReplay::Transfer(Archive& a) {
   // A fork whose child has not begun by now has failed, or its child is not traced.
   a.Each(forks_, [&](auto& key, ForkPoint& fork) {
     a(key, fork.time);
-    if (a.RequireRecent(fork.time)) a(fork.fds, fork.mappings);
+    if (a.RequireRecent(fork.time)) a(fork.fds, fork.mappings, StackRef(fork.threads));
   });
   a(Summed(damaged_monitor_bytes_), Greatest(ledger_.longest_sample_interval),
     Summed(dropped_.sums.processes), Summed(dropped_.sums.failed));
@@ -99,7 +101,7 @@ void HostReplay::Transfer(Archive& a) {
     Folded::Totals& totals = dropped_.sums.resources[resource];
     a(Summed(totals.acquired), Summed(totals.released));
   });
-  a(ledger_.stacks.sources.cells);
+  a(ledger_.stacks.sources.cells, disks_);
 }
 
 std::vector<TraceFile> HostReplay::Save() {

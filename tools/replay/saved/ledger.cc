@@ -45,10 +45,14 @@ void Transfer(Archive& a, CardScene& s) {
   a(Ref(Archive::kCards, s.card), Began(s.time), s.users, s.free_bytes, s.reading);
 }
 
+void Transfer(Archive& a, DiskSpace& d) {
+  a(d.device, d.mount, d.bytes, d.used_bytes, d.inodes, d.free_inodes);
+}
+
 void Transfer(Archive& a, Scene& s) {
   a(Began(s.time), s.limits, s.holdings, s.usage, s.space, s.outside, s.card, s.used_before_job,
     s.unmeasured_segments, s.in_flight, s.locks, s.lock_of_everything, s.job_tasks,
-    s.joinable_threads, s.tasks, s.gpu_objects);
+    s.joinable_threads, s.tasks, s.gpu_objects, s.disk);
 }
 
 void Transfer(Archive& a, NameHistory& h) {
@@ -56,7 +60,7 @@ void Transfer(Archive& a, NameHistory& h) {
 }
 
 void Transfer(Archive& a, Failure& f) {
-  a(ProcessRef(f.process), UpTo(f.shortage, Shortage::kApi), StackRef(f.stack), f.call, f.error,
+  a(ProcessRef(f.process), UpTo(f.shortage, Shortage::kDisk), StackRef(f.stack), f.call, f.error,
     f.size, f.name, f.thread, Began(f.time), f.last_time, f.repeats, f.earlier_runs, f.episode,
     f.recovered, f.call_worked_later, f.same_work, f.any_work, f.scene, f.history, f.resource,
     f.driver_refused, f.cache_kept, f.superseded);
@@ -217,10 +221,32 @@ void Transfer(Archive& a, ModelOutline& o) {
 }
 
 void Transfer(Archive& a, Training& t) {
-  a(t.outlived, t.surveyed, t.outlines, t.steps, t.steps_lost);
+  a(t.outlived, t.surveyed, t.outlines, t.steps, t.steps_lost, t.updates, t.batches);
 }
 
 void Transfer(Archive& a, SourceEvidence::Cell& c) { a(c.number, c.lines); }
+
+void Transfer(Archive& a, ThreadStack& t) {
+  a(t.ids, t.name, UpTo(t.wait, format::Wait::kFileLock), t.timed, Length(t.still), t.busy,
+    t.holder, t.peers, t.object, StackRef(t.stack));
+  a.Require(!t.ids.empty());
+}
+
+void Transfer(Archive& a, Stall& s) {
+  a(Began(s.since), Began(s.seen), s.ended, s.moving, s.listens, s.gap, s.threads);
+  if (s.ended > a.until()) s.ended.reset();
+}
+
+void Transfer(Archive& a, Stalls& s) {
+  a(s.latest, s.glimpse);
+  a.Each(s.outlasted, [&](auto& at) { a(StackRef(at.first), Length(at.second)); });
+}
+
+void Transfer(Archive& a, Raised& r) {
+  a(Began(r.time), r.thread, r.uncaught, r.chained, r.type, r.message, StackRef(r.stack));
+}
+
+void Transfer(Archive& a, Crash& c) { a(Began(c.time), c.signal, StackRef(c.stack)); }
 
 void Transfer(Archive& a, Occurrence& o) {
   a(Below(o.ordinal, 2 * kLastOrdinal), o.name, Began(o.time), Perhaps(o.end, Occurrence::kOpen),

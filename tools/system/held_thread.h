@@ -45,6 +45,12 @@ class HeldThread {
 
   pid_t tid() const { return tid_; }
   uint64_t stack_pointer() const { return saved_.rsp; }
+  // In DWARF's order, which ends with the instruction pointer.
+  std::array<uint64_t, 17> registers() const {
+    const user_regs_struct& r = saved_;
+    return {r.rax, r.rdx, r.rcx, r.rbx, r.rsi, r.rdi, r.rbp, r.rsp, r.r8,
+            r.r9,  r.r10, r.r11, r.r12, r.r13, r.r14, r.r15, r.rip};
+  }
   // The system call that it is in or has just made, and one of that call's arguments.
   std::optional<long> syscall() const;
   uint64_t argument(size_t index) const;

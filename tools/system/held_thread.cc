@@ -1,4 +1,4 @@
-#include "tools/attach/held_thread.h"
+#include "tools/system/held_thread.h"
 
 #include <cpuid.h>
 #include <elf.h>
