@@ -47,9 +47,15 @@ def shell(build_dir, tmp_path):
     return shell
 
 
-def test_the_demo_prints_the_report_on_the_first_screen(shell):
-    report = next(block for block in BLOCKS if block.command)
-    assert LINES[0] == "scripts/demo" and report.line + report.text.count("\n") < 30
+def test_the_first_screen_has_a_gpu_leak_with_its_keeper_and_the_commands():
+    report, commands = BLOCKS[:2]
+    assert report.command and "out of memory: a leak" in report.text and "kept by `" in report.text
+    assert commands.language == "sh" and commands.line + commands.text.count("\n") < 30
+
+
+def test_the_demo_prints_the_report_in_the_manual(shell):
+    report = next(block for block in blocks(ROOT / "docs/errors.md") if LEAK in block.text)
+    assert LINES[0] == "scripts/demo"
     shell.environment["GPUTRACE_DIR"] = str(shell.folder)
     result = shell.run(f"cd {shlex.quote(str(ROOT))} && {LINES[0]}", prefix=())
     assert result.returncode == 0 and matches(report.text, result.stderr), result.stderr
