@@ -27,6 +27,7 @@ def pytest_addoption(parser):
     parser.addoption("--models-python", help="one that has Transformers and Lightning too")
     parser.addoption("--python", action="append", default=[], help="another interpreter to test")
     parser.addoption("--full", action="store_true", help="add the long runs, and run all live")
+    parser.addoption("--prometheus", help="a folder that has prometheus and promtool")
     parser.addoption("--record", action="store_true", help="for scripts/record")
     parser.addoption("--old-torch-python", action="append", default=[], help="has an older PyTorch")
 

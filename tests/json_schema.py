@@ -7,7 +7,7 @@ from pathlib import Path
 import fastjsonschema
 
 SCHEMA = json.loads((Path(__file__).parent.parent / "docs/report.schema.json").read_text())
-OWN_SHAPE = ("watch", "diff", "keepers", "doctor", "dump")
+OWN_SHAPE = ("watch", "diff", "keepers", "stacks", "doctor", "dump")
 
 
 def closed(definition):

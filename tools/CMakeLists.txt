@@ -2,7 +2,7 @@ gputrace_join(hot read ledger replay fold inspect)
 gputrace_join(cold system words symbolize views render dump monitor pack spool threads replay/saved diagnose
   diagnose/growth diagnose/fds diagnose/shm diagnose/limits diagnose/host diagnose/gpu diagnose/nccl
   diagnose/keepers diagnose/hang diagnose/endings)
-gputrace_join(commands cli attach doctor)
+gputrace_join(commands cli attach doctor live)
 add_library(analyzer STATIC ${hot} ${cold})
 include(render/html/assets.cmake)
 target_link_libraries(analyzer

@@ -10,10 +10,11 @@ namespace gputrace::format {
 inline constexpr std::string_view kSettingPrefix = "GPUTRACE_";
 
 // What follows the prefix: in those that users set, and in those that gputrace sets for itself.
-inline constexpr auto kSettings = std::to_array<std::string_view>(
-    {"DIR", "RUN", "MONITOR", "SUPPRESSIONS", "SPOOL", "HEAP", "HEAP_SEED", "MAX_SIZE", "START"});
+inline constexpr auto kSettings =
+    std::to_array<std::string_view>({"DIR", "RUN", "MONITOR", "SUPPRESSIONS", "SPOOL", "HEAP",
+                                     "HEAP_SEED", "MAX_SIZE", "START", "METRICS"});
 inline constexpr auto kOwnSettings =
-    std::to_array<std::string_view>({"NAMED", "SEAT", "WARNED", "ATTACH"});
+    std::to_array<std::string_view>({"NAMED", "SEAT", "WARNED", "ATTACH", "JOB_PID"});
 
 constexpr bool IsUnknownSetting(std::string_view name) {
   if (!name.starts_with(kSettingPrefix)) return false;

@@ -177,6 +177,7 @@ def test_a_process_that_may_not_be_read_has_a_gap_and_no_keeper(job, isolated):
     assert [gap for gap in report["gaps"] if gap.startswith("No keeper is named")]
 
 
+@pytest.mark.recorded
 def test_a_gpu_that_fills_has_the_keeper_of_its_tensors(job, torch_python, build_dir):
     job.prefix = (
         ROOT / "tests/simulator/run",

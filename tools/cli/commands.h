@@ -13,7 +13,7 @@ extern const Command kRunCommand, kAttachCommand, kLibCommand, kMonitorCommand;
 extern const Command kReportCommand, kLeaksCommand, kFdsCommand, kShmCommand, kOomCommand,
     kNcclCommand, kCallsCommand;
 extern const Command kWatchCommand, kKeepersCommand, kStacksCommand, kDiffCommand, kDumpCommand;
-extern const Command kPackCommand, kExportCommand, kFoldCommand, kDoctorCommand;
+extern const Command kPackCommand, kExportCommand, kFoldCommand, kDoctorCommand, kMetricsCommand;
 
 inline constexpr int kThresholdMet = 1;
 inline constexpr int kBadUsage = 2;

@@ -21,10 +21,11 @@ namespace {
 
 // In the order of `gputrace --help`.
 constexpr std::array kCommands = {
-    &kRunCommand,    &kAttachCommand,  &kReportCommand, &kLeaksCommand, &kFdsCommand,
-    &kShmCommand,    &kOomCommand,     &kNcclCommand,   &kCallsCommand, &kDumpCommand,
-    &kWatchCommand,  &kKeepersCommand, &kStacksCommand, &kDiffCommand,  &kPackCommand,
-    &kExportCommand, &kFoldCommand,    &kDoctorCommand, &kLibCommand,   &kMonitorCommand,
+    &kRunCommand,     &kAttachCommand,  &kReportCommand, &kLeaksCommand,   &kFdsCommand,
+    &kShmCommand,     &kOomCommand,     &kNcclCommand,   &kCallsCommand,   &kDumpCommand,
+    &kWatchCommand,   &kKeepersCommand, &kStacksCommand, &kMetricsCommand, &kDiffCommand,
+    &kPackCommand,    &kExportCommand,  &kFoldCommand,   &kDoctorCommand,  &kLibCommand,
+    &kMonitorCommand,
 };
 
 int Unknown(std::string_view word) {

@@ -37,7 +37,7 @@ std::string HowItEnded(int status) {
 }  // namespace
 
 int Repeat(const std::vector<std::string>& command, const fs::path& stem, bool chose,
-           uint64_t repeats, ReportOptions options) {
+           uint64_t repeats, ReportOptions options, const LiveOptions& live) {
   fs::path good;
   fs::path failed;  // The latest run that failed with no finding: not good, and maybe worth a look.
   int last_failure = 0;
@@ -47,7 +47,7 @@ int Repeat(const std::vector<std::string>& command, const fs::path& stem, bool c
   RunOutcome outcome;
   while (done < repeats && !found && !Job::Interrupted()) {
     const fs::path run = UnusedFolder(stem, number);
-    outcome = TraceRun(command, run, chose);
+    outcome = TraceRun(command, run, chose, live);
     if (outcome.not_started != 0) return outcome.not_started;
     options.traces = {run.string()};
     const auto analysis = Analysis::Of(options);

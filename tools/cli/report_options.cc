@@ -78,14 +78,18 @@ void AddFindingOptions(CommandLine& line, ReportOptions& options) {
   line.Flag("--stacks", options.stacks, "Show full stacks");
   line.Choice("--fail-on", {"warning", "error"}, options.threshold,
               "Exit with status 1 if a finding is at least so severe");
-  line.Texts("--suppressions", "FILE", options.suppression_files,
-             "Hide the findings that this file names");
   line.Check([&options] {
     for (const Severity severity : {Severity::kWarning, Severity::kError}) {
       if (options.threshold == NameOf(severity)) options.fail_on = severity;
     }
     return absl::OkStatus();
   });
+  AddSuppressions(line, options);
+}
+
+void AddSuppressions(CommandLine& line, ReportOptions& options) {
+  line.Texts("--suppressions", "FILE", options.suppression_files,
+             "Hide the findings that this file names");
   // Before a job runs, so that a typing mistake does not cost a night.
   line.Check([&options] {
     auto rules = ReadSuppressions(options.suppression_files);

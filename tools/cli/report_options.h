@@ -37,6 +37,7 @@ void AddFormat(CommandLine& line, ReportOptions& options,
                std::vector<std::string> formats = {"text", "json"});
 void AddOutput(CommandLine& line, ReportOptions& options);
 void AddColour(CommandLine& line, ReportOptions& options);
+void AddSuppressions(CommandLine& line, ReportOptions& options);
 void AddStretch(CommandLine& line, ReportOptions& options);
 
 // For a command whose own output mixes with a job's.

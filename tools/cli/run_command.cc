@@ -6,6 +6,7 @@
 
 #include "spdlog/fmt/fmt.h"
 #include "tools/cli/commands.h"
+#include "tools/cli/output.h"
 #include "tools/cli/repeat.h"
 #include "tools/cli/traced_run.h"
 #include "tools/cli/under_launcher.h"
@@ -36,6 +37,11 @@ int Run(CommandLine& line) {
   line.Job("COMMAND", command, "The job's command and its arguments");
   AddRunsFolder(line, folder);
   line.Count("--repeat", repeats, "Run up to N times, until there is a finding");
+  bool quiet = false;
+  LiveOptions live;
+  line.Flag("--no-live", quiet, "Print no findings while the job runs");
+  line.Text("--on-finding", "COMMAND", live.command,
+            "Run it for each finding while the job runs, with its JSON on stdin");
   AddFindingOptions(line, options);
   line.Check([&] { return RequireFileForPage(options); });
   if (const auto status = line.Parse()) return *status;
@@ -59,11 +65,15 @@ int Run(CommandLine& line) {
   const fs::path run = fs::path(folder.empty() ? RunsFolder() : folder) / RunName();
   unsetenv(format::kStartVariable);
   setenv("LD_PRELOAD", WithPreload(*library).c_str(), 1);
+  // A program may be reading the report's JSON from stderr.
+  live.print = !quiet && (options.format == "text" || !options.output.empty());
+  live.style = StyleFor({.colour = options.colour}, STDERR_FILENO);
+  live.suppressions = options.suppressions;
   if (repeats != 0 || options.fail_on) Job::SetStatusAfterCrash(kBadUsage);
-  if (repeats != 0) return Repeat(command, run, chose, repeats, std::move(options));
+  if (repeats != 0) return Repeat(command, run, chose, repeats, std::move(options), live);
 
   const uint64_t start = MonotonicNow();
-  const RunOutcome outcome = TraceRun(command, run, chose);
+  const RunOutcome outcome = TraceRun(command, run, chose, live);
   if (outcome.not_started != 0) return outcome.not_started;
   int verdict = kBadUsage;
   try {

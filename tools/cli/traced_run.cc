@@ -8,6 +8,8 @@
 
 #include "spdlog/fmt/fmt.h"
 #include "tools/cli/commands.h"
+#include "tools/live/live_watch.h"
+#include "tools/live/metrics_file.h"
 #include "tools/monitor/job.h"
 #include "tools/monitor/monitor.h"
 #include "tools/read/setting.h"
@@ -77,13 +79,17 @@ class OwnSeat {
   format::Seating<SystemCalls> seating_;
 };
 
-void Watch(Monitor& monitor, Job& job, OwnSeat& seat) {
+void Watch(Monitor& monitor, Job& job, OwnSeat& seat, LiveOptions options) {
   rlimit given = {};  // It takes an fd for each process. The job has its own limit by now.
   getrlimit(RLIMIT_NOFILE, &given);
   const rlimit raised = {given.rlim_max, given.rlim_max};
   setrlimit(RLIMIT_NOFILE, &raised);
   std::optional<int> status;
-  while (!(status = job.Poll())) monitor.Step();
+  options.run = seat.Folder();
+  options.metrics = MetricsFileOf(options.run);
+  options.job = job.pid();
+  LiveWatch live(std::move(options));
+  for (; !(status = job.Poll()); live.Step(monitor)) monitor.Step();
   if (!monitor.spooled()) seat.Leave();
   monitor.NoteEnded(job.pid(), *status);
   const uint64_t deadline = MonotonicNow() + kLingering;
@@ -94,13 +100,15 @@ void Watch(Monitor& monitor, Job& job, OwnSeat& seat) {
       left = MonotonicNow() > deadline;
     }
   } while (!monitor.Finish(left));
+  live.Finish(monitor);
   if (left) LeaveToDetachedMonitor(seat.Folder());
   setrlimit(RLIMIT_NOFILE, &given);
 }
 
 }  // namespace
 
-RunOutcome TraceRun(const std::vector<std::string>& command, const fs::path& folder, bool chose) {
+RunOutcome TraceRun(const std::vector<std::string>& command, const fs::path& folder, bool chose,
+                    const LiveOptions& live) {
   std::error_code error;
   const fs::path run = fs::absolute(folder, error);
   const bool usable = MakeFolder(run, chose);
@@ -123,7 +131,7 @@ RunOutcome TraceRun(const std::vector<std::string>& command, const fs::path& fol
     return {.not_started = failure == ENOENT ? kNotFound : kNotRunnable};
   }
   try {
-    if (monitor.ok()) Watch(**monitor, job, seat);
+    if (monitor.ok()) Watch(**monitor, job, seat, live);
   } catch (const std::exception& trouble) {
     Say(fmt::format("the monitor gave up: {}. The job goes on.", trouble.what()));
   }

@@ -5,6 +5,8 @@
 #include <string>
 #include <vector>
 
+#include "tools/live/live_options.h"
+
 namespace gputrace {
 
 struct RunOutcome {
@@ -18,6 +20,6 @@ struct RunOutcome {
 // `folder` is the run's own folder, in a folder of runs that the user `chose` or in the default
 // one. This process is left fit to start the job again.
 RunOutcome TraceRun(const std::vector<std::string>& command, const std::filesystem::path& folder,
-                    bool chose);
+                    bool chose, const LiveOptions& live);
 
 }  // namespace gputrace

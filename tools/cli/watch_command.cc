@@ -10,9 +10,8 @@
 #include "tools/cli/analysis.h"
 #include "tools/cli/output.h"
 #include "tools/cli/screen.h"
+#include "tools/live/follower.h"
 #include "tools/render/render.h"
-#include "tools/replay/replayer.h"
-#include "tools/system/proc.h"
 #include "tools/views/live_view.h"
 
 namespace gputrace {
@@ -26,31 +25,13 @@ constexpr size_t kLinesWithoutScreen = 40;
 
 double CpuSeconds() { return static_cast<double>(std::clock()) / CLOCKS_PER_SEC; }
 
-// Reads only what is new for each frame.
-class Follower {
- public:
-  absl::StatusOr<std::unique_ptr<Analysis>> Next(const ReportOptions& options) {
-    const auto trace = Open(options);
-    if (!trace.ok()) return trace.status();
-    if (!replayer_) replayer_.emplace(*trace, ReplayOptions{options.all, IsRunning});
-    const bool here = std::ranges::all_of(
-        trace->files, [](const TraceFile& file) { return IsRunning(file.header).has_value(); });
-    replayer_->Advance(end_ - (here ? kLatestRecord : kLatestCopy));
-    Ledger ledger = replayer_->Peek();
-    if (ledger.processes.empty()) return Analysis::Of(options);  // Which says why.
-    end_ = ledger.end;
-    return std::make_unique<Analysis>(options, replayer_->trace(), std::move(ledger));
-  }
-
- private:
-  // How long after its time a record may reach the folder, from this machine and from another. The
-  // records of that last stretch are read again for each frame, so that all are taken in order.
-  static constexpr Time kLatestRecord = 2 * kSecond;
-  static constexpr Time kLatestCopy = 30 * kSecond;
-
-  std::optional<Replayer> replayer_;
-  Time end_ = 0;
-};
+absl::StatusOr<std::unique_ptr<Analysis>> NextOf(Follower& follower, const ReportOptions& options) {
+  const auto trace = Open(options);
+  if (!trace.ok()) return trace.status();
+  Ledger ledger = follower.Next(*trace, options.all);
+  if (ledger.processes.empty()) return Analysis::Of(options);  // Which says why.
+  return std::make_unique<Analysis>(options, follower.trace(), std::move(ledger));
+}
 
 int Follow(ReportOptions options, double interval, bool once) {
   const bool json = options.format == "json";
@@ -60,7 +41,7 @@ int Follow(ReportOptions options, double interval, bool once) {
   for (bool first = true, ended = false;;) {
     const double cpu_before = CpuSeconds();
     options.await_monitor = ended;
-    const auto analysis = once || ended ? Analysis::Of(options) : follower.Next(options);
+    const auto analysis = once || ended ? Analysis::Of(options) : NextOf(follower, options);
     if (!analysis.ok()) {
       screen.reset();
       return Fail(analysis.status());

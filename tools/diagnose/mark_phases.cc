@@ -6,6 +6,7 @@
 #include "absl/strings/str_join.h"
 #include "spdlog/fmt/fmt.h"
 #include "tools/diagnose/marks.h"
+#include "tools/diagnose/steps.h"
 
 namespace gputrace {
 namespace {
@@ -124,6 +125,19 @@ void TellPhase(Finding& finding, std::optional<Phase> phase, std::string_view su
   finding.phase = std::move(phase);
 }
 
+// By the program's marks, or else by its rhythm. A full GPU has told of its steps already.
+void TellWhen(const Ledger& ledger, ProcessId id, uint64_t thread, Time time, Finding& finding,
+              std::string_view subject) {
+  if (auto phase = PhaseAt(ledger, id, thread, time))
+    return TellPhase(finding, std::move(phase), subject);
+  const auto steps = finding.step ? std::nullopt : UnmarkedSteps(ledger.processes[id]);
+  if (!steps) return;
+  const auto next = std::ranges::upper_bound(steps->kept, time, {}, &Occurrence::time);
+  if (next == steps->kept.begin() || next[-1].ordinal < 2) return;
+  finding.evidence.push_back(
+      {fmt::format("{} after about {}.", subject, Count(next[-1].ordinal, steps->unit))});
+}
+
 }  // namespace
 
 std::optional<Phase> PhaseAt(const Ledger& ledger, ProcessId id, uint64_t thread, Time time) {
@@ -154,14 +168,13 @@ void AddPhase(const Blame& blame, Finding& finding) {
   const Ledger& ledger = blame.ledger();
   if (const auto& call = finding.failure) {
     const uint64_t thread = finding.refusal != nullptr ? finding.refusal->thread : 0;
-    return TellPhase(finding, PhaseAt(ledger, call->process, thread, call->time), "It happened");
+    return TellWhen(ledger, call->process, thread, call->time, finding, "It happened");
   }
   if (finding.Is(kinds::kHang)) {
     const Waiter& end = finding.waits[0];
     const Time last = blame.process(end.process).ending.time;
-    return TellPhase(
-        finding, PhaseAt(ledger, end.process, end.thread, std::min(finding.time + kSecond, last)),
-        "It stopped");
+    return TellWhen(ledger, end.process, end.thread, std::min(finding.time + kSecond, last),
+                    finding, "It stopped");
   }
   const bool of_ranks = finding.Is(kinds::kMismatch);
   if (finding.processes.empty() ||
@@ -176,7 +189,7 @@ void AddPhase(const Blame& blame, Finding& finding) {
   const std::string who =
       process.rank ? fmt::format("Rank {}", *process.rank) : fmt::format("Pid {}", process.pid);
   if (ended != finding.processes.end()) {
-    TellPhase(finding, PhaseAt(ledger, id, 0, finding.time), who + " ended");
+    TellWhen(ledger, id, 0, finding.time, finding, who + " ended");
   } else if (finding.Is(causes::kMissingRank)) {
     TellPhase(finding, PhaseAt(ledger, id, 0, process.ending.time), who + " was last seen");
   } else {

@@ -204,6 +204,7 @@ std::unique_ptr<Type> Types::Read(Address address, int depth) {
     }
   }
   std::tie(type->module, type->name) = ModuleAndName(address);
+  if (type->name.empty()) type->name = "object";  // type("", (), {}) has none.
   type->lineage.insert(type->lineage.begin(), Qualified(type->module, type->name));
   for (const auto& [name, wrapper] : kWrappers) {
     if (name == type->lineage[0]) type->wrapper = wrapper;

@@ -85,13 +85,14 @@ void Walker::FollowRoots() {
   }
 }
 
-// Large libraries can take all the time, and the user's graphs come after them.
+// Large libraries can take all the time, and the user's graphs, views and tracebacks come after
+// them.
 void Walker::ExpandLibraries() {
-  const auto is_users_graph = [&](const Node& node) {
-    return node.link == Link::kGraph && node.parent < heap_.first_library;
+  const auto is_users = [&](const Node& node) {
+    return IsIndirect(node.link) && node.link != Link::kKey && node.parent < heap_.first_library;
   };
   Deadline& deadline = reader_->deadline();
-  if (deadline.has_passed() || std::ranges::none_of(postponed_, is_users_graph)) return ExpandAll();
+  if (deadline.has_passed() || std::ranges::none_of(postponed_, is_users)) return ExpandAll();
   const auto end = deadline.end();
   deadline.Set(end - limits_.time / kGraphsShareOfTime);
   ExpandAll();
@@ -101,7 +102,7 @@ void Walker::ExpandLibraries() {
   expanded_ = heap_.nodes.size();
   borrowed_.clear();
   changed_.clear();
-  std::erase_if(postponed_, std::not_fn(is_users_graph));
+  std::erase_if(postponed_, std::not_fn(is_users));
 }
 
 Node Walker::Child(NodeId parent, const Edge& edge) const {

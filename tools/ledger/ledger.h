@@ -215,7 +215,8 @@ struct Process {
   bool has_holes() const { return damaged_bytes != 0 || (lost_records != 0 && stop_error == 0); }
   // The exception that ended it, or that it is on its way out of. Null if there is none.
   const Raised* FatalException() const {
-    constexpr Time kLongestWayOut = 30 * kSecond;
+    // A program that prints one and goes on has dealt with it.
+    constexpr Time kLongestWayOut = 500 * kMillisecond;
     if (!exception) return nullptr;
     const bool gave_up = ending.how == Ending::How::kExited && ending.code != 0 &&
                          std::min(work_end(), ending.time) - exception->time < kLongestWayOut;

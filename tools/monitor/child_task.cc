@@ -74,7 +74,10 @@ void ChildTask::Stop() {
   Poll();  // If it is gone, its pid may be another's.
   if (!running()) return;
   kill(child_, SIGKILL);
-  waitpid(std::exchange(child_, 0), nullptr, 0);
+  // One that waits for a dead file server may not die.
+  constexpr int kLongestDeathMilliseconds = 2000;
+  Poll(kLongestDeathMilliseconds);
+  child_ = 0;
 }
 
 }  // namespace gputrace

@@ -44,7 +44,8 @@ void LeaveTheJob() {
 
 }  // namespace
 
-int RunDetachedMonitor(const std::filesystem::path& run) {
+int RunDetachedMonitor(const std::filesystem::path& run,
+                       const std::function<void(Monitor&, bool ended)>& beside) {
   LeaveTheJob();
   const auto monitor = Monitor::Start(run, false);
   if (!monitor.ok()) return 1;
@@ -56,8 +57,10 @@ int RunDetachedMonitor(const std::filesystem::path& run) {
       if (terminated != 0) deadline = std::min(deadline, MonotonicNow() + kGrace);
       if (MonotonicNow() > deadline) return 1;
       (*monitor)->Step();
+      beside(**monitor, false);
     }
   } while (!(*monitor)->Finish(false));
+  beside(**monitor, true);
   return 0;
 }
 

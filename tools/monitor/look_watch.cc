@@ -167,6 +167,7 @@ bool LookWatch::Collect(Task& task) {
   subject.hopeless = news.hopeless;
   subject.importing = news.importing;
   subject.suspect = news.suspect;
+  alarm_ |= news.threatened;
   Charge(task, news.cost);
   return true;
 }

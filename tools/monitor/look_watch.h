@@ -33,6 +33,8 @@ class LookWatch {
 
   void Stop();
 
+  bool TakeAlarm() { return std::exchange(alarm_, false); }
+
  private:
   struct Subject {
     format::FileHeader header;
@@ -65,6 +67,7 @@ class LookWatch {
   std::list<Task> tasks_;
   uint64_t spent_ = 0;  // Processor time.
   uint64_t next_check_ = 0;
+  bool alarm_ = false;
   uint64_t refusals_paid_until_ = 0;
   uint64_t exits_paid_until_ = 0;
 };

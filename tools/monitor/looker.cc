@@ -5,6 +5,7 @@
 #include "absl/strings/str_join.h"
 #include "tools/diagnose/diagnoses.h"
 #include "tools/diagnose/keepers/kept_by.h"
+#include "tools/diagnose/urgency.h"
 #include "tools/inspect/models.h"
 #include "tools/ledger/less.h"
 #include "tools/monitor/line_claims.h"
@@ -127,6 +128,7 @@ class Looker {
   bool LacksKeeper(const Blame& blame, std::vector<LineClaims>& lines) {
     std::set<LineKey> lacking;
     for (const Finding& finding : Diagnose(blame)) {
+      result_.news.threatened |= TimeUntilUrgent(finding, look_.time).has_value();
       if (!IsAboutKeeping(finding)) continue;
       const Holder& top = finding.holders[0];
       result_.news.suspect |= top.process == id_;

@@ -24,10 +24,11 @@ struct LookOrder {
 
 struct LookResult {
   struct News {
-    uint64_t cost = 0;       // In processor time.
-    bool hopeless = false;   // No later look could tell anything either.
-    bool importing = false;  // Of late it has been importing modules.
-    bool suspect = false;    // A diagnosis blames it.
+    uint64_t cost = 0;        // In processor time.
+    bool hopeless = false;    // No later look could tell anything either.
+    bool importing = false;   // Of late it has been importing modules.
+    bool suspect = false;     // A diagnosis blames it.
+    bool threatened = false;  // It may become urgent.
   };
 
   News news;

@@ -51,6 +51,11 @@ class Monitor {
   const std::filesystem::path& folder() const { return run_; }
   TraceWriter& writer() { return writer_; }
 
+  // The memory that is left under the job's nearest limit.
+  uint64_t room() const { return host_.room(); }
+  // Whether a look has found growth that is heading for a limit, since this was last asked.
+  bool TakeAlarm() { return looks_.TakeAlarm(); }
+
  private:
   Monitor(Spool spool, const format::FileHeader& header, format::ControlPage* control);
 
@@ -85,7 +90,9 @@ class Monitor {
   bool moved_ = false;
 };
 
-// The whole life of a monitor that was started detached. Returns its exit status.
-int RunDetachedMonitor(const std::filesystem::path& run);
+// The whole life of a monitor that was started detached. Returns its exit status. `beside` follows
+// each step, and the end.
+int RunDetachedMonitor(const std::filesystem::path& run,
+                       const std::function<void(Monitor&, bool ended)>& beside);
 
 }  // namespace gputrace

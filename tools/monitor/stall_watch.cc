@@ -164,7 +164,6 @@ void StallWatch::Collect(int milliseconds) {
   records.remove_prefix(records.copy(reinterpret_cast<char*>(&cost), sizeof cost));
   CodedRecords::Copy(records, MonotonicNow(), writer_);
   readings_paid_until_ = std::max(readings_paid_until_, now) + cost * kRestPerReading;
-  news_ = true;
 }
 
 // No glance is taken during a reading, so that a `moved` follows the stall that it ends.

@@ -27,9 +27,6 @@ class StallWatch {
   void ReadTraceback(pid_t thread);
   void ReadLastException(pid_t pid);
 
-  // Whether a stall has been recorded since this was last asked.
-  bool TakeNews() { return std::exchange(news_, false); }
-
  private:
   struct Subject {
     explicit Subject(pid_t pid) : pulse(pid) {}
@@ -62,7 +59,6 @@ class StallWatch {
   uint64_t reading_began_ = 0;
   uint64_t next_glance_ = 0;
   uint64_t readings_paid_until_ = 0;
-  bool news_ = false;
 };
 
 }  // namespace gputrace

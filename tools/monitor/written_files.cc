@@ -1,6 +1,8 @@
 #include "tools/monitor/written_files.h"
 
+#include <fcntl.h>
 #include <sys/stat.h>
+#include <sys/sysmacros.h>
 
 #include "spdlog/fmt/fmt.h"
 #include "tools/system/proc.h"
@@ -10,14 +12,19 @@ namespace gputrace {
 void MeasureWrittenFiles(pid_t pid, TraceWriter& writer) {
   for (const uint64_t fd : FdsOf(pid).value_or(std::vector<uint64_t>())) {
     const std::string link = fmt::format("/proc/{}/fd/{}", pid, fd);
-    struct stat file = {};  // A link's mode tells how its fd was opened.
-    if (lstat(link.c_str(), &file) != 0 || (file.st_mode & S_IWUSR) == 0 ||
-        stat(link.c_str(), &file) != 0 || !S_ISREG(file.st_mode)) {
+    struct stat own = {};  // A link's mode tells how its fd was opened.
+    if (lstat(link.c_str(), &own) != 0 || (own.st_mode & S_IWUSR) == 0) continue;
+    // A file server would be asked, and sent all that is yet to be written.
+    struct statx file = {};
+    if (statx(AT_FDCWD, link.c_str(), AT_STATX_DONT_SYNC, STATX_TYPE | STATX_INO | STATX_BLOCKS,
+              &file) != 0 ||
+        !S_ISREG(file.stx_mode)) {
       continue;
     }
     writer.Write(MonotonicNow(),
-                 format::WrittenFile{static_cast<uint64_t>(pid), file.st_dev, file.st_ino,
-                                     static_cast<uint64_t>(file.st_blocks) * S_BLKSIZE});
+                 format::WrittenFile{static_cast<uint64_t>(pid),
+                                     makedev(file.stx_dev_major, file.stx_dev_minor), file.stx_ino,
+                                     file.stx_blocks * S_BLKSIZE});
   }
 }
 

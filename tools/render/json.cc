@@ -246,6 +246,8 @@ class JsonReport {
     return json;
   }
 
+  Json Build(const Finding& finding) { return OfFinding(finding); }
+
  private:
   Json OfStack(StackId stack) {
     return Each(stacks_.FramesOf(stack), [](const Frame& frame) { return Of(frame); });
@@ -371,6 +373,11 @@ class JsonReport {
 
 void RenderJson(const Report& report, StackSource& stacks, std::ostream& out) {
   Print(JsonReport(report, stacks).Build(), 2, out);
+}
+
+void RenderJson(const Report& report, const Finding& finding, StackSource& stacks,
+                std::ostream& out) {
+  Print(JsonReport(report, stacks).Build(finding), -1, out);
 }
 
 }  // namespace gputrace

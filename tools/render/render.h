@@ -21,6 +21,12 @@ void RenderText(const Report& report, StackSource& stacks, const TextStyle& styl
                 std::ostream& out);
 void RenderJson(const Report& report, StackSource& stacks, std::ostream& out);
 
+// One finding of a job that is still running. The JSON is one line.
+void RenderAlert(const Report& report, const Finding& finding, StackSource& stacks,
+                 const TextStyle& style, std::ostream& out);
+void RenderJson(const Report& report, const Finding& finding, StackSource& stacks,
+                std::ostream& out);
+
 struct Comparison;
 void RenderText(const Comparison& comparison, const TextStyle& style, std::ostream& out);
 void RenderJson(const Comparison& comparison, std::ostream& out);

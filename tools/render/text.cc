@@ -111,11 +111,21 @@ class TextReport {
     WriteFooter();
   }
 
+  void WriteAlert(const Finding& finding) {
+    page_.Paragraph("gputrace: ", "the job is still running, but:", Ink::kBold);
+    WriteBody(finding);
+    page_.Break();
+  }
+
  private:
   std::string Pid(ProcessId id) const { return std::to_string(report_.processes[id].pid); }
 
   void Write(const Finding& finding) {
     page_.Break();
+    WriteBody(finding);
+  }
+
+  void WriteBody(const Finding& finding) {
     WriteHeadline(finding, page_);
     for (const auto& [text, site] : finding.evidence) {
       if (!text.empty()) page_.Paragraph("  ", site ? text + ":" : text);
@@ -286,6 +296,12 @@ class TextReport {
 void RenderText(const Report& report, StackSource& stacks, const TextStyle& style,
                 std::ostream& out) {
   TextReport(report, stacks, style, out).Write();
+}
+
+void RenderAlert(const Report& report, const Finding& finding, StackSource& stacks,
+                 const TextStyle& style, std::ostream& out) {
+  out << '\n';  // The job may be in the middle of a progress bar.
+  TextReport(report, stacks, style, out).WriteAlert(finding);
 }
 
 }  // namespace gputrace

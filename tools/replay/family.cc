@@ -128,7 +128,9 @@ void Family::Exec(ProcessId id, const format::Exec& record) {
 void Family::NoteUntraced(uint64_t pid) {
   const auto exec = execs_.extract(pid);
   // ctypes runs this static program to find libraries, in nearly every job. It holds nothing.
-  if (exec && !exec.mapped().ends_with("/ldconfig")) ++untraced_[exec.mapped()];
+  // Nor does our own command, which is never traced.
+  if (!exec || exec.mapped().ends_with("/ldconfig")) return;
+  if (std::filesystem::path(exec.mapped()).filename() != "gputrace") ++untraced_[exec.mapped()];
 }
 
 std::optional<ProcessId> Family::Ended(const format::Ended& record) {

@@ -54,7 +54,8 @@ TaskWork TaskWork::Of(pid_t pid, pid_t tid) {
   const auto field = [&](size_t number) {
     return number - 2 < fields.size() ? strtoull(fields[number - 2].c_str(), nullptr, 10) : 0;
   };
-  return {field(14) + field(15), field(10) + field(12), BytesIn(ReadTaskFile(pid, tid, "io"))};
+  return {field(14) + field(15), field(15), field(10) + field(12),
+          BytesIn(ReadTaskFile(pid, tid, "io"))};
 }
 
 uint64_t BytesMovedBy(pid_t pid) { return BytesIn(ReadProcFile(pid, "io")); }

@@ -26,7 +26,8 @@ struct TaskState {
 struct TaskWork {
   static TaskWork Of(pid_t pid, pid_t tid);
 
-  uint64_t ticks = 0;  // On a processor.
+  uint64_t ticks = 0;         // On a processor.
+  uint64_t kernel_ticks = 0;  // Of those.
   uint64_t faults = 0;
   uint64_t bytes = 0;  // Read and written.
 };

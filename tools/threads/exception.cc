@@ -65,6 +65,12 @@ class ExceptionReader {
     return function == "<module>" || function == "_run_module_as_main";
   }
 
+  // multiprocessing prints what came out of a worker's function, and ends the worker.
+  bool CameOutOfWorker(Address exception) {
+    const Address code = CodeOfTraceback(Link(exception, 0));
+    return code != 0 && DescribeCode(python_, code).file.ends_with("/multiprocessing/process.py");
+  }
+
   Raised Read(Address exception) {
     const Type& type = *reader_.types().Of(exception);
     Raised raised = {.chained = IsException(Link(exception, 1)) || IsException(Link(exception, 2)),
@@ -186,7 +192,7 @@ std::optional<Raised> ReadException(Remote& remote, pid_t thread, StackTable& ta
   if (exception == 0) return std::nullopt;
   Raised raised = reader.Read(exception);
   raised.thread = thread;
-  raised.uncaught = uncaught;
+  raised.uncaught = uncaught || reader.CameOutOfWorker(exception);
   return raised;
 }
 

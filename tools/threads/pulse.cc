@@ -1,8 +1,11 @@
 #include "tools/threads/pulse.h"
 
+#include <sys/syscall.h>
+
 #include <algorithm>
 
 #include "absl/hash/hash.h"
+#include "tools/ledger/time.h"
 #include "tools/symbolize/ownership.h"
 
 namespace gputrace::inspect {
@@ -110,6 +113,7 @@ void Pulse::Glance(pid_t tid, PythonThread* python, uint64_t now) {
   // To be stopped is to wake once more.
   if (!added && state->stopped()) return;
 
+  const uint64_t woke_before = std::exchange(thread.woke_at, added ? 0 : now);
   const TaskWork before = std::exchange(thread.work, TaskWork::Of(pid_, tid));
   bool moved = added || thread.work.bytes != before.bytes ||
                thread.work.faults > before.faults + kFaultsOfWork;
@@ -118,6 +122,9 @@ void Pulse::Glance(pid_t tid, PythonThread* python, uint64_t now) {
     // What nothing but its aim can end has ended, and been begun again.
     const auto call = BlockedCall::Of(pid_, tid);
     moved = call ? !call->timed() : python == nullptr;
+    // So has a poll that woke long before its timeout, as for each piece of a download.
+    if (call && call->number == SYS_poll && call->timed())
+      moved |= 2 * (now - woke_before) < static_cast<uint32_t>(call->arguments[2]) * kMillisecond;
     if (call && python == nullptr)
       moved |= Remember(thread.states, Stirred(call->stack_pointer, call->address));
   }
@@ -131,7 +138,9 @@ void Pulse::Take(uint64_t now) {
   // The other threads need a first glance too.
   if (slept && threads_.contains(pid_) && others_followed_) return;
 
-  Remote* process = remote();
+  // While it waits for a disk or a file server, so might a reader of its memory.
+  const bool on_disk = TaskState::Of(pid_, pid_).value_or(TaskState()).state == 'D';
+  Remote* process = on_disk ? nullptr : remote();
   std::map<pid_t, PythonThread> python;
   if (process != nullptr) python = process->PythonThreads();
   Glance(pid_, python.contains(pid_) ? &python[pid_] : nullptr, now);

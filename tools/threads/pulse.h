@@ -41,6 +41,7 @@ class Pulse {
  private:
   struct Thread : Beat {
     uint64_t waits = 0;
+    uint64_t woke_at = 0;
     TaskWork work;
     uint64_t instruction = 0;
     std::deque<uint64_t> states;

@@ -23,6 +23,7 @@ constexpr uint64_t kReadingCache = 4 << 20;
 constexpr size_t kMostThreadsRead = 4096;
 // Over so long a thread shows whether it is at work. The kernel counts its time in ticks of 10 ms.
 constexpr auto kWindow = 30ms;
+constexpr int kWindowsToCatchComputing = 6;
 constexpr int kTriesToCatchWaiting = 3;
 constexpr int kSamplesOfSpinning = 4;
 constexpr uint64_t kLongestStopping = 200 * kMillisecond;
@@ -170,15 +171,29 @@ class ThreadReader {
            TaskWork::Of(remote_.pid(), task.tid).bytes == task.work.bytes;
   }
 
+  // A stop cuts a long system call short, such as a large read of /dev/urandom, and nothing but its
+  // time in the kernel shows that a thread is inside one. `last` becomes what it has done by now.
+  bool StaysOutOfKernel(const Task& task, TaskWork& last) const {
+    for (int window = 0; window < kWindowsToCatchComputing; ++window) {
+      if (window != 0) std::this_thread::sleep_for(kWindow);
+      const TaskWork now = TaskWork::Of(remote_.pid(), task.tid);
+      const TaskWork before = std::exchange(last, now);
+      if (now.ticks > before.ticks && now.kernel_ticks == before.kernel_ticks) return true;
+    }
+    return false;
+  }
+
   void ReadRunning(Task& task, bool loops, StackParts& parts) {
     ThreadStack& result = task.result;
     result.wait = loops && result.still != 0 ? Wait::kSpinning : Wait::kRunning;
     result.busy = task.state.state == 'R';
     if (result.wait == Wait::kSpinning || (pulse_ != nullptr && result.still == 0)) return;
     std::vector<Sample> samples;
+    TaskWork last = task.work;
     while (samples.size() < (pulse_ != nullptr ? kSamplesOfSpinning : 1)) {
       if (!samples.empty()) std::this_thread::sleep_for(kWindow);
-      if (!OnlyComputes(task, samples.size())) break;
+      const auto computes = [&] { return OnlyComputes(task, samples.size()); };
+      if (!computes() || !StaysOutOfKernel(task, last) || !computes()) break;
       auto sample = Hold(task.tid, remote_.memory(), [&] { ReadPython(task, parts); });
       if (!sample) {
         gap_ = "ptrace was refused, so threads that were running have no native frames";

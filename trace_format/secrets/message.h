@@ -18,6 +18,7 @@ class MessageMask {
     for (rest_ = text; !rest_.empty();) {
       out_ << TakeWhile(rest_, [](char c) { return IsOneOf(c, kSeparators); });
       if (rest_.empty()) return;
+      if (rest_.starts_with("b'") || rest_.starts_with("b\"")) out_ << Take(rest_, 1);
       IsOneOf(rest_[0], "'\"`") ? AppendQuoted() : AppendWord();
     }
   }
@@ -63,7 +64,7 @@ class MessageMask {
              (CountDigits(part) == 0 || part.size() <= 4 || IsKnownWord(part));
     };
     return size || IsNumber(word) || IsPlainPath(word) || IsKnownPhrase(word) ||
-           (CountDigits(word) <= 4 && AllPieces(word, "-_.'`", prose));
+           (CountDigits(word) <= 4 && AllPieces(word, "-_.'`", prose) && !word.ends_with('\''));
   }
 
   Out& out_;

@@ -18,6 +18,12 @@ bool SaysOutOfGpuMemory(const Raised& raised) {
   const std::string text = absl::AsciiStrToLower(raised.type + ": " + raised.message);
   const auto has = [&](const char* part) { return text.find(part) != std::string::npos; };
   if (has("host memory") || has("cpuallocator") || raised.type.starts_with("ray.")) return false;
+  // A database or a server can be out of memory too.
+  if (std::ranges::none_of(std::array{"resource_exhausted", "resourceexhausted", "gpu", "cuda",
+                                      "cupy", "rmm", "pool size"},
+                           has)) {
+    return false;
+  }
   return std::ranges::any_of(std::array{"out of memory", "outofmemory", "out_of_memory",
                                         "oom when allocating", "maximum pool size"},
                              has);
@@ -39,8 +45,10 @@ std::vector<Finding> DiagnoseOwnPools(const Blame& blame) {
     std::vector<Holder> holders = blame.Holders(
         resources::kGpuMemory, HoldingsOf(blame.ledger(), id, resources::kGpuMemory, HeldAt::kPeak),
         Order::kByBytes);
-    // PyTorch's refusals are recorded, so its cache is not that pool.
-    std::erase_if(holders, [](const Holder& holder) { return holder.owner == kPyTorch; });
+    // PyTorch's refusals are recorded, so its cache is not that pool. NCCL has none.
+    std::erase_if(holders, [](const Holder& holder) {
+      return holder.owner == kPyTorch || holder.owner == "nccl";
+    });
     if (refused || holders.empty()) continue;
     std::erase_if(holders, [owner = holders[0].owner](const Holder& holder) {
       return holder.owner != owner;

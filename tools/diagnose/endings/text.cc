@@ -34,6 +34,13 @@ constexpr auto kMovableFolders = std::to_array<MovableFolder>({
     {"/.cache/", "XDG_CACHE_HOME"},
 });
 
+// Caches lie deep in folders that are named by hashes.
+std::string Shortened(const std::string& folder) {
+  constexpr size_t kLongest = 64;
+  const size_t end = folder.size() > kLongest ? folder.rfind('/', kLongest) : 0;
+  return end == 0 || end == std::string::npos ? folder : folder.substr(0, end) + "/...";
+}
+
 std::string AdviseOnFolder(const Words& out, const std::string& folder, StackId stack) {
   const auto value_of = [&](const char* variable) {
     return VariableAt(out.process(), variable, out.call().time).value;
@@ -73,6 +80,15 @@ void Tell(const FullDisk& facts, Words& out) {
   const bool quota = out.finding.Is(causes::kDiskQuota);
   const Order order = inodes ? Order::kByCount : Order::kByBytes;
   const std::string name = disk.mount.empty() ? "A disk" : "The disk at " + disk.mount;
+  if (!inodes && !quota && disk.used_bytes + out.call().size < disk.bytes / 4 * 3) {
+    out.Headline(fmt::format("{} refused, although {} of it is free", name,
+                             Bytes(disk.bytes - disk.used_bytes)));
+    out.SayAt(out.call().site, "{} was refused at",
+              out.call().name.empty() ? "It" : out.call().name);
+    return out.Advise(
+        "One part of it may be full: a folder with millions of entries on ext4, metadata on btrfs "
+        "(`btrfs filesystem usage`), or one target on Lustre (`lfs df`).");
+  }
   out.Headline(name + (inodes ? " is out of inodes" : quota ? " has met your quota" : " is full"));
 
   const uint64_t used = inodes ? disk.inodes - disk.free_inodes : disk.used_bytes;
@@ -81,6 +97,8 @@ void Tell(const FullDisk& facts, Words& out) {
   if (quota || disk.bytes == 0) {
     out.Say("This job {} there{}.", written,
             quota ? ", and your other files count too. `df` does not show a quota" : "");
+  } else if (Less(used, own) < used / 100) {
+    out.Say("This job {} there, which is all that it holds.", written);
   } else {
     out.Say("{} are in use. This job {}, and {} there before or came from others.",
             inodes ? fmt::format("All {} inodes", Count(disk.inodes))
@@ -92,7 +110,7 @@ void Tell(const FullDisk& facts, Words& out) {
   for (const Holder& holder : out.finding.holders) {
     if (told++ == kFoldersTold || Weight(holder.amount, order) * kTellingFolderShare < own) break;
     out.SayAt(holder.site, "{} ({}) in {}, from", Count(holder.amount.count, "file"),
-              Bytes(holder.amount.bytes), holder.example);
+              Bytes(holder.amount.bytes), Shortened(holder.example));
   }
   if (!out.held() || !SameSite(out.top().site, out.call().site)) {
     out.SayAt(out.call().site, "{}{} at",

@@ -72,7 +72,10 @@ void AddOwnRows(const Blame& blame, const CardUser& user, CardTable& table) {
 
 // In a container NVML's pids are the host's, or missing, or only the container's own. So beyond the
 // strangers that it lists, a neighbour gets what predates our contexts or clearly exceeds ours.
-CardRow Neighbours(const Card& card, const CardScene& scene, ProcessId process, uint64_t& rest) {
+CardRow Neighbours(const Blame& blame, const CardScene& scene, ProcessId process, uint64_t& rest) {
+  const Card& card = blame.ledger().cards[scene.card];
+  // After an attach, what was there first or is not traced may well be the job's own.
+  const bool attached = blame.process(process).began_mid_life;
   uint64_t traced = 0;
   uint64_t contexts = 0;
   for (const CardUser& user : scene.users) {
@@ -96,6 +99,7 @@ CardRow Neighbours(const Card& card, const CardScene& scene, ProcessId process, 
     before = std::min(before - std::min(before, row.bytes), unlisted);
     excess = unlisted > kContextAllowance;
   }
+  if (attached) return row;
   const uint64_t beyond_ours = rest - std::min(rest, ours);
   // Some of what was there has gone, so its amount then says nothing of now.
   if (before > rest) before = beyond_ours;
@@ -153,7 +157,7 @@ CardTable TableOf(const Blame& blame, const CardScene& scene, ProcessId process)
   }
   ranks.note = Count(others, "other process") + " of this job";
   table.rows.push_back(ranks);
-  table.rows.push_back(Neighbours(card, scene, process, rest));
+  table.rows.push_back(Neighbours(blame, scene, process, rest));
   const bool only_own = contexts <= 1 || (read && scene.reading->pids_are_ours);
   table.rows.push_back({std::string(kNotTraced),
                         {},

@@ -1,4 +1,4 @@
-// A finding's growth, measured by the program's marks and not by the clock.
+// A finding's growth, measured by the program's marks or steps, and not by the clock.
 #include <algorithm>
 #include <cmath>
 #include <functional>
@@ -7,6 +7,7 @@
 #include "spdlog/fmt/fmt.h"
 #include "tools/diagnose/growth/work.h"
 #include "tools/diagnose/marks.h"
+#include "tools/diagnose/steps.h"
 #include "tools/ledger/live_holdings.h"
 #include "tools/words/wording.h"
 
@@ -124,6 +125,15 @@ std::vector<GrowthPerMark> Measure(const Ledger& ledger, const MarkedClimb& clim
   return rates;
 }
 
+std::vector<GrowthPerMark> MeasureBySteps(const Ledger& ledger, const MarkedClimb& climb) {
+  for (std::optional<ProcessId> id = climb.process; id; id = ledger.processes[*id].parent) {
+    const auto steps = UnmarkedSteps(ledger.processes[*id]);
+    if (const auto slope = steps ? Slope(climb, *steps) : std::nullopt)
+      return {{steps->unit, climb.resource, climb.in_bytes, *slope}};
+  }
+  return {};
+}
+
 double TwoDigits(double value) {
   const double unit = std::pow(10, std::floor(std::log10(value)) - 1);
   return std::round(value / unit) * unit;
@@ -162,6 +172,9 @@ void AddGrowthPerMark(const Blame& blame, Finding& finding) {
   }
   if (!climb) return;
   finding.growth_per = Measure(blame.ledger(), *climb);
+  // A full GPU has told of its steps already.
+  if (finding.growth_per.empty() && !finding.step)
+    finding.growth_per = MeasureBySteps(blame.ledger(), *climb);
   std::vector<std::string> parts;
   for (const GrowthPerMark& rate : finding.growth_per) parts.push_back(Describe(rate));
   if (!parts.empty())

@@ -69,6 +69,23 @@ bool IsPyTorchs(const Holder& holder) {
   return holder.native && OwnerOf(holder.native->library) == kPyTorch;
 }
 
+// A package's blocks, such as NumPy's, belong to Python objects, and the user's line that makes
+// them matters more than its allocator. NVIDIA's libraries have no objects.
+bool IsOfObjects(const HeapGrowth& facts, const Holder& holder) {
+  if (!holder.native || holder.native->interpreter) return true;
+  const NativeCall& call = *holder.native;
+  const std::string_view package = PackageOf(call.library);
+  return IsStandardLibrary(call.library) ||
+         (!facts.never_freed && !call.foreign && !package.empty() && package != "nvidia");
+}
+
+// ", kept by `losses`"
+std::string ByVariable(const Holder& holder) {
+  const bool named = HasVariable(holder) && holder.kept_by->keeper.users &&
+                     holder.kept_by->keeper.how != inspect::How::kGarbage;
+  return named ? fmt::format(", kept by `{}`", holder.kept_by->keeper.path) : "";
+}
+
 void TellWhoAllocates(const HeapGrowth& facts, Words& out) {
   const Holder& top = out.top();
   const uint64_t total = facts.rise.amount.bytes;
@@ -82,6 +99,9 @@ void TellWhoAllocates(const HeapGrowth& facts, Words& out) {
   } else if (!top.native || top.native->interpreter) {
     out.SayAt(top.site, "{} is {}{}, from", part, top.native ? "Python's objects" : "malloc's",
               blocks);
+  } else if (IsOfObjects(facts, top) && !PackageOf(top.native->library).empty()) {
+    out.SayAt(top.site, "{} is in {}'s objects{}, from", part, PackageOf(top.native->library),
+              blocks);
   } else {
     const NativeCall& call = *top.native;
     const bool same = top.site.file == call.file && top.site.line == call.line;
@@ -94,7 +114,7 @@ void TellWhoAllocates(const HeapGrowth& facts, Words& out) {
     const Holder& other = holders[i];
     if (other.amount.bytes < total / kOtherHeapHolderShare) break;
     if (HasVariable(top) && SameSite(other.site, top.site)) continue;
-    const bool native = other.native && !other.native->interpreter && !HasVariable(other);
+    const bool native = !IsOfObjects(facts, other) && !HasVariable(other);
     out.SayAt(other.site, "Another {} comes from{}", Bytes(other.amount.bytes),
               native ? " " + NativePlace(*other.native) + ", at" : "");
   }
@@ -108,10 +128,7 @@ void AdviseOnHeap(const HeapGrowth& facts, Words& out) {
         "Keep loss.item() or x.detach(), not a tensor with its graph, and evaluate under "
         "torch.no_grad(). If the tensors are kept on purpose, bound how many.");
   }
-  // A package's blocks, such as NumPy's, belong to Python objects. NVIDIA's libraries have none.
-  const std::string_view package = PackageOf(call.library);
-  if (!top.native || call.interpreter || IsStandardLibrary(call.library) ||
-      (!facts.never_freed && !call.foreign && !package.empty() && package != "nvidia")) {
+  if (IsOfObjects(facts, top)) {
     return out.Advise(
         "Find the list, dict or cache that keeps what this line makes, and bound or clear it.");
   }
@@ -202,7 +219,7 @@ void Tell(const PileUp& facts, Words& out) {
       Count(rise.amount.count, top.what) + (sized ? " (" + Bytes(rise.amount.bytes) + ")" : "");
   HasEnd(rise, out) ? out.Summarise("For a while, {} piled up", what)
                     : out.Summarise("Leak: {} and still growing", what);
-  out.Summarise(" ({})", out.blame.Who(rise.process));
+  out.Summarise("{} ({})", ByVariable(top), out.blame.Who(rise.process));
   out.SayAt(top.site, "{} for {} without levelling off, {} from",
             rise.amount.count == 1 ? "It grew" : "They piled up", Duration(rise.span),
             facts.one_line ? "all" : "more than any other line's");
@@ -239,8 +256,11 @@ void Tell(const HeapGrowth& facts, Words& out) {
   const uint64_t total = rise.amount.bytes;
   HasEnd(rise, out) ? out.Summarise("For a while the heap grew, to about {}", Bytes(total))
                     : out.Summarise("The heap keeps growing: about {} so far", Bytes(total));
-  if (top.native && !top.native->interpreter && top.amount.bytes * 2 > total && !HasVariable(top))
+  if (top.amount.bytes * 2 > total && HasVariable(top)) {
+    out.Summarise("{}", ByVariable(top));
+  } else if (top.amount.bytes * 2 > total && !IsOfObjects(facts, top)) {
     out.Summarise(", from {}", BaseName(top.native->library));
+  }
   out.Summarise(" ({})", out.blame.Who(rise.process));
   TellWhoAllocates(facts, out);
   const bool told_exactly = HasVariable(top) || facts.error < total / 100;

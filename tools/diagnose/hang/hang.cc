@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <csignal>
 
+#include "absl/strings/ascii.h"
 #include "tools/diagnose/diagnoses.h"
 #include "tools/diagnose/hang/facts.h"
 #include "tools/diagnose/job_end.h"
@@ -16,6 +17,8 @@ using How = Ending::How;
 // A healthy job is cancelled in the middle of some wait too. Unless a wait can be shown never to
 // end, it must have lasted this long, and twice as long as any that its line has come out of.
 constexpr Time kLeastHang = 5 * kSecond;
+// A checkpoint, a kernel and a server's answer take their time, and a consumer waits for its work.
+constexpr Time kLeastHangOnOutside = 60 * kSecond;
 constexpr Time kTimesLongestEnded = 2;
 // From the end of a wait, by a signal or an error, to the end of the program's work.
 constexpr Time kWayOut = 3 * kSecond;
@@ -42,7 +45,16 @@ bool WasInterrupted(const Blame& blame, ProcessId id) {
   return false;
 }
 
-std::optional<Victim> VictimOf(const Blame& blame, ProcessId id) {
+// A DataLoader passes a worker's error on as "Caught ... in DataLoader worker".
+bool TellsOfTimeout(const Raised& raised) {
+  const std::string text = absl::AsciiStrToLower(raised.type + ": " + raised.message);
+  return !raised.message.starts_with("Caught ") &&
+         std::ranges::any_of(
+             std::array{"timeout", "timed out", "deadline", "queue.empty", "queue.full"},
+             [&](const char* part) { return text.find(part) != std::string::npos; });
+}
+
+std::optional<Victim> VictimOf(const Blame& blame, Stands& stands, ProcessId id) {
   const Process& process = blame.process(id);
   const std::vector<Stillness> all = StillnessesOf(process);
   const Raised* raised = process.FatalException();
@@ -51,7 +63,10 @@ std::optional<Victim> VictimOf(const Blame& blame, ProcessId id) {
     if (raised != nullptr && main != nullptr && raised->time > still.since &&
         raised->time < still.until + kWayOut &&
         SameSite(blame.SiteOf({id, raised->stack}), blame.SiteOf({id, main->stack}))) {
-      return Victim{id, still, raised->type != "KeyboardInterrupt"};
+      if (raised->type == "KeyboardInterrupt") return Victim{id, still};
+      // A rank that gives up breaks its peers' connections. Any other error is an answer.
+      if (TellsOfTimeout(*raised) || stands.Of(id, *main).awaited == Awaited::kCollective)
+        return Victim{id, still, true};
     }
   }
   if (all.empty() || (raised != nullptr && raised->time > all.back().since)) return std::nullopt;
@@ -81,7 +96,7 @@ std::vector<Victim> VictimsOf(const Blame& blame, Stands& stands) {
   std::vector<Victim> victims;
   for (ProcessId id = 0; id < blame.ledger().processes.size(); ++id) {
     const auto victim =
-        blame.process(id).stalls.latest.empty() ? std::nullopt : VictimOf(blame, id);
+        blame.process(id).stalls.latest.empty() ? std::nullopt : VictimOf(blame, stands, id);
     const ThreadStack* main = victim ? victim->still.stall->main() : nullptr;
     if (main == nullptr) continue;
     // A script may stop a helper that waits, and go on.
@@ -222,8 +237,12 @@ std::optional<Candidate> JudgeChain(const Blame& blame, Stands& stands, const Vi
 
   const bool certain = chain.end == Chain::End::kCircle || facts.threads_started ||
                        (awaited == Awaited::kContinuation && facts.chained > 1);
+  const bool on_outside =
+      chain.end == Chain::End::kStuck &&
+      (awaited == Awaited::kFile || awaited == Awaited::kNetwork || awaited == Awaited::kGpu);
   if (!gave_up && !certain &&
-      facts.length < std::max(kLeastHang, kTimesLongestEnded * LongestEndedAt(blame, end))) {
+      facts.length < std::max(on_outside ? kLeastHangOnOutside : kLeastHang,
+                              kTimesLongestEnded * LongestEndedAt(blame, end))) {
     return std::nullopt;
   }
   const bool running = blame.process(victim.process).ending.how == How::kRunning;

@@ -178,12 +178,15 @@ Stand StandOf(const Layers& layers, const ThreadStack& thread, bool serves) {
              collective && thread.wait != Wait::kFile) {
     stand.awaited = Awaited::kCollective;
     stand.detail = *collective;
+  } else if (layers.InLibrary({"libnvidia-ptxjitcompiler", "libnvidia-nvvm"}) != nullptr) {
+    stand.awaited = Awaited::kNothing;  // The driver compiles.
   } else if (layers.InLibrary({"libcuda.so", "libcudart"}) != nullptr ||
              (layers.CallerIn({"/torch/cuda/"}) &&
               layers.caller()->function.ends_with("synchronize"))) {
     stand.awaited = Awaited::kGpu;
     stand.detail.clear();
-  } else if (BeginsWithAny(layers.Library(), {"libgomp", "libiomp", "libomp"})) {
+  } else if (thread.wait != Wait::kRunning &&
+             BeginsWithAny(layers.Library(), {"libgomp", "libiomp", "libomp"})) {
     stand.awaited = Awaited::kThreadPool;
     stand.detail = layers.Library();
   } else if (IsHelperAtRest(layers, thread.wait, serves)) {

@@ -68,9 +68,14 @@ function resourceCard(timelines) {
 // Fewer threads or handles are no story: PyTorch alone makes 128 streams for each GPU.
 const MANY = 200;
 
+// Nor is a little of anything, far from its limit.
+const MUCH = 64 * 2 ** 20;
+const NEAR = 0.25;
+
 function matters(timeline) {
-  if (timeline.findings.length > 0 || timeline.resource === "fd") return true;
-  return timeline.inBytes ? TITLES.has(timeline.resource) : Math.max(...totalsOf(timeline)) >= MANY;
+  const peak = Math.max(...totalsOf(timeline));
+  if (timeline.findings.length > 0 || (timeline.limit && peak >= NEAR * timeline.limit)) return true;
+  return timeline.inBytes ? TITLES.has(timeline.resource) && peak >= MUCH : peak >= MANY;
 }
 
 export function resourceCards() {

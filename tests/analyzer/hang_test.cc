@@ -1,0 +1,65 @@
+#include <csignal>
+
+#include "tests/analyzer/scripted_report.h"
+#include "tests/catch.h"
+#include "tools/ledger/numbers.h"
+#include "tools/ledger/spelled_stack.h"
+#include "tools/symbolize/stack_names.h"
+
+namespace gputrace {
+namespace {
+
+// The process's main thread has waited for ten seconds, at that line and inside that function.
+void StandAt(Script& monitor, uint32_t pid, uint32_t line, const std::string& file,
+             const std::string& function) {
+  SpelledStack stack = {std::string("/job/train.py") + '\0' + "main" + '\0' + file + '\0' +
+                        function + '\0'};
+  for (const uint64_t number : {0U, 1U, 2 * line + 1, 2U, 3U, 2U}) AppendNumber(stack.python, number);
+  std::string threads;
+  AppendNumber(threads, pid);
+  monitor.WriteAtOnce(format::Stall{pid, 10 * kSecond});
+  monitor.WriteAtOnce(format::Standing{.pid = pid,
+                                       .threads = {threads},
+                                       .wait = format::Wait::kLock,
+                                       .still = 10 * kSecond,
+                                       .names = stack.names,
+                                       .python = {stack.python}});
+}
+
+TEST_CASE("A thousand like ranks are one line, after the rank that holds them up") {
+  constexpr uint32_t kRanks = 1000;
+  constexpr uint32_t kFirstPid = 100;
+  constexpr uint32_t kStuck = 417;
+  ScriptedRun run;
+  Script& monitor = run.Monitor();
+  for (uint32_t rank = 0; rank < kRanks; ++rank) {
+    Script& script = run.Start(kFirstPid + rank, 1);
+    const std::string environment = "RANK=" + std::to_string(rank) + '\0' + "WORLD_SIZE=1000" + '\0';
+    script.Write(format::Process{.arguments = std::string("python") + '\0', .environment = environment});
+    script.Write(format::Python{0x030b0000, 1});
+  }
+  run.Wait(20 * kSecond);
+  for (uint32_t rank = 0; rank < kRanks; ++rank) {
+    rank == kStuck
+        ? StandAt(monitor, kFirstPid + rank, 12, "/usr/lib/python3.11/threading.py", "Condition.wait")
+        : StandAt(monitor, kFirstPid + rank, 17,
+                  "/venv/site-packages/torch/distributed/distributed_c10d.py", "all_reduce");
+  }
+  run.Wait(kSecond);
+  for (uint32_t rank = 0; rank < kRanks; ++rank)
+    monitor.Write(format::Ended{0, kFirstPid + rank, 1, SIGTERM});
+
+  const Ledger ledger = run.Replay();
+  StackNames names(ledger.stacks);
+  const Report report = BuildReport(ledger, names, Subject::kEverything, false);
+  REQUIRE(KindsOf(report) == "error hang");
+  const std::vector<Waiter>& waits = report.findings[0].waits;
+  REQUIRE(waits.size() == 2);
+  CHECK(waits[0].ranks == std::set<int>{kStuck});
+  CHECK(waits[0].site.line == 12);
+  CHECK(waits[1].ranks.size() == kRanks - 1);
+  CHECK(waits[1].detail == "all_reduce");
+}
+
+}  // namespace
+}  // namespace gputrace
