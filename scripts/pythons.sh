@@ -31,27 +31,20 @@ install_venv() (
   rm "$venv.unfinished"
 )
 
-# install_from_conda NAME PROGRAM PACKAGE...: puts them in $cache/NAME, unless it has bin/PROGRAM.
-install_from_conda() (
-  local prefix=$cache/$1 program=$2
-  lock_cache_entry "$1"
-  shift 2
-  [[ ! -x $prefix/bin/$program || -e $prefix.unfinished ]] || return 0
+# install_python VERSION: puts it in $cache/python-VERSION. 3.13t is the free-threaded 3.13.
+install_python() (
+  local prefix=$cache/python-$1 packages=("python=${1%t}")
+  lock_cache_entry "python-$1"
+  [[ ! -x $prefix/bin/python || -e $prefix.unfinished ]] || return 0
 
   command -v micromamba >/dev/null ||
-    die "$1 comes from conda-forge, which needs micromamba on PATH." \
-      "Install micromamba, or put it at $prefix/bin/$program, or leave out --full."
-  say "installing $* into $prefix"
+    die "Python $1 comes from conda-forge, which needs micromamba on PATH." \
+      "Install micromamba, or put that Python at $prefix/bin/python, or leave out --full."
+  [[ $1 != *t ]] || packages+=(python-freethreading)
+  say "installing Python $1 into $prefix"
   touch "$prefix.unfinished"
   rm -rf "$prefix"
-  quietly micromamba create -y -p "$prefix" --override-channels -c conda-forge "$@" ||
-    die "could not install $*"
+  quietly micromamba create -y -p "$prefix" --override-channels -c conda-forge "${packages[@]}" ||
+    die "could not install Python $1"
   rm "$prefix.unfinished"
 )
-
-# install_python VERSION: puts it in $cache/python-VERSION. 3.13t is the free-threaded 3.13.
-install_python() {
-  local packages=("python=${1%t}")
-  [[ $1 != *t ]] || packages+=(python-freethreading)
-  install_from_conda "python-$1" python "${packages[@]}"
-}

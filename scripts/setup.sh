@@ -59,6 +59,17 @@ install_packages() {
     die "the installation failed; $advice"
 }
 
+# unpack_package NAME: puts its files in $cache/NAME. Installing it would start a server.
+unpack_package() (
+  lock_cache_entry "$1"
+  [[ ! -d $cache/$1 ]] || return 0
+  local scratch=$cache/$1.unfinished
+  rm -rf "$scratch" && mkdir "$scratch" && cd "$scratch" || exit
+  say "unpacking $1 into $cache/$1"
+  quietly apt-get download "$1" || die "could not download $1; try apt-get update"
+  dpkg-deb -x ./*.deb files && mv files "$cache/$1" && rm -rf "$scratch"
+)
+
 install_build_packages() { install_packages "${build_packages[@]}"; }
 
 install_test_packages() {

@@ -101,9 +101,10 @@ TEST_CASE("The rank that failed first is named, even if it was the last to be go
   run.Wait(kSecond);
   culprit.Exit(1);
   run.job.Exit(1);
-  CHECK_BEGINS(run.Prose(),
-               "The job failed: python (rank 1, pid 12) exited with status 1 after 1 s. Then "
-               "torchrun (pid 10) exited with status 1");
+  CHECK_BEGINS(
+      run.Prose(),
+      "The job failed: python (rank 1, pid 12) exited with status 1 after 1 s. Rank 0 only "
+      "followed it. Then torchrun (pid 10) exited with status 1");
 }
 
 TEST_CASE("A rank that was started again and finished did not fail the job") {

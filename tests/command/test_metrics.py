@@ -64,12 +64,13 @@ def test_the_last_findings_are_the_reports(tracer, tmp_path, mode):
 
 
 def test_gpu_memory_by_role(tracer):
-    (pack,) = (ROOT / "tests/recorded/docs").glob("keepers-kept_views.*.gtpack")
+    (pack,) = (ROOT / "tests/recorded/docs").glob("README-forward_hooks.*.gtpack")
     (card,) = tracer.report("oom", pack)["cards"]
     samples = samples_of(tracer.gputrace("metrics", pack).stdout)
     roles = {key[1]: value for key, value in samples.items() if key[0] == "gpu_peak_bytes"}
     assert sum(roles.values()) == card["capacity"]
-    assert {role: size for role, size in card["roles"].items() if size}.items() <= roles.items()
+    assert roles["kept"] == card["roles"]["kept"] > 0
+    assert roles["parameters"] == card["roles"]["parameters"] > 0
 
 
 @pytest.mark.parametrize("path", ["train.py", "missing/job.prom"])
@@ -121,7 +122,7 @@ def test_prometheus_reads_it(tracer, tmp_path, isolated, request):
         (run,) = (path for path in tracer.folder.iterdir() if path.is_dir())
         (tmp_path / ODD_NAME).symlink_to(run)
         (tmp_path / "job.prom").write_text(tracer.gputrace("metrics", ODD_NAME).stdout)
-    (pack,) = (ROOT / "tests/recorded/docs").glob("keepers-kept_views.*.gtpack")
+    (pack,) = (ROOT / "tests/recorded/docs").glob("README-forward_hooks.*.gtpack")
     for text in ((tmp_path / "job.prom").read_text(), tracer.gputrace("metrics", pack).stdout):
         subprocess.run([folder / "promtool", "check", "metrics"], input=text, text=True, check=True)
     result = tracer.call([*isolated, sys.executable, "-c", SCRAPE, folder / "prometheus"])

@@ -9,6 +9,8 @@ import sys
 import pytest
 from live_jobs import eventually, of_type, python, started, state_of
 
+from folding import assert_folding_changes_nothing
+
 WORKERS = """
 import os, sys, threading, time
 def idle():
@@ -49,7 +51,7 @@ def test_an_untraced_job(tracer, any_python, tmp_path):
         assert "job.py:4" in tracer.gputrace("stacks", job.pid).stdout
 
 
-def test_a_trace_has_the_last_stall_after_sigkill(tracer, tmp_path):
+def test_a_trace_has_the_last_stall_after_sigkill_and_a_fold(tracer, tmp_path):
     (tmp_path / "job.py").write_text(WORKERS)
     with started(tracer, tracer.command, "run", "--", sys.executable, "job.py") as job:
         job.stdout.readline()
@@ -59,6 +61,11 @@ def test_a_trace_has_the_last_stall_after_sigkill(tracer, tmp_path):
         )
         os.killpg(job.pid, signal.SIGKILL)
     eventually(lambda: all(group["seen"] is not None for group in groups_of(tracer)))
+    assert standing(groups_of(tracer)) == EXPECTED
+    assert_folding_changes_nothing(tracer)
+    (run,) = (path for path in tracer.folder.iterdir() if path.is_dir())
+    assert tracer.gputrace("fold", run).returncode == 0
+    assert not of_type(tracer.records(), "stall")
     assert standing(groups_of(tracer)) == EXPECTED
 
 

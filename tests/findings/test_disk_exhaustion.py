@@ -98,7 +98,7 @@ def test_writes_through_stdio_count(shm_job):
         status=1,
     )
     (holder,) = only_alarm(report, "disk-exhaustion", "bytes")["holders"]
-    assert holder["bytes"] == 8 << 20
+    assert holder["bytes"] == pytest.approx(8 << 20, abs=4096)  # With what is in its buffer.
     shm_job.assert_site(holder)
 
 
@@ -131,7 +131,7 @@ def test_a_refusal_with_room_left(shm_job, tmp_path, error, cause, says):
     assert says in only_alarm(report, "disk-exhaustion", cause)["summary"]
 
 
-def test_a_job_that_makes_room_and_goes_on_is_no_alarm(shm_job):
+def test_a_job_that_ends_well_all_the_same_gets_a_warning(shm_job):
     report = shm_job.python(
         """
         with contextlib.suppress(OSError):
@@ -140,7 +140,7 @@ def test_a_job_that_makes_room_and_goes_on_is_no_alarm(shm_job):
         """,
         before=small(),
     )
-    assert not alarms(report)
+    only_alarm(report, "disk-exhaustion", "bytes", "warning")
 
 
 def test_dev_full_is_no_disk(job):

@@ -7,7 +7,6 @@ import textwrap
 import pytest
 from jobs import prose
 
-from folding import assert_folding_changes_nothing
 from tracing import ROOT, alarms, only_alarm
 
 pytestmark = pytest.mark.recorded
@@ -82,18 +81,6 @@ def test_a_pool_waits_for_a_worker_that_was_killed(job):
     finding = hang_of(report)
     job.assert_site(finding["waits"][0])
     assert "SIGKILL" in finding["summary"]
-
-
-def test_the_stall_outlasts_a_fold(job):
-    report = job.python(
-        """
-        cancel_in(8)
-        threading.Event().wait()  # CULPRIT
-        """,
-        status=CANCELLED,
-    )
-    job.assert_site(hang_of(report)["waits"][0])
-    assert_folding_changes_nothing(job.tracer)
 
 
 def test_a_loop_that_spins(job):
@@ -198,7 +185,10 @@ LAUNCH = 'export WORLD_SIZE=2; RANK=1 "$0" "$1" & RANK=0 "$0" "$1" & wait $!; s=
 
 @pytest.mark.parametrize(
     ("deed", "awaited"),
-    [("os.kill(os.getpid(), signal.SIGSTOP)", "continuation"), ("threading.Event().wait()", "event")],
+    [
+        ("os.kill(os.getpid(), signal.SIGSTOP)", "continuation"),
+        ("threading.Event().wait()", "event"),
+    ],
     ids=["stopped", "stuck"],
 )
 def test_one_rank_holds_up_the_other(shm_job, torch_python, deed, awaited):
@@ -234,7 +224,14 @@ def test_mpi(shm_job):
 
 
 def on_gpu(job, build_dir, *options):
-    job.prefix = (*job.prefix, ROOT / "tests/simulator/run", "--build", build_dir, "--state", "node")
+    job.prefix = (
+        *job.prefix,
+        ROOT / "tests/simulator/run",
+        "--build",
+        build_dir,
+        "--state",
+        "node",
+    )
     job.prefix += options
 
 

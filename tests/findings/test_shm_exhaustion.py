@@ -50,6 +50,21 @@ def test_bytes_from_write(shm_job, how):
     shm_job.assert_site(finding["holders"][0])
 
 
+@pytest.mark.parametrize("folder", ["site-packages", "mine"])
+def test_a_library_needs_a_size_and_the_users_code_a_release(shm_job, tmp_path, folder):
+    (tmp_path / folder).mkdir()
+    (tmp_path / folder / "spreader.py").write_text(
+        "def spread():\n"
+        "    for index in range(9):\n"
+        "        with open(f'/dev/shm/part{index}', 'wb') as file:\n"
+        "            file.write(bytes(1 << 20))\n"
+    )
+    source = f"sys.path.append(os.path.abspath('{folder}')); import spreader; spreader.spread()"
+    report = shm_job.python(source, status=1, shm="size=8m")
+    advice = only_alarm(report, "shm-exhaustion", "bytes")["advice"][0]
+    assert advice.startswith("Give /dev/shm 1 GiB") == (folder == "site-packages")
+
+
 def test_one_request_larger_than_dev_shm_blames_no_holder(shm_job):
     report = shm_job.python(
         """
@@ -222,7 +237,7 @@ def test_a_full_disk_is_not_shared_memory(shm_job):
         status=1,
         before="mkdir disk && mount -t tmpfs -o size=1m tmpfs disk",
     )
-    assert report["findings"] == []
+    assert [finding["kind"] for finding in report["findings"]] == ["disk-exhaustion"]
 
 
 SPARSE = """

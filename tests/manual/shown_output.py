@@ -22,6 +22,7 @@ NUMBER = r"\d+(?:[.,]\d+)*"
 UNIT = r"(?:[µm]?s|min|h|hours?|days?|bytes?|[KMGT]iB)\b"
 # What differs from one run to the next. Lines of source, ranks and statuses do not.
 VARIABLE = [
+    (r"(?<=still growing), kept by `[^`]*`", ""),  # If a look came in time.
     (r"(?<=\s)[#.]+(?=\s)", ""),
     (r"/\S*tmp\w{8}\b", "TEMPORARY"),
     (r"(\.py:|\.txt:|\.c:|[Rr]anks? |status )(\d+)", r"\1_\2"),

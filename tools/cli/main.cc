@@ -31,7 +31,8 @@ constexpr std::array kCommands = {
 int Unknown(std::string_view word) {
   std::vector<std::string> names = {"--help", "--version"};
   for (const Command* command : kCommands) {
-    if (command->summary != nullptr) names.emplace_back(command->name);
+    // `gputrace --stacks report` has a report's option in the wrong place.
+    if (command->summary != nullptr && word != "--stacks") names.emplace_back(command->name);
   }
   if (const auto meant = Closest(word == "-v" || word == "-V" ? "--version" : word, names))
     return Fail(fmt::format("`{}` is not a command; did you mean `gputrace {}`?", word, *meant));

@@ -47,7 +47,7 @@ std::vector<Finding> DiagnoseOwnPools(const Blame& blame) {
         Order::kByBytes);
     // PyTorch's refusals are recorded, so its cache is not that pool. NCCL has none.
     std::erase_if(holders, [](const Holder& holder) {
-      return holder.owner == kPyTorch || holder.owner == "nccl";
+      return holder.owner == kPyTorch || holder.owner == kNcclOwner;
     });
     if (refused || holders.empty()) continue;
     std::erase_if(holders, [owner = holders[0].owner](const Holder& holder) {

@@ -21,13 +21,22 @@ constexpr Time kLostTurns = 150 * kMillisecond;
 
 // Whether other work went on between them. They met a limit, so any number is enough, and they are
 // judged against their own span however late in the run that began.
-bool PiledUp(const Holder& top, const std::vector<Arrival>& arrivals, const Process& process) {
+bool PiledUp(const Blame& blame, const Holder& top, const std::vector<Arrival>& arrivals,
+             const Process& process) {
   const uint64_t traffic = arrivals.back().releases_before - arrivals.front().releases_before;
   // What it closed before the first of these came was no work between them.
   const uint64_t released = top.inherited ? top.released : std::min(top.released, traffic);
   if (released * kKeptPerReleased >= arrivals.size() ||
       (!top.inherited && traffic >= kTrafficPerKept * arrivals.size())) {
     return true;
+  }
+  // Each start of a process closes fds, so these were all for the arguments of one, however long
+  // that took.
+  if (std::ranges::any_of(blame.FramesOf(top.stack), [](const Frame& frame) {
+        return frame.file.ends_with("/popen_spawn_posix.py") ||
+               frame.file.ends_with("/popen_forkserver.py");
+      })) {
+    return false;
   }
   const uint64_t bytes = std::min<uint64_t>(top.amount.bytes / arrivals.size(), 1ULL << 50);
   const Time opening =
@@ -79,7 +88,7 @@ Finding JudgeFds(const Blame& blame, const Failure& failure) {
     std::vector<Arrival> arrivals = top.arrivals;
     std::ranges::sort(arrivals, {}, &Arrival::time);
     // What outlasted the whole attach is no burst.
-    if (top.before_attach || (arrivals.size() > 1 && PiledUp(top, arrivals, process)))
+    if (top.before_attach || (arrivals.size() > 1 && PiledUp(blame, top, arrivals, process)))
       finding.cause = &causes::kFdLeak;
     finding.facts.Set(OutOfFds{arrivals.empty() ? 0 : arrivals.back().time - arrivals[0].time});
   }

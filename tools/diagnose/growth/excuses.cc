@@ -107,6 +107,8 @@ bool WasWoundDown(const Blame& blame, const Suspect& suspect) {
     case Resource::Sort::kOther:
       break;
   }
+  // NCCL's go with a communicator that is destroyed, which takes a call too.
+  if (origin.owner == kNcclOwner) return true;
   // A library's call that kept replacing its blocks by larger ones, and then let go of them.
   if (IsReplaced(suspect) && origin.deep_in_package) return true;
   // The connections of clients, which went with their threads or their peers.

@@ -1,4 +1,4 @@
-// `host-growth` with the cause `heap`. docs/heap.md gives the rules.
+// `host-growth` with the cause `heap`. See docs/host-memory.md.
 #include <algorithm>
 #include <cmath>
 

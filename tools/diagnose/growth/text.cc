@@ -128,6 +128,11 @@ void AdviseOnHeap(const HeapGrowth& facts, Words& out) {
         "Keep loss.item() or x.detach(), not a tensor with its graph, and evaluate under "
         "torch.no_grad(). If the tensors are kept on purpose, bound how many.");
   }
+  if (IsOfObjects(facts, top) && top.site.via == Site::Via::kThreadStart) {
+    return out.Advise(
+        "That line only started the library's thread, which makes its results. Find the list, "
+        "dict or cache that keeps them, and bound or clear it.");
+  }
   if (IsOfObjects(facts, top)) {
     return out.Advise(
         "Find the list, dict or cache that keeps what this line makes, and bound or clear it.");

@@ -8,6 +8,7 @@
 #include "tools/diagnose/host/facts.h"
 #include "tools/diagnose/host/host_split.h"
 #include "tools/diagnose/host/host_table.h"
+#include "tools/diagnose/job_end.h"
 
 namespace gputrace {
 namespace {
@@ -221,6 +222,13 @@ std::vector<std::string> DescribeOtherKills(const Blame& blame) {
     }
   }
   if (!first) return {};
+  // A launcher kills the other ranks when one has failed.
+  const auto culprit = EndOfJob(ledger).first;
+  if (culprit && blame.process(*culprit).FatalException() != nullptr &&
+      FailedAt(blame.process(*culprit)) < blame.process(*first).ending.time &&
+      blame.process(*first).rank && blame.process(*first).rank != blame.process(*culprit).rank) {
+    return {};
+  }
   return {fmt::format("SIGKILL ended {} ({} in). {}", blame.Who(*first),
                       Duration(blame.process(*first).ending.time), WhoElse(ledger, *first))};
 }

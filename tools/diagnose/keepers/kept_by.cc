@@ -68,8 +68,15 @@ void Weigh(const Look& look, size_t keeper, ResourceId resource, KeptBy& kept) {
 
 // Owners are known by their modules, and files by their paths.
 bool IsLibrarys(const StackTable& table, const inspect::Keeper& keeper) {
-  if (!keeper.users) return true;
   const std::string module = keeper.owner.substr(0, keeper.owner.find('.'));
+  if (!keeper.users) {
+    // A class that came to a worker by pickle, as Ray's actors do, has no module there.
+    for (uint32_t id = 1; id < table.functions.size(); ++id) {
+      const std::string& file = table.functions[id].file;
+      if (BaseName(file) == module + ".py" && IsUsersPython(file)) return false;
+    }
+    return true;
+  }
   for (uint32_t id = 1; id < table.functions.size() && !module.empty(); ++id) {
     const std::string& file = table.functions[id].file;
     if (PackageOf(file) == module) return true;
