@@ -14,7 +14,8 @@ void StandAt(Script& monitor, uint32_t pid, uint32_t line, const std::string& fi
              const std::string& function) {
   SpelledStack stack = {std::string("/job/train.py") + '\0' + "main" + '\0' + file + '\0' +
                         function + '\0'};
-  for (const uint64_t number : {0U, 1U, 2 * line + 1, 2U, 3U, 2U}) AppendNumber(stack.python, number);
+  for (const uint64_t number : {0U, 1U, 2 * line + 1, 2U, 3U, 2U})
+    AppendNumber(stack.python, number);
   std::string threads;
   AppendNumber(threads, pid);
   monitor.WriteAtOnce(format::Stall{pid, 10 * kSecond});
@@ -34,14 +35,17 @@ TEST_CASE("A thousand like ranks are one line, after the rank that holds them up
   Script& monitor = run.Monitor();
   for (uint32_t rank = 0; rank < kRanks; ++rank) {
     Script& script = run.Start(kFirstPid + rank, 1);
-    const std::string environment = "RANK=" + std::to_string(rank) + '\0' + "WORLD_SIZE=1000" + '\0';
-    script.Write(format::Process{.arguments = std::string("python") + '\0', .environment = environment});
+    const std::string environment =
+        "RANK=" + std::to_string(rank) + '\0' + "WORLD_SIZE=1000" + '\0';
+    script.Write(
+        format::Process{.arguments = std::string("python") + '\0', .environment = environment});
     script.Write(format::Python{0x030b0000, 1});
   }
   run.Wait(20 * kSecond);
   for (uint32_t rank = 0; rank < kRanks; ++rank) {
     rank == kStuck
-        ? StandAt(monitor, kFirstPid + rank, 12, "/usr/lib/python3.11/threading.py", "Condition.wait")
+        ? StandAt(monitor, kFirstPid + rank, 12, "/usr/lib/python3.11/threading.py",
+                  "Condition.wait")
         : StandAt(monitor, kFirstPid + rank, 17,
                   "/venv/site-packages/torch/distributed/distributed_c10d.py", "all_reduce");
   }

@@ -83,6 +83,37 @@ def test_a_pool_waits_for_a_worker_that_was_killed(job):
     assert "SIGKILL" in finding["summary"]
 
 
+def test_a_child_needs_the_file_lock_of_the_parent_that_waits_for_it(job):
+    report = job.python(
+        """
+        import fcntl
+        fcntl.flock(held := open("cache.lock", "w"), fcntl.LOCK_EX)
+        cancel_in(7)
+        in_child(lambda: fcntl.flock(open("cache.lock", "w"), fcntl.LOCK_EX))
+        """,
+        status=CANCELLED,
+    )
+    finding = hang_of(report)
+    assert sorted(waits_of(finding)) == ["child", "file-lock"]
+    assert "Release the lock before you wait" in prose(finding)
+
+
+def test_the_thread_that_feeds_a_queue_has_failed(job):
+    report = job.python(
+        """
+        import queue
+        batches = queue.Queue()
+        threading.Thread(target=lambda: batches.put({}["label"])).start()
+        cancel_in(9)
+        batches.get()  # CULPRIT
+        """,
+        status=CANCELLED,
+    )
+    finding = hang_of(report)
+    job.assert_site(finding["waits"][0])
+    assert "KeyError: 'label'" in prose(finding)
+
+
 def test_a_loop_that_spins(job):
     report = job.python(
         """

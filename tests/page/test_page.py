@@ -196,6 +196,14 @@ def test_a_subject_has_its_own_findings_and_charts(leak, view, subject, findings
     assert {card.get_attribute("data-resource") for card in cards} == resources
 
 
+def test_charts_with_nothing_to_tell_fold_away(leak, view):
+    page = view(leak)
+    assert page.locator(FDS).is_visible()
+    assert not page.locator("[data-resource=heap]").is_visible()
+    page.locator("details.others > summary").click()
+    assert page.locator("[data-resource=heap]").is_visible()
+
+
 def test_a_healthy_job_is_all_clear_and_has_its_process_tree(tracer, view):
     tracer.trace("sh", "-c", "sh -c 'sleep 0.1; exit 3'; true")
     page = view()

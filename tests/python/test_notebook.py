@@ -270,3 +270,18 @@ def test_the_verdict_on_a_gpu_that_is_full(tracer, isolated, build_dir, torch_py
     assert cells["caught"].shown == []
     said = cells["too large"].below_traceback()
     assert "could not get 1 TiB" in said and "cell 5, line 1   torch.empty(1 << 38" in said
+
+
+def test_what_it_held_before_the_load_is_not_blamed_on_others(
+    tracer, isolated, build_dir, torch_python
+):
+    simulator = [*isolated, ROOT / "tests/simulator/run", "--build", build_dir, "--memory", "1G"]
+    code = {
+        "before": "import torch; seen = [torch.empty(100 << 20, device='cuda')]",
+        "load": "%load_ext gputrace",
+        "leak": "while True: seen.append(torch.empty(4 << 20, device='cuda'))",
+    }
+    cells = run_notebook(tracer, simulator, code, [torch_python], **as_if_installed(tracer, TOOLS))
+    said = cells["leak"].below_traceback()
+    assert "out of memory" in said and "before the attach" in said
+    assert "other processes" not in said and "nvidia-smi" not in said

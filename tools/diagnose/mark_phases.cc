@@ -130,7 +130,8 @@ void TellWhen(const Ledger& ledger, ProcessId id, uint64_t thread, Time time, Fi
               std::string_view subject) {
   if (auto phase = PhaseAt(ledger, id, thread, time))
     return TellPhase(finding, std::move(phase), subject);
-  const auto steps = finding.step ? std::nullopt : UnmarkedSteps(ledger.processes[id]);
+  const bool told = finding.step || finding.severity == Severity::kNote;
+  const auto steps = told ? std::nullopt : UnmarkedSteps(ledger.processes[id]);
   if (!steps) return;
   const auto next = std::ranges::upper_bound(steps->kept, time, {}, &Occurrence::time);
   if (next == steps->kept.begin() || next[-1].ordinal < 2) return;

@@ -1,5 +1,5 @@
 // What the ledger knows of PyTorch's tensors beyond their sizes: the step in which each was made,
-// and what it is for. docs/gpu-steps.md gives the rules.
+// and what it is for. See docs/gpu.md.
 //
 //     setup    | step 1                        | step 2
 //     weights  | forward  backward  optimizer  | forward  ...

@@ -1,4 +1,4 @@
-// What renderers see of a job's tensors and steps. docs/gpu-steps.md gives the rules.
+// What renderers see of a job's tensors and steps. See docs/gpu.md.
 #pragma once
 
 #include <algorithm>

@@ -20,10 +20,13 @@ bool HasVariable(const Holder& holder) {
   return holder.kept_by && holder.kept_by->keeper.how != inspect::How::kNative;
 }
 
-bool HasEnd(const Rise& rise, const Words& out) {
+bool IsAcquitted(const Words& out) {
   const KeptBy* kept = out.held() ? out.top().kept_by.get() : nullptr;
-  return rise.excuse != Excuse::kNone ||
-         (kept != nullptr && kept->acquittal != KeptBy::Acquittal::kNone);
+  return kept != nullptr && kept->acquittal != KeptBy::Acquittal::kNone;
+}
+
+bool HasEnd(const Rise& rise, const Words& out) {
+  return rise.excuse != Excuse::kNone || IsAcquitted(out);
 }
 
 std::string_view Describe(Excuse excuse) {
@@ -35,9 +38,14 @@ std::string_view Describe(Excuse excuse) {
 }
 
 void TellOfOutlook(const Rise& rise, std::string_view subject, Words& out) {
-  if (rise.excuse != Excuse::kNone) return out.Say("{}", Describe(rise.excuse));
+  if (rise.excuse != Excuse::kNone) {
+    // Its keeper tells why.
+    if (!IsAcquitted(out)) out.Say("{}", Describe(rise.excuse));
+    return;
+  }
   if (!out.finding.forecast) return;
-  if (const HostSplit& split = rise.split; split.total() != 0)
+  // Only if the process gained much besides.
+  if (const HostSplit& split = rise.split; split.total() / 5 * 4 > rise.amount.bytes)
     out.Say("In that time the process grew by {}: {}.", Bytes(split.total()), Describe(split));
   out.Say("{}", Describe(*out.finding.forecast, subject));
 }
@@ -100,8 +108,7 @@ void TellWhoAllocates(const HeapGrowth& facts, Words& out) {
     out.SayAt(top.site, "{} is {}{}, from", part, top.native ? "Python's objects" : "malloc's",
               blocks);
   } else if (IsOfObjects(facts, top) && !PackageOf(top.native->library).empty()) {
-    out.SayAt(top.site, "{} is in {}'s objects{}, from", part, PackageOf(top.native->library),
-              blocks);
+    out.SayAt(top.site, "{} is made by {}{}, at", part, PackageOf(top.native->library), blocks);
   } else {
     const NativeCall& call = *top.native;
     const bool same = top.site.file == call.file && top.site.line == call.line;

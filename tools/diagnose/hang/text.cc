@@ -39,7 +39,8 @@ constexpr auto kWordings = std::to_array<Wording>({
      "Try OMP_NUM_THREADS=1, and check that only one OpenMP library is loaded."},
     {Awaited::kChild, "waits for its child", "wait for their children"},
     {Awaited::kWorker, "waits for a pool's result", "wait for a pool's result",
-     "No worker is busy with that task. Give the wait a timeout."},
+     "No worker is busy with that task. A task must not wait for another in its own pool. Give any "
+     "other wait a timeout."},
     {Awaited::kBatch, "waits for its DataLoader", "wait for their DataLoaders",
      "No worker is busy with that batch. Try num_workers=0, which shows errors at once."},
     {Awaited::kPipe, "waits to read from a pipe or a queue", "wait to read from a pipe or a queue",
@@ -202,8 +203,9 @@ class HangTelling {
     if (facts_.circle == 1) return "Do not take the lock again, or make it an RLock.";
     if (has(Awaited::kLock) && !has(Awaited::kThread) && !has(Awaited::kChild))
       return "Take those locks in the same order everywhere.";
-    return has(Awaited::kLock) ? "Release the lock before you wait for the one that needs it."
-                               : "Have one of them go first: each waits for the other to send.";
+    return has(Awaited::kLock) || has(Awaited::kFileLock)
+               ? "Release the lock before you wait for the one that needs it."
+               : "Have one of them go first: each waits for the other to send.";
   }
 
   std::string Cure() const {

@@ -74,7 +74,9 @@ const NEAR = 0.25;
 
 function matters(timeline) {
   const peak = Math.max(...totalsOf(timeline));
-  if (timeline.findings.length > 0 || (timeline.limit && peak >= NEAR * timeline.limit)) return true;
+  if (timeline.findings.length > 0 || (timeline.limit && peak >= NEAR * timeline.limit)) {
+    return true;
+  }
   return timeline.inBytes ? TITLES.has(timeline.resource) && peak >= MUCH : peak >= MANY;
 }
 
