@@ -18,7 +18,7 @@ def children_of(pid):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--build-dir", type=Path, default=Path("build"))
-    parser.add_argument("--seconds", type=int, default=60)
+    parser.add_argument("--seconds", type=int, default=30)
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         tracer = [options.build_dir / "bin/gputrace", "run", "-o", folder, "--output", os.devnull]
