@@ -27,7 +27,8 @@ def run(node, torch_python):
 def test_retry_in_backward_is_not_why_the_job_ended(run, tracer, ending, status):
     (note,) = run("retry_in_backward", ending, status=status)["findings"]
     assert (note["kind"], note["cause"], note["severity"]) == ("gpu-oom", "idle-cache", "note")
-    assert tracer.gputrace("report").stdout.startswith("The job failed: python")
+    lead = "The job ended with KeyError" if ending == "bug" else "The job failed: python"
+    assert tracer.gputrace("report").stdout.startswith(lead)
 
 
 def test_retry_in_backward_that_fails_too(run):

@@ -197,7 +197,7 @@ def test_a_subject_has_its_own_findings_and_charts(leak, view, subject, findings
 
 
 def test_charts_with_nothing_to_tell_fold_away(leak, view):
-    page = view(leak)
+    page = view("report", leak)
     assert page.locator(FDS).is_visible()
     assert not page.locator("[data-resource=heap]").is_visible()
     page.locator("details.others > summary").click()

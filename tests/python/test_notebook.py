@@ -34,8 +34,9 @@ NOTE_PTRACER = """
 #include <sys/syscall.h>
 #include <unistd.h>
 int prctl(int option, long a, long b, long c, long d) {
-  FILE* log = option == 0x59616d61 ? fopen("ptracers", "a") : NULL;
-  if (log) fprintf(log, "%ld\\n", a), fclose(log);
+  static FILE* log;  // It stays open, as later no fd may be left.
+  if (option == 0x59616d61 && !log) log = fopen("ptracers", "ae");
+  if (option == 0x59616d61 && log) fprintf(log, "%ld\\n", a), fflush(log);
   return syscall(SYS_prctl, option, a, b, c, d);
 }
 """
@@ -283,5 +284,5 @@ def test_what_it_held_before_the_load_is_not_blamed_on_others(
     }
     cells = run_notebook(tracer, simulator, code, [torch_python], **as_if_installed(tracer, TOOLS))
     said = cells["leak"].below_traceback()
-    assert "out of memory" in said and "before the attach" in said
+    assert "out of memory" in said and "before the attach" in said and "from its start" in said
     assert "other processes" not in said and "nvidia-smi" not in said

@@ -34,13 +34,6 @@ bool AwaitMonitor(const Trace& trace) {
            MonotonicNow() < file.header.start_time + 100 * kMillisecond;
   });
   if (young) usleep(10 * kPoll);
-  // A job that asks about itself is not about to end.
-  const bool from_inside = std::ranges::any_of(trace.files, [](const TraceFile& file) {
-    return file.header.writer == format::Writer::kProcess &&
-           file.header.pid == static_cast<uint32_t>(getppid()) && IsRunning(file.header) == true;
-  });
-  if (from_inside && !young) usleep(20 * kPoll);  // For the monitor's next step.
-  if (from_inside) return true;
   if (!watching()) return young;
   for (const uint64_t start = MonotonicNow(); watching() && MonotonicNow() < start + kPatience;)
     usleep(kPoll);

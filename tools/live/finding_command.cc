@@ -1,11 +1,10 @@
 #include "tools/live/finding_command.h"
 
-#include <spawn.h>
-#include <sys/mman.h>
+#include <linux/memfd.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 
 #include <algorithm>
-#include <array>
 #include <csignal>
 #include <cstring>
 
@@ -33,30 +32,27 @@ void SayLive(std::string_view message) {
 }
 
 void FindingCommand::Start(std::string_view input) {
-  const File given(memfd_create("finding", MFD_CLOEXEC));
+  const File given(static_cast<int>(syscall(SYS_memfd_create, "finding", MFD_CLOEXEC)));
   given.Write(0, input);
   File log(Log(), O_WRONLY | O_CREAT | O_APPEND | O_NOFOLLOW);
   if (!log.ok()) log = File("/dev/null", O_WRONLY);
   StopTracingChildren();
   setenv("GPUTRACE_JOB_PID", std::to_string(options_.job).c_str(), 1);
 
-  posix_spawn_file_actions_t files;
-  posix_spawn_file_actions_init(&files);
-  posix_spawn_file_actions_adddup2(&files, given.fd(), STDIN_FILENO);
-  posix_spawn_file_actions_adddup2(&files, log.fd(), STDOUT_FILENO);
-  posix_spawn_file_actions_adddup2(&files, log.fd(), STDERR_FILENO);
-  posix_spawnattr_t attributes;
-  posix_spawnattr_init(&attributes);  // With an empty signal mask.
-  posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSID | POSIX_SPAWN_SETSIGMASK);
-  const std::array<const char*, 4> words = {"sh", "-c", options_.command.c_str(), nullptr};
-  pid_t pid = 0;
-  const int error = posix_spawn(&pid, "/bin/sh", &files, &attributes,
-                                const_cast<char* const*>(words.data()), environ);
-  posix_spawnattr_destroy(&attributes);
-  posix_spawn_file_actions_destroy(&files);
-  if (error != 0)
+  const pid_t pid = fork();
+  if (pid == 0) {
+    setsid();
+    dup2(given.fd(), STDIN_FILENO);
+    dup2(log.fd(), STDOUT_FILENO);
+    dup2(log.fd(), STDERR_FILENO);
+    const sigset_t none = {};
+    sigprocmask(SIG_SETMASK, &none, nullptr);
+    execl("/bin/sh", "sh", "-c", options_.command.c_str(), nullptr);
+    _exit(127);
+  }
+  if (pid < 0)
     return SayLive(
-        fmt::format("cannot run the command of --on-finding: {}.", std::strerror(error)));
+        fmt::format("cannot run the command of --on-finding: {}.", std::strerror(errno)));
   running_.insert(pid);
 }
 

@@ -1,7 +1,9 @@
 #include "tools/monitor/written_files.h"
 
 #include <fcntl.h>
+#include <linux/stat.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <sys/sysmacros.h>
 
 #include "spdlog/fmt/fmt.h"
@@ -15,9 +17,11 @@ void MeasureWrittenFiles(pid_t pid, TraceWriter& writer) {
     struct stat own = {};  // A link's mode tells how its fd was opened.
     if (lstat(link.c_str(), &own) != 0 || (own.st_mode & S_IWUSR) == 0) continue;
     // A file server would be asked, and sent all that is yet to be written.
+    constexpr int kDontSync =
+        0x4000;  // AT_STATX_DONT_SYNC, which glibc 2.17 lacks, as it does statx.
     struct statx file = {};
-    if (statx(AT_FDCWD, link.c_str(), AT_STATX_DONT_SYNC, STATX_TYPE | STATX_INO | STATX_BLOCKS,
-              &file) != 0 ||
+    if (syscall(SYS_statx, AT_FDCWD, link.c_str(), kDontSync, STATX_TYPE | STATX_INO | STATX_BLOCKS,
+                &file) != 0 ||
         !S_ISREG(file.stx_mode)) {
       continue;
     }

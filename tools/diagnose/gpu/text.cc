@@ -274,6 +274,8 @@ void TellOfUnexplained(const GpuEvidence& e, Words& out) {
   }
   if (e.untraced > e.free_bytes) {
     out.Say("{} is in use that the trace cannot account for.", Bytes(e.untraced));
+    if (out.process().began_mid_life)
+      return out.Advise("Trace it from its start, to see what took that memory.");
     return out.Advise(AdviseLazyLoading(out.process(), e.failure.time));
   }
   const bool empty = e.free_bytes >= e.table.capacity - e.table.capacity / kEmptyShare;

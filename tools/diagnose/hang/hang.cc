@@ -69,7 +69,10 @@ std::optional<Victim> VictimOf(const Blame& blame, Stands& stands, ProcessId id)
         return Victim{id, still, true};
     }
   }
-  if (all.empty() || (raised != nullptr && raised->time > all.back().since)) return std::nullopt;
+  // Ranks that are interrupted at different calls may wait for each other on their way out.
+  if (all.empty() || (raised != nullptr &&
+                      (raised->time > all.back().since || raised->type == "KeyboardInterrupt")))
+    return std::nullopt;
   const Stillness& last = all.back();
   const Ending& ending = process.ending;
   if (!ending.over()) return last.stall->ended ? std::nullopt : std::optional(Victim{id, last});
