@@ -99,7 +99,8 @@ threading.Thread(target=server.serve_forever, daemon=True).start()
 scrape = {"job_name": "a", "scrape_interval": "1s", "metrics_path": "/job.prom",
           "static_configs": [{"targets": ["127.0.0.1:9100"]}]}
 json.dump({"scrape_configs": [scrape]}, open("prometheus.yml", "w"))
-with subprocess.Popen([sys.argv[1], "--web.listen-address=127.0.0.1:9090"]) as prometheus:
+own = "--web.listen-address=127.0.0.1:9090 --config.file=prometheus.yml --storage.tsdb.path=data"
+with subprocess.Popen([sys.argv[1], *own.split()]) as prometheus:
     ask = urllib.request.build_opener(urllib.request.ProxyHandler({})).open
     found = []
     while not found and prometheus.poll() is None:

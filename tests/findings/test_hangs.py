@@ -168,7 +168,9 @@ def test_a_loaders_worker_is_stuck(job, torch_python):
 
 
 def test_a_loaders_worker_is_killed(job, torch_python):
-    job.python(LOADER.format("os.kill(os.getpid(), 9)"), python=torch_python, status=1)
+    # With a tensor on its way from the dead worker, PyTorch may raise EOFError instead.
+    source = LOADER.format("os.kill(os.getpid(), 9)").replace("=2)", "=2, collate_fn=list)")
+    job.python(source, python=torch_python, status=1)
     text = " ".join(job.tracer.gputrace("report").stdout.split())
     assert "DataLoader worker" in text[:200]
     assert "SIGKILL" in text
