@@ -30,6 +30,8 @@ def main():
     with tempfile.TemporaryDirectory() as folder:
         manager = KernelManager(transport="ipc", ip=f"{folder}/k", connection_file=f"{folder}/json")
         launch = [*sys.argv[1:], "-m", "ipykernel_launcher", "-f", "{connection_file}"]
+        # Its history would be saved at any moment, and complain in a cell if no fd is left.
+        launch.append("--HistoryManager.enabled=False")
         manager._kernel_spec = KernelSpec(argv=launch, language="python")
         manager.start_kernel(stdout=sys.stderr)
         client = manager.client()
