@@ -6,7 +6,7 @@ import textwrap
 from dataclasses import dataclass
 from pathlib import Path
 
-from tracing import Tracer, assert_culprit
+from tracing import ROOT, Tracer, assert_culprit
 
 PRELUDE = f"""\
 import contextlib, ctypes, mmap, os, resource, signal, socket, subprocess, sys, threading, time
@@ -22,6 +22,11 @@ class Job:
     tracer: Tracer
     prefix: tuple = ()
     source: Path = None
+
+    def on_gpu(self, build_dir, *options):
+        """From now on it runs on a simulated one, with these options of the simulator."""
+        simulator = (ROOT / "tests/simulator/run", "--build", build_dir, "--state", "node")
+        self.prefix = (*self.prefix, *simulator, *options)
 
     def write(self, text, name="job.py", prelude=PRELUDE):
         self.source = self.tracer.folder.parent / name

@@ -6,7 +6,7 @@ import sys
 import pytest
 from jobs import prose
 
-from tracing import ROOT, alarms, only_alarm
+from tracing import alarms, only_alarm
 
 
 def end_of(report, process=0):
@@ -19,8 +19,7 @@ def text_of(job):
 
 @pytest.fixture
 def gpu_job(job, build_dir):
-    job.prefix = (ROOT / "tests/simulator/run", "--build", build_dir, "--state", "node")
-    job.prefix += ("--memory", "16G")
+    job.on_gpu(build_dir, "--memory", "16G")
     return job
 
 

@@ -7,7 +7,7 @@ import textwrap
 import pytest
 from jobs import prose
 
-from tracing import ROOT, alarms, only_alarm
+from tracing import alarms, only_alarm
 
 pytestmark = pytest.mark.recorded
 CANCELLED = -signal.SIGTERM
@@ -256,20 +256,8 @@ def test_mpi(shm_job):
     shm_job.assert_site(finding["waits"][1], "WAITS")
 
 
-def on_gpu(job, build_dir, *options):
-    job.prefix = (
-        *job.prefix,
-        ROOT / "tests/simulator/run",
-        "--build",
-        build_dir,
-        "--state",
-        "node",
-    )
-    job.prefix += options
-
-
 def test_every_nccl_call_is_matched(shm_job, torch_python, build_dir):
-    on_gpu(shm_job, build_dir, "--devices", "2")
+    shm_job.on_gpu(build_dir, "--devices", "2")
     source = shm_job.write(
         """
         import torch, torch.distributed as dist
@@ -292,7 +280,7 @@ def test_every_nccl_call_is_matched(shm_job, torch_python, build_dir):
 
 @pytest.mark.parametrize(("seconds", "hangs"), [(9, False), (66, True)], ids=["long", "endless"])
 def test_a_kernel(job, build_dir, seconds, hangs):
-    on_gpu(job, build_dir, "--fail", "cuCtxSynchronize:1:hang")
+    job.on_gpu(build_dir, "--fail", "cuCtxSynchronize:1:hang")
     report = job.python(
         f"""
         cuda, context = ctypes.CDLL("libcuda.so.1"), ctypes.c_void_p()

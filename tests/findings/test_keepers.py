@@ -179,15 +179,7 @@ def test_a_process_that_may_not_be_read_has_a_gap_and_no_keeper(job, isolated):
 
 @pytest.mark.recorded
 def test_a_gpu_that_fills_has_the_keeper_of_its_tensors(job, torch_python, build_dir):
-    job.prefix = (
-        ROOT / "tests/simulator/run",
-        "--build",
-        build_dir,
-        "--state",
-        "node",
-        "--memory",
-        "1G",
-    )
+    job.on_gpu(build_dir, "--memory", "1G")
     report = job.python(
         """
         import torch
