@@ -20,6 +20,7 @@ TURNS = 60
 PEERS = {
     "valgrind --track-fds": (["valgrind", "-q", "--tool=none", "--track-fds=yes"], []),
     "strace": (["strace", "-o", os.devnull], []),
+    "strace -f": (["strace", "-f", "-o", os.devnull], []),
     "memray --native": ([], ["memray"]),
     "_record_memory_history": ([], ["history"]),
 }
@@ -69,28 +70,31 @@ def one_round(setup, work, contenders):
     return statistics.median(times["untraced"]), ratios
 
 
-def compare(setup, work, title, peers, target):
+def compare(setup, work, title, peers):
     rounds = [one_round(setup, work, ["gputrace", *peers]) for _ in range(setup.rounds)]
     tell(title, f"{estimate([base * 1e6 for base, _ in rounds], 2)} µs untraced")
     for name in ["gputrace", *peers]:
         ratio = estimate([ratios[name] for _, ratios in rounds])
         added = estimate([(ratios[name] - 1) * base * 1e6 for base, ratios in rounds], 2)
-        tell(f"  {name}", f"{ratio}x, {added} µs more", target if name == "gputrace" else "")
+        tell(f"  {name}", f"{ratio}x, {added} µs more")
     return [ratios for _, ratios in rounds]
 
 
 with bench(__doc__, rounds=5) as setup:
     history = "_record_memory_history"
     if setup.wants("tensor"):
-        rounds = compare(setup, "tensor", "CUDA tensor, simulated GPU", [history], "")
+        rounds = compare(setup, "tensor", "CUDA tensor, simulated GPU", [history])
         shares = [(ratios["gputrace"] - 1) / (ratios[history] - 1) for ratios in rounds]
-        tell("  share of the peer's added time", estimate(shares), "0.1")
+        tell("  share of the peer's added time", estimate(shares))
     if setup.wants("mlp"):
-        compare(setup, "mlp", "MLP training step, simulated GPU", [history], "1.04x")
+        compare(setup, "mlp", "MLP training step, simulated GPU", [history])
     if setup.wants("open"):
         peers = ["valgrind --track-fds", "strace"]
-        compare(setup, "open_and_close", "open and close", peers, "1.10x")
+        compare(setup, "open_and_close", "open and close", peers)
     if setup.wants("mmap"):
-        compare(setup, "map_and_unmap", "mmap and munmap", ["memray --native"], "1.05x")
+        compare(setup, "map_and_unmap", "mmap and munmap", ["memray --native"])
     if setup.wants("true"):
-        compare(setup, "start_true", "Starting `true`", [], "500 µs more")
+        compare(setup, "start_true", "Starting `true`", [])
+    if setup.wants("fork"):
+        for fds in (3, 1000, 10_000):
+            compare(setup, f"fork={fds}", f"A fork with {fds:,} open fds", ["strace -f"])

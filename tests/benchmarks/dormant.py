@@ -23,4 +23,4 @@ with bench(__doc__, rounds=5) as setup:
             rounds[name].append((float(plain), float(added)))
     for name, figures in rounds.items():
         plain, added = zip(*figures)
-        tell(f"{name}, {estimate(plain, 0)} ns", f"{estimate(added, 1)} ns more", "5 ns")
+        tell(f"{name}, {estimate(plain, 0)} ns", f"{estimate(added, 1)} ns more")

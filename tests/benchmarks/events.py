@@ -1,4 +1,4 @@
-"""How recording scales with threads, and how reading scales with events."""
+"""What one event costs to record and to read, and how both grow with ten times the input."""
 
 import shutil
 import statistics
@@ -8,44 +8,72 @@ from concurrent.futures import ThreadPoolExecutor
 from harness import bench, cpu_time, estimate, finish, tell
 
 EVENTS = 5_000_000
+USUAL = {"processes": 1, "threads": 1, "pairs": EVENTS // 2, "stacks": 1, "held": 16}
+# The smaller job of each row, and what is ten times as large in the other.
+GROWTHS = {
+    "events": ({"pairs": 1_000_000}, ["pairs"]),
+    "threads": ({"threads": 100, "pairs": 5000}, ["threads"]),
+    "distinct stacks": ({"stacks": 10_000, "pairs": 20_000}, ["stacks", "pairs"]),
+    "live blocks": ({"held": 100_000, "pairs": 200_000}, ["held", "pairs"]),
+    "processes": ({"processes": 200, "pairs": 1000}, ["processes"]),
+}
 
 
-def record(setup, threads, events, run="run"):
-    """Nanoseconds for an event, with no folding."""
-    program = [setup.build / "tests/benchmarks/bench_events", str(threads), str(events // 2)]
-    settings = {"GPUTRACE_HEAP": "all", "GPUTRACE_MONITOR": "off"}
+def record(setup, run="run", **shape):
+    """Nanoseconds for an event, with no folding, and the job's resource usage."""
+    program = [setup.build / "tests/benchmarks/bench_events", *map(str, (USUAL | shape).values())]
+    environment = setup.environment(True, run, GPUTRACE_HEAP="all", GPUTRACE_MONITOR="off")
     shutil.rmtree(setup.folder / run, ignore_errors=True)
-    return float(subprocess.check_output(program, env=setup.environment(True, run, **settings)))
+    with subprocess.Popen(program, env=environment, stdout=subprocess.PIPE) as job:
+        return float(job.stdout.read()), finish(job)
 
 
 def record_apart(setup):
     """The same in two jobs at once, which share nothing but the machine."""
     with ThreadPoolExecutor(2) as pool:
-        return statistics.fmean(pool.map(lambda run: record(setup, 1, EVENTS, run), "ab"))
+        return statistics.fmean(pool.map(lambda run: record(setup, run)[0], "ab"))
 
 
-def read(setup, run):
-    report = [setup.command, "report", setup.folder / run]
-    return finish(subprocess.Popen(report, stdout=subprocess.DEVNULL))
+def usage_of(*command):
+    return finish(subprocess.Popen(command, stdout=subprocess.DEVNULL))
+
+
+def read(setup):
+    return usage_of(setup.command, "report", setup.folder / "run")
+
+
+def growth(setup, small, grown):
+    """For the job and its report, how many times the CPU time and the memory."""
+    large = small | {name: 10 * small[name] for name in grown}
+    usages = [(record(setup, **shape)[1], read(setup)) for shape in (small, large)]
+    return [
+        ratio
+        for less, more in zip(*usages)
+        for ratio in (cpu_time(more) / cpu_time(less), more.ru_maxrss / less.ru_maxrss)
+    ]
 
 
 with bench(__doc__, rounds=5) as setup:
     setup.make("bench_events")
     if setup.wants("threads"):
         rounds = [
-            (record(setup, 1, EVENTS), record(setup, 2, EVENTS), record_apart(setup))
-            for _ in range(4 * setup.rounds)
+            (record(setup)[0], record(setup, threads=2)[0], record_apart(setup))
+            for _ in range(2 * setup.rounds)
         ]
         tell("An event in one thread", estimate([one for one, _, _ in rounds], 0) + " ns")
-        tell("  in each of two", estimate([two / one for one, two, _ in rounds]) + "x", "1.2x")
+        tell("  in each of two", estimate([two / one for one, two, _ in rounds]) + "x")
         tell("  in each of two jobs", estimate([apart / one for one, _, apart in rounds]) + "x")
     if setup.wants("analyzer"):
-        record(setup, 1, EVENTS, "small")
-        record(setup, 1, 10 * EVENTS, "large")
-        rounds = [(read(setup, "small"), read(setup, "large")) for _ in range(setup.rounds)]
-        speeds = [10 * EVENTS / cpu_time(large) / 1e6 for _, large in rounds]
-        tell("Analyzer, million events a second", estimate(speeds, 1), "20")
-        times = [cpu_time(large) / cpu_time(small) for small, large in rounds]
-        tell("  time at ten times the events", estimate(times, 1) + "x", "11x")
-        sizes = [large.ru_maxrss / small.ru_maxrss for small, large in rounds]
-        tell("  memory at ten times the events", estimate(sizes, 2) + "x", "1x")
+        rounds = []
+        for _ in range(setup.rounds):
+            _, job = record(setup, pairs=2 * EVENTS)
+            rounds.append((cpu_time(read(setup)), cpu_time(job)))
+        speeds = [4 * EVENTS / seconds / 1e6 for seconds, _ in rounds]
+        tell("Analyzer, million events a second", estimate(speeds, 1))
+        tell("  its time over the traced job's", estimate([a / b for a, b in rounds], 2) + "x")
+    if setup.wants("growth"):
+        for name, (small, grown) in GROWTHS.items():
+            rounds = [growth(setup, small, grown) for _ in range(setup.rounds)]
+            figures = [estimate(column, 1) + "x" for column in zip(*rounds)]
+            tell(f"Ten times the {name}: the job's time, memory", ", ".join(figures[:2]))
+            tell("  the report's", ", ".join(figures[2:]))

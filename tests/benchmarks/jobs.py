@@ -5,7 +5,6 @@ machine. The traced one's CPU time includes its monitor's.
 """
 
 import ctypes
-import json
 import os
 import re
 import subprocess
@@ -14,7 +13,7 @@ import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
 
-from harness import HERE, bench, cpu_time, estimate, finish, tell
+from harness import HERE, bench, cpu_time, estimate, finish, tell, written
 
 TRAINING_SECONDS = 30
 PR_SET_CHILD_SUBREAPER = 36
@@ -81,7 +80,7 @@ def resident(smaps):
 
 def tell_of_memory(outputs):
     pairs = [(resident(untraced), resident(traced)) for untraced, traced in outputs]
-    tell("  MiB resident of the tracer's own", estimate([own for _, (own, _) in pairs], 1), "16")
+    tell("  MiB resident of the tracer's own", estimate([own for _, (own, _) in pairs], 1))
     more = [traced - untraced for (_, untraced), (_, traced) in pairs]
     tell("  MiB more of other libraries' files", estimate(more, 1))
 
@@ -89,31 +88,28 @@ def tell_of_memory(outputs):
 def tell_of_trace(setup, runs):
     sizes, packed, seconds = [], [], []
     for run in runs:
-        calls = subprocess.check_output([setup.command, "calls", "--format", "json", run])
-        events = sum(row["calls"] for row in json.loads(calls)["calls"])
-        written = sum(len(path.read_bytes().rstrip(b"\0")) for path in run.glob("*.gtrace"))
         pack = run.with_suffix(".gtpack")
         subprocess.run([setup.command, "pack", run, "-o", pack], check=True, capture_output=True)
-        sizes.append(written / events)
-        packed.append(pack.stat().st_size / events)
+        sizes.append(written(run) / 1e6)
+        packed.append(pack.stat().st_size / 1e6)
         start = time.perf_counter()
         report = [setup.command, "report", "--format", "json", run]
         subprocess.run(report, check=True, stdout=subprocess.DEVNULL)
         seconds.append(time.perf_counter() - start)
-    tell(f"  bytes an event as written ({events:,} events)", estimate(sizes, 1), "8")
-    tell("  bytes an event packed", estimate(packed, 1), "2")
-    tell("  seconds for its report, with symbols", estimate(seconds, 2), "2")
+    tell("  MB of trace", estimate(sizes, 2))
+    tell("  MB of pack", estimate(packed, 2))
+    tell("  seconds for its report, with symbols", estimate(seconds, 2))
 
 
 def main():
     with bench(__doc__, rounds=4) as setup:
         if setup.wants("import"):
             results = rounds_of(setup, ["-c", "import torch"], 4 * setup.rounds, first=1000)
-            tell("import torch", estimate([ratio for ratio, _, _ in results]) + "x", "1.03x")
+            tell("import torch", estimate([ratio for ratio, _, _ in results]) + "x")
         if setup.wants("training"):
             job = [HERE / "train.py", str(epochs_for(setup, TRAINING_SECONDS))]
             ratios, seconds, outputs = zip(*rounds_of(setup, job, setup.rounds))
-            tell(f"CPU training, {seconds[0]:.0f} s", estimate(ratios) + "x", "1.01x")
+            tell(f"CPU training, {seconds[0]:.0f} s", estimate(ratios) + "x")
             tell_of_memory(outputs)
             tell_of_trace(setup, [setup.folder / f"run-{n}" for n in range(setup.rounds)])
 

@@ -24,8 +24,8 @@ def estimate(values, digits=3):
     return f"{statistics.fmean(values):.{digits}f} ± {margin:.{digits}f}"
 
 
-def tell(work, figure, target=""):
-    print(f"{work:<44} {figure}{'   target: ' if target else ''}{target}", flush=True)
+def tell(work, figure):
+    print(f"{work:<52} {figure}", flush=True)
 
 
 @dataclass
@@ -76,3 +76,8 @@ def finish(process):
 
 def cpu_time(usage):
     return usage.ru_utime + usage.ru_stime
+
+
+def written(run):
+    """The bytes of a run's files, without the room that they have not come to use."""
+    return sum(len(path.read_bytes().rstrip(b"\0")) for path in run.glob("*.gtrace"))

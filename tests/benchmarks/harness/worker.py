@@ -1,8 +1,9 @@
-"""Usage: worker.py WORK [PEER]. Runs a batch for each line of input; prints seconds a step."""
+"""Usage: worker.py WORK[=SIZE] [PEER]. Runs a batch for each input line; prints seconds a step."""
 
 import contextlib
 import mmap
 import os
+import resource
 import sys
 import time
 
@@ -30,6 +31,18 @@ def start_true():
     def batch(steps):
         for _ in range(steps):
             os.waitpid(os.posix_spawn("/bin/true", ["true"], os.environ), 0)
+
+    return batch
+
+
+def fork(fds):
+    resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+    for _ in range(3, fds):
+        os.open("/dev/null", os.O_RDONLY)
+
+    def batch(steps):
+        for _ in range(steps):
+            os.waitpid(os.fork() or os._exit(0), 0)
 
     return batch
 
@@ -69,11 +82,14 @@ def beside(peer):
 
         sink = memray.FileDestination(f"memray-{os.getpid()}.bin", compress_on_exit=False)
         return memray.Tracker(destination=sink, native_traces=True)
-    if peer == "history":
+    scope = contextlib.ExitStack()
+    if peer in ("history", "snapshot"):
         import torch
 
         torch.cuda.memory._record_memory_history(stacks="python", max_entries=100_000)
-    return contextlib.nullcontext()
+        if peer == "snapshot":
+            scope.callback(torch.cuda.memory._dump_snapshot, "snapshot.pickle")
+    return scope
 
 
 def serve(batch):
@@ -93,6 +109,7 @@ def nested(depth, innermost):
     return innermost
 
 
-work = globals()[sys.argv[1]]()
+name, *size = sys.argv[1].split("=")
+work = globals()[name](*map(int, size))
 with beside(sys.argv[2] if sys.argv[2:] else None):
     nested(DEPTH - 3, serve)(work)
