@@ -10,8 +10,8 @@ target_link_libraries(gputrace_library PRIVATE cuda_headers)
 # Unwind tables stay: thread cancellation and the program's exceptions pass through hooks. The
 # library is not marked for shadow stacks, since the vfork hook moves a return address.
 target_compile_options(gputrace_library PRIVATE
-  $<$<COMPILE_LANGUAGE:CXX>:-O2 -fno-exceptions -fno-rtti -fno-threadsafe-statics
-    -fvisibility=hidden -fvisibility-inlines-hidden -ftls-model=initial-exec
+  $<$<COMPILE_LANGUAGE:CXX>:-O2 -fno-tree-vectorize -fno-exceptions -fno-rtti
+    -fno-threadsafe-statics -fvisibility=hidden -fvisibility-inlines-hidden -ftls-model=initial-exec
     -fasynchronous-unwind-tables -fno-stack-protector -U_FORTIFY_SOURCE -U_GLIBCXX_ASSERTIONS>)
 
 # Large tables go after all else, so that the small variables share a few pages. Older versions of

@@ -11,7 +11,7 @@ from tracing import ROOT
 FORMAT = ["trace_format/"]
 # These know a path or a table of bytes, and read no file.
 OWNERSHIP = ["tools/symbolize/ownership.h"]
-LINE_TABLE = ["tools/symbolize/line_table.h"]
+LINE_TABLE = ["cpython/line_table.h"]
 LEDGER = [*FORMAT, "tools/ledger/"]
 SYSTEM = [*LEDGER, "tools/system/"]
 WORDS = [*LEDGER, "tools/words/"]

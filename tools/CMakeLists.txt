@@ -25,6 +25,8 @@ endif()
 if(NOT GPUTRACE_SANITIZE)
   set_source_files_properties(${cold} ${commands} PROPERTIES
     COMPILE_OPTIONS $<$<CONFIG:Release>:-O1>)
+  # A vector load of two numbers that were just stored one by one has to wait for both stores.
+  set_source_files_properties(${hot} PROPERTIES COMPILE_OPTIONS -fno-tree-vectorize)
 elseif(GPUTRACE_FUZZ)
   # Every input goes through this code. Clang refuses a header that was precompiled at -O0 for it.
   set_source_files_properties(${hot} PROPERTIES COMPILE_OPTIONS -O1 SKIP_PRECOMPILE_HEADERS ON)

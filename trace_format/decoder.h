@@ -1,6 +1,7 @@
 // Reads the records of one segment. Any bytes are safe as input.
 #pragma once
 
+#include <array>
 #include <string_view>
 #include <tuple>
 
@@ -77,10 +78,11 @@ class Decoder {
  public:
   Decoder(std::string_view records, uint64_t start_time) : in_(records) {
     state_.Restart(start_time);
+    events_.Restart();
   }
 
   // Moves to the next record. False at the end, or at one that is cut short.
-  bool Next() {
+  [[gnu::always_inline]] bool Next() {
     if (in_.empty() || damaged_) return false;
     std::string_view rest = in_;
     damaged_ = !TakeFramed(rest, record_) || state_.time + record_.elapsed < record_.elapsed;
@@ -100,11 +102,11 @@ class Decoder {
   // Call once for every record. Passes it to `handle` unless it is malformed, and returns whether
   // its type is known. Its text lasts until the next record.
   template <typename Handler>
-  bool Visit(Handler&& handle) {
-    if (record_.code >= kFirstRepeat) return DecodeRepeat(handle), true;
-    return [&]<typename... Records>(std::tuple<Records...>*) {
-      return ((record_.code == Records::kType && (Decode<Records>(handle), true)) || ...);
-    }(static_cast<AllRecords*>(nullptr));
+  [[gnu::always_inline]] bool Visit(Handler&& handle) {
+    if (record_.code >= kFarEcho) return DecodeShaped(handle), true;
+    const auto decode = kDecoders<std::remove_reference_t<Handler>>[record_.code];
+    if (decode != nullptr) decode(*this, handle);
+    return decode != nullptr;
   }
 
  private:
@@ -118,7 +120,17 @@ class Decoder {
     }
   }
 
-  // Null if the repeat is malformed.
+  // These two give null if the record is malformed.
+
+  [[gnu::always_inline]] const Shape* TakeEcho(Key& key) {
+    uint64_t back = events_.back_to_next();
+    if (std::string_view rest = record_.fields; !rest.empty()) TakeVarint(rest, back);
+    if (events_.Back(back) == nullptr) return nullptr;
+    const Event event = events_.Echo(back);
+    key.value = event.key();
+    return &state_.shapes[event.shape()];
+  }
+
   [[gnu::flatten]] const Shape* TakeRepeat(Key& key, Name& name) {
     std::string_view rest = record_.fields;
     size_t number = record_.code - kFirstRepeat;
@@ -130,15 +142,19 @@ class Decoder {
     state_.shapes.Rebase(number, state_.address);
     FieldDecoder fields(rest, state_);
     fields("key", key);
-    if (record_.code == kNamedRepeat) fields("name", name);
+    if (record_.code == kNamedRepeat) {
+      fields("name", name);
+    } else if (Event::Fits(key.value)) {
+      events_.Add(Event::Of(number, key.value));
+    }
     state_.shapes.SetKey(number, key.value);
     return fields.ok() ? &state_.shapes[number] : nullptr;
   }
 
-  void DecodeRepeat(auto& handle) {
+  [[gnu::always_inline]] void DecodeShaped(auto& handle) {
     Key key;
     Name name;
-    const Shape* shape = TakeRepeat(key, name);
+    const Shape* shape = record_.code < kFirstRepeat ? TakeEcho(key) : TakeRepeat(key, name);
     damaged_ = shape == nullptr;
     if (damaged_) return;
     if (shape->type == Acquire::kType) {
@@ -152,17 +168,26 @@ class Decoder {
     }
   }
 
-  template <typename Record>
-  void Decode(auto& handle) {
+  template <typename Record, typename Handler>
+  static void Decode(Decoder& decoder, Handler& handle) {
     Record record;
-    Fill(record);
-    if (!damaged_) handle(record);
+    decoder.Fill(record);
+    if (!decoder.damaged_) handle(record);
   }
+
+  // By type.
+  template <typename Handler>
+  static constexpr auto kDecoders = []<typename... Records>(std::tuple<Records...>*) {
+    std::array<void (*)(Decoder&, Handler&), kFarEcho> decoders = {};
+    ((decoders[Records::kType] = Decode<Records, Handler>), ...);
+    return decoders;
+  }(static_cast<AllRecords*>(nullptr));
 
   std::string_view in_;
   Framed record_;
   bool damaged_ = false;
   CodingContext state_;
+  Events events_;
 };
 
 }  // namespace gputrace::format

@@ -3,7 +3,7 @@
 //   | type: 1 byte | length: varint | time since the previous record: varint | fields... |
 //                                   '-------------------- length ------------------------'
 //
-// Trailing fields that are zero or empty are left out. shapes.h has the shorter form of a repeat.
+// Trailing fields that are zero or empty are left out. shapes.h and echoes.h have shorter forms.
 #pragma once
 
 #include <algorithm>
@@ -36,7 +36,13 @@ struct CodingContext {
 
 // A writer's.
 struct CodingState : CodingContext {
+  void Restart(uint64_t start_time) {
+    CodingContext::Restart(start_time);
+    if (events != nullptr) events->Restart();
+  }
+
   ShapeIndex index;
+  IndexedEvents* events = nullptr;  // Without them it writes no echoes.
 };
 
 class FieldEncoder {
@@ -155,19 +161,54 @@ template <typename Record>
   return fields.end_with_zeros();
 }
 
+[[gnu::always_inline]] inline char* EncodeEcho(uint32_t back, uint64_t elapsed,
+                                               IndexedEvents& events, char* out) {
+  const uint8_t code = back != events.back_to_next() ? kFarEcho : elapsed != 1 ? kTimedEcho : kEcho;
+  events.Note(*events.Back(back));
+  events.Echo(back);
+  *out++ = static_cast<char>(code);
+  if (code != kEcho) out = PutVarint(out, elapsed);
+  return code == kFarEcho ? PutVarint(out, back) : out;
+}
+
+// For a record that has a shape, unless it is the next echo.
+template <typename Record>
+[[gnu::noinline]] char* EncodeShaped(const Record& record, Name name, uint64_t elapsed,
+                                     CodingState& state, char* out) {
+  const Shape shape = *Shape::Of(record);
+  const size_t number = state.index.Find(state.shapes, shape);
+  if (number == Shapes::kMost) {
+    if (state.shapes.Add(shape, record.key.value)) state.index.AddLast(state.shapes);
+    return EncodeInFull(record, elapsed, state, out);
+  }
+  if (state.events != nullptr && name.text.empty() && Event::Fits(record.key.value)) {
+    const Event event = Event::Of(number, record.key.value);
+    if (const uint32_t back = state.events->Find(event))
+      return EncodeEcho(back, elapsed, *state.events, out);
+    state.events->Note(event);
+    state.events->Add(event);
+  }
+  return EncodeRepeat(number, record.key, name, elapsed, state, out);
+}
+
 // Returns the end of the record. A `time` before the previous record's is stored as equal to it.
 template <typename Record>
-char* Encode(const Record& record, uint64_t time, CodingState& state, char* out) {
+[[gnu::always_inline]] inline char* Encode(const Record& record, uint64_t time, CodingState& state,
+                                           char* out) {
   const uint64_t elapsed = time - std::min(time, state.time);
   state.time += elapsed;
   if constexpr (Repeatable<Record>) {
     if (const std::optional<Shape> shape = Shape::Of(record)) {
-      if (const size_t number = state.index.Find(state.shapes, *shape); number != Shapes::kMost) {
-        Name name;
-        if constexpr (requires { record.name; }) name = record.name;
-        return EncodeRepeat(number, record.key, name, elapsed, state, out);
+      Name name;
+      if constexpr (requires { record.name; }) name = record.name;
+      if (IndexedEvents* events = state.events; events != nullptr && name.text.empty()) {
+        const Event* next = events->Back(events->back_to_next());
+        if (next != nullptr && next->key() == record.key.value &&
+            state.shapes[next->shape()] == *shape) [[likely]] {
+          return EncodeEcho(events->back_to_next(), elapsed, *events, out);
+        }
       }
-      if (state.shapes.Add(*shape, record.key.value)) state.index.AddLast(state.shapes);
+      return EncodeShaped(record, name, elapsed, state, out);
     }
   }
   return EncodeInFull(record, elapsed, state, out);

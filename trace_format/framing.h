@@ -4,13 +4,14 @@
 #include <cstdint>
 #include <string_view>
 
+#include "trace_format/echoes.h"
 #include "trace_format/shapes.h"
 #include "trace_format/varint.h"
 
 namespace gputrace::format {
 
 struct Framed {
-  uint8_t code = 0;  // A type, or a repeat's first byte.
+  uint8_t code = 0;  // A type, or the first byte of an echo or a repeat.
   uint64_t elapsed = 0;
   std::string_view fields;
 };
@@ -18,12 +19,14 @@ struct Framed {
 // The two lowest bits of a coded key.
 enum KeyForm : uint8_t { kAsItIs, kDistance, kDistanceIn256s, kInFullNext };
 
-inline bool SkipRepeatFields(uint8_t code, std::string_view& in) {
+// Of an echo or a repeat.
+[[gnu::always_inline]] inline bool SkipShortFields(uint8_t code, std::string_view& in) {
+  uint64_t value = 0;
+  if (code < kFirstRepeat) return code != kFarEcho || TakeVarint(in, value);
   if (code >= kFarRepeat) {
     if (in.empty()) return false;
     in.remove_prefix(1);
   }
-  uint64_t value = 0;
   if (!TakeVarint(in, value) || (value % 4 == kInFullNext && !TakeVarint(in, value))) return false;
   if (code != kNamedRepeat) return true;
   if (!TakeVarint(in, value)) return false;
@@ -38,10 +41,13 @@ inline bool SkipRepeatFields(uint8_t code, std::string_view& in) {
   if (in.empty() || in[0] == 0) return false;
   record.code = static_cast<uint8_t>(in[0]);
   std::string_view rest(in.data() + 1, in.size() - 1);
-  if (record.code >= kFirstRepeat) {
+  if (record.code == kEcho) {
+    record.elapsed = 1;
+    record.fields = {rest.data(), 0};
+  } else if (record.code >= kFarEcho) {
     if (!TakeVarint(rest, record.elapsed)) return false;
     const char* const start = rest.data();
-    if (!SkipRepeatFields(record.code, rest)) return false;
+    if (!SkipShortFields(record.code, rest)) return false;
     record.fields = {start, rest.data()};
   } else {
     uint64_t length = 0;

@@ -16,7 +16,7 @@ namespace gputrace::format {
 static_assert(std::endian::native == std::endian::little);
 
 inline constexpr std::array<char, 8> kFileMagic = {'G', 'P', 'U', 'T', 'R', 'A', 'C', 'E'};
-inline constexpr uint32_t kVersion = 1;
+inline constexpr uint32_t kVersion = 2;
 inline constexpr std::string_view kTraceSuffix = ".gtrace";
 
 inline constexpr uint32_t kSegmentMagic = 0x67655387;

@@ -18,7 +18,6 @@
 
 namespace gputrace::format {
 
-// The most frequent come first, since the decoder tries them in order.
 using AllRecords = decltype(std::tuple_cat(  //
     ResourceRecords(),                       //
     NcclRecords(),                           //

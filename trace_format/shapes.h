@@ -16,7 +16,7 @@
 
 namespace gputrace::format {
 
-inline constexpr uint8_t kFirstRepeat = 192;  // Record types end here.
+inline constexpr uint8_t kFirstRepeat = 192;
 inline constexpr uint8_t kFarRepeat = 254;
 inline constexpr uint8_t kNamedRepeat = 255;
 

@@ -16,17 +16,12 @@ inline char* PutVarint(char* out, uint64_t value) {
 }
 
 // Consumes one from the front of `in`. False if it is cut short or too long.
-inline bool TakeVarint(std::string_view& in, uint64_t& value) {
-  if (!in.empty() && static_cast<uint8_t>(in[0]) < 0x80) {
-    value = static_cast<uint8_t>(in[0]);
-    in.remove_prefix(1);
-    return true;
-  }
+[[gnu::always_inline]] inline bool TakeVarint(std::string_view& in, uint64_t& value) {
   value = 0;
   for (size_t i = 0; i < in.size() && i < kMaxVarintSize; ++i) {
     const auto byte = static_cast<uint8_t>(in[i]);
     value |= static_cast<uint64_t>(byte & 0x7f) << (7 * i);
-    if (byte < 0x80) {
+    if (byte < 0x80) [[likely]] {
       in.remove_prefix(i + 1);
       return true;
     }

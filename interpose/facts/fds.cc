@@ -2,6 +2,8 @@
 
 #include <sys/resource.h>
 
+#include <algorithm>
+
 #include "interpose/facts/baseline.h"
 #include "interpose/facts/disks.h"
 #include "interpose/facts/process.h"
@@ -36,8 +38,8 @@ void Mark(unsigned fd, Known state) {
   }
 }
 
-void Acquire(Recording& recording, Call& call, long fd, FdType type, format::Acquire record,
-             Known state = Known::kOpen) {
+[[gnu::flatten]] void Acquire(Recording& recording, Call& call, long fd, FdType type,
+                              format::Acquire record, Known state = Known::kOpen) {
   record.call = recording.Id(call);
   record.stack = StackOf(recording);
   record.key = {static_cast<uint64_t>(fd)};
@@ -84,16 +86,37 @@ std::string_view Inherit(Recording& recording, int fd, const FileFacts& file) {
   return name.view();
 }
 
-// Without /proc, or with no fd left to read it, each number is tried.
+// How many numbers the kernel's table has room for, if a fair share of them is in use. Otherwise 0.
+unsigned DenseTableSize(Recording& recording) {
+  // Listing an fd costs as much as trying thirty numbers, and asking as much as listing a few.
+  constexpr unsigned kNumbersPerFd = 16;
+  constexpr unsigned kFewFds = 8;
+  constexpr std::string_view kField = "\nFDSize:";
+  const auto open = std::ranges::count_if(
+      std::span(known_fds).first(fds_end.load()),
+      [](const auto& known) { return known.load(std::memory_order_relaxed) != Known::kClosed; });
+  if (open <= kFewFds) return 0;
+  std::string_view status = File("/proc/self/status", O_RDONLY).Read(recording.scratch().bytes);
+  status.remove_prefix(std::min(status.find(kField), status.size()));
+  const uint64_t size = NumberIn(status);
+  return size / kNumbersPerFd <= static_cast<uint64_t>(open) ? size : 0;
+}
+
+// The kernel makes an inode for each fd that /proc lists, so many fds are quicker found by trying
+// each number. That also does without /proc, or with no fd left to read it.
 void ForEachOpenFd(Recording& recording, auto visit) {
   constexpr unsigned kLeastTried = 1024;
-  const File folder("/proc/self/fd", O_RDONLY | O_DIRECTORY);
-  if (folder.ok()) {
-    return ForEachListedFd(folder, recording.scratch().bytes, [&](int fd) {
-      if (fd != folder.fd()) visit(fd);
-    });
+  unsigned end = DenseTableSize(recording);
+  if (end == 0) {
+    const File folder("/proc/self/fd", O_RDONLY | O_DIRECTORY);
+    if (folder.ok()) {
+      return ForEachListedFd(folder, recording.scratch().bytes, [&](int fd) {
+        if (fd != folder.fd()) visit(fd);
+      });
+    }
+    end = std::max(fds_end.load(), kLeastTried);
   }
-  for (unsigned fd = 0, end = std::max(fds_end.load(), kLeastTried); fd < end; ++fd) {
+  for (unsigned fd = 0; fd < end; ++fd) {
     if (Sys(SYS_fcntl, fd, F_GETFD) >= 0) visit(static_cast<int>(fd));
   }
 }
@@ -238,7 +261,7 @@ void RecordReceivedFds(Call& call, msghdr& message, size_t capacity) {
   if ((message.msg_flags & MSG_CTRUNC) != 0 && needed <= capacity) Refuse(call, EMFILE);
 }
 
-uint64_t RecordClose(Call& call, int fd, uint64_t pending) {
+[[gnu::flatten]] uint64_t RecordClose(Call& call, int fd, uint64_t pending) {
   if (CurrentRole() != Role::kTraced || Lookup(fd) == Known::kClosed) return 0;
   Recording recording;
   if (!recording) return 0;

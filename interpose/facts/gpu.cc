@@ -2,6 +2,7 @@
 
 #include <array>
 
+#include "interpose/facts/process.h"
 #include "interpose/facts/refusals.h"
 #include "interpose/run/monitor_link.h"
 #include "interpose/stack/capture.h"
@@ -20,11 +21,7 @@ std::array<std::atomic<uint32_t>, 256> described_in;  // An image's generation, 
 std::array<Pool, 64> pools;
 std::atomic<int> captures;
 
-// Also defines the device in the trace.
-uint64_t Resolve(const GpuRequest& request) {
-  const uint64_t device = request.device == kCurrentDevice ? CurrentDevice() : request.device;
-  if (device == 0 || device >= described_in.size()) return 0;
-  if (described_in[device].load(std::memory_order_acquire) == image_generation) return device;
+[[gnu::noinline]] void DescribeDevice(uint64_t device) {
   const auto facts = AskAboutDevice(device);
   if (Recording recording; recording && facts) {
     recording.Write(format::GpuDevice{device,
@@ -33,6 +30,14 @@ uint64_t Resolve(const GpuRequest& request) {
                                       static_cast<uint64_t>(facts->visible)});
   }
   described_in[device].store(image_generation, std::memory_order_release);
+}
+
+// Also defines the device in the trace.
+uint64_t Resolve(const GpuRequest& request) {
+  const uint64_t device = request.device == kCurrentDevice ? CurrentDevice() : request.device;
+  if (device == 0 || device >= described_in.size()) return 0;
+  if (described_in[device].load(std::memory_order_acquire) != image_generation)
+    DescribeDevice(device);
   return device;
 }
 
@@ -77,6 +82,25 @@ void RecordGpuAcquire(Call& call, uint64_t key, const GpuRequest& request) {
                                     .size = request.size,
                                     .name = {RuntimeCall()},
                                     .source = request.source});
+  }
+}
+
+[[gnu::flatten]] void RecordTensor(Call& call, uint64_t address, uint64_t size, uint64_t device) {
+  if (CurrentRole() != Role::kTraced) return;
+  const format::GpuTraits traits = {Resolve({.device = device}), GpuKind::kPlain, Capturing()};
+  if (Recording recording; recording) {
+    recording.WriteNext(format::Acquire{.call = recording.Id(call),
+                                        .stack = StackOf(recording),
+                                        .key = {address},
+                                        .traits = traits.Packed(),
+                                        .size = size});
+  }
+}
+
+[[gnu::flatten]] void RecordTensorRelease(Call& call, uint64_t address) {
+  if (Recording recording; recording) {
+    NoticeTeardown(recording);
+    recording.WriteNext(format::Release{recording.Id(call), {address}});
   }
 }
 

@@ -20,6 +20,10 @@ struct GpuRequest {
 
 void RecordGpuAcquire(Call& call, uint64_t key, const GpuRequest& request);
 
+// A block of PyTorch's cache, of which the card knows nothing.
+void RecordTensor(Call& call, uint64_t address, uint64_t size, uint64_t device);
+void RecordTensorRelease(Call& call, uint64_t address);
+
 // A shortage of memory also gets the card's free space and the monitor's snapshot.
 void RecordGpuRefusal(Call& call, int status, const GpuRequest& request = {});
 

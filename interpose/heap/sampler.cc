@@ -93,11 +93,11 @@ void RecordBlock(Call& call, uintptr_t address, size_t size) {
   if (!sampled_blocks.Add(address, weight)) {
     if (dropped.fetch_add(1) == 0) next_level_at.store(0);
     thread_state.last_time = std::max(thread_state.last_time, Now());
-  } else if (recording.Write(format::Acquire{.call = recording.Id(call),
-                                             .stack = StackOf(recording),
-                                             .key = {address},
-                                             .traits = settings.interval,
-                                             .size = size})) {
+  } else if (recording.WriteNext(format::Acquire{.call = recording.Id(call),
+                                                 .stack = StackOf(recording),
+                                                 .key = {address},
+                                                 .traits = settings.interval,
+                                                 .size = size})) {
     level.Add(weight);
   } else {
     sampled_blocks.Remove(address);
@@ -172,7 +172,7 @@ std::optional<uint64_t> ReleaseSample(Call& call, const void* block) {
   Recording recording(Recording::kAlsoRecord);  // A vfork child's heap is its parent's.
   if (recording) {
     if (!Unloading::InProgress()) NoticeTeardown(recording);  // It may be Python that has gone.
-    recording.Write(format::Release{recording.Id(call), {address}});
+    recording.WriteNext(format::Release{recording.Id(call), {address}});
   }
   level.Subtract(*weight);
   if (recording) RecordLevelIfDue(recording);

@@ -1,7 +1,6 @@
 // The tensors inside PyTorch's cache. Its allocator tells the profiler of each one, whether or not
 // a profiler is running, through two functions of libc10.
 #include "interpose/facts/gpu.h"
-#include "interpose/facts/handles.h"
 #include "interpose/hooks/wrapped.h"
 
 namespace gputrace::interpose {
@@ -22,10 +21,9 @@ constexpr auto kReportUsage =
     OnlyRecords{[](Call&, auto real, void* block, int64_t change, size_t /*allocated*/,
                    size_t /*reserved*/, Device device) {
       if (device.cuda() && change > 0) {
-        RecordGpuAcquire(allocate, KeyOf(block),
-                         {.size = static_cast<uint64_t>(change), .device = DeviceOf(device.index)});
+        RecordTensor(allocate, KeyOf(block), change, DeviceOf(device.index));
       } else if (device.cuda() && change < 0) {
-        RecordHandleRelease(release, KeyOf(block));
+        RecordTensorRelease(release, KeyOf(block));
       }
       real();
     }};

@@ -36,7 +36,7 @@ class Wrapped : public Call {
 
   // For an exported wrapper: what the caller would have been bound to, or null. `version` is that
   // of the caller's reference, or null.
-  void* RealFor(const char* version, void* caller) {
+  [[gnu::always_inline]] void* RealFor(const char* version, void* caller) {
     const auto word = [](const void* pointer) { return reinterpret_cast<uintptr_t>(pointer); };
     const uint64_t key = word(caller) ^ word(version) << 24 ^ UnloadEpoch() << 48;
     Recent& recent = recent_[word(caller) / 8 % recent_.size()];

@@ -16,10 +16,11 @@ constexpr uint64_t kMaxWait = 2 * kSecond;
 constexpr uint32_t kLossesPerTry = 64;
 // Hooks nest when signal handlers do, and never this deep.
 constexpr uint32_t kMostLanesOfThread = 8;
+constexpr size_t kMostLanesCompared = 16;
+constexpr uint16_t kLongestPause = 255;   // In records.
 constexpr uint32_t kSealer = UINT32_MAX;  // The owner of a lane while someone else seals it.
 constexpr uint32_t kSeized = kSealer - 1;
 
-std::atomic<uint32_t> lanes_used;  // So that the pages of the rest are never touched.
 // Lanes or a window stayed busy for all of a wait. Waiting again would not help.
 std::atomic<bool> waited_in_vain;
 std::atomic<uint32_t> losses_in_a_row;
@@ -27,13 +28,32 @@ std::atomic<uint32_t> seizer;  // A thread's id.
 
 RareLock log_lock;
 constinit LogFile log_file;
+// Threads take the first lane that is free, so these few write nearly everything.
+std::array<format::IndexedEvents, 4> lane_events;
 
 }  // namespace
 
 constinit std::array<Lane, Lane::kLanes> Lane::lanes_;
 constinit std::array<Scratch, Lane::kLanes> Lane::scratches_ = {};
 
-std::span<Lane> Lane::UsedLanes() { return {lanes_.data(), lanes_used.load()}; }
+constinit std::atomic<uint32_t> Lane::lanes_used_;
+
+std::span<Lane> Lane::UsedLanes() { return {lanes_.data(), lanes_used_.load()}; }
+
+// A record that the next one could depend on was written before whatever the program did to hand
+// the resource over, which makes its time visible here. And a later record of another thread is
+// stamped by the clock, which has moved on by more than 1 ns for each of ours, or passes this test.
+bool Lane::IsAheadOfOthers() {
+  if (pause_ != 0) return --pause_, false;
+  const std::span<Lane> lanes = UsedLanes();
+  const bool ahead =
+      lanes.size() <= kMostLanesCompared && std::ranges::all_of(lanes, [&](const Lane& lane) {
+        return &lane == this || lane.written_at_.load(std::memory_order_relaxed) < coding_.time;
+      });
+  pause_ = ahead ? 0 : next_pause_;
+  next_pause_ = ahead ? next_pause_ / 2 : std::min<uint16_t>(2 * next_pause_ + 1, kLongestPause);
+  return ahead;
+}
 
 Lane* Lane::BorrowAnother(uint32_t tid, uint32_t& hint) {
   if (LogStopped()) {
@@ -48,8 +68,8 @@ Lane* Lane::BorrowAnother(uint32_t tid, uint32_t& hint) {
   const uint64_t deadline = Now() + kMaxWait;
   do {
     for (uint32_t i = 0; i < kLanes; ++i) {
-      uint32_t used = lanes_used.load();
-      while (used <= i && !lanes_used.compare_exchange_weak(used, i + 1)) {
+      uint32_t used = lanes_used_.load();
+      while (used <= i && !lanes_used_.compare_exchange_weak(used, i + 1)) {
       }
       hint = i;  // First, so that a signal handler knows which lane it has interrupted.
       std::atomic_signal_fence(std::memory_order_seq_cst);
@@ -148,6 +168,7 @@ Lane::Progress Lane::TryAdvance(uint32_t least) {
   next_ = records();
   limit_ = reinterpret_cast<char*>(segment_) + wanted;
   last_tid_ = 0;
+  if (number() < lane_events.size()) coding_.events = &lane_events[number()];
   coding_.Restart(segment_->start_time);
   return Progress::kDone;
 }
@@ -184,7 +205,7 @@ bool Lane::Advance(size_t size) {
 }
 
 long Lane::OpenLog(std::string_view folder, const format::FileHeader& header) {
-  lanes_used.store(std::max(lanes_used.load(), 1U));
+  lanes_used_.store(std::max(lanes_used_.load(), 1U));
   return log_file.Create(folder, header);
 }
 
@@ -227,7 +248,7 @@ bool Lane::AnyHeldBy(uint32_t tid) {
 // Unused lanes too: a thread that saw the log running may still be about to take one.
 bool Lane::SeizeAll(uint32_t tid) {
   seizer.store(tid);
-  lanes_used.store(kLanes);
+  lanes_used_.store(kLanes);
   const uint64_t deadline = Now() + kMaxWait;
   for (Lane& lane : lanes_) {
     while (!lane.orphaned_ && !lane.TryBorrow(kSeized)) {

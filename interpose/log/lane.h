@@ -10,6 +10,7 @@
 #include <cstdint>
 #include <span>
 #include <string_view>
+#include <utility>
 
 #include "interpose/log/log_file.h"
 #include "interpose/signals/mapped_access.h"
@@ -42,19 +43,26 @@ class alignas(64) Lane {
   }
 
   // Stamps the record later than `last_time` and commits it. False if it is not in the log.
+  //
+  // With a `tick`, a reading of CoarseNow, the record needs only its order in this process. It then
+  // comes 1 ns after the lane's last, if that was in the same tick and no lane has written since.
   template <typename Record>
-  bool Write(const Record& record, uint64_t& last_time) {
+  [[gnu::always_inline]] bool Write(const Record& record, uint64_t& last_time, uint64_t tick = 0) {
     const uint32_t tid = owner_.load(std::memory_order_relaxed);
     const size_t size = format::MaxEncodedSize(record) + format::MaxEncodedSize(format::Thread{});
-    if (size > static_cast<size_t>(limit_ - next_) && !Advance(size)) return false;
-    const uint64_t now = Now();
+    if (size > static_cast<size_t>(limit_ - next_) && !Advance(size)) [[unlikely]] {
+      return false;
+    }
+    const bool follows =
+        tick != 0 && std::exchange(tick_, tick) == tick && tid == last_tid_ && WroteLast();
+    const uint64_t now = follows ? coding_.time + 1 : Now();
     const MappedAccess access(now);
     last_time = std::max(now, last_time + 1);
     if (tid != last_tid_) [[unlikely]] {
       next_ = Encode(format::Thread{last_tid_ = tid}, last_time, coding_, next_);
     }
     next_ = Encode(record, last_time, coding_, next_);
-    last_time = coding_.time;
+    written_at_.store(last_time = coding_.time, std::memory_order_relaxed);
     std::atomic_ref(segment_->committed).store(next_ - records(), std::memory_order_release);
     return !orphaned_;
   }
@@ -87,6 +95,8 @@ class alignas(64) Lane {
   static std::array<Lane, kLanes> lanes_;
   static std::array<Scratch, kLanes> scratches_;
 
+  static std::atomic<uint32_t> lanes_used_;  // So that the pages of the rest are never touched.
+
   static std::span<Lane> UsedLanes();
   static Lane* BorrowAnother(uint32_t tid, uint32_t& hint);
   bool TryBorrow(uint32_t tid) {
@@ -94,6 +104,8 @@ class alignas(64) Lane {
     return owner_.load(std::memory_order_relaxed) == 0 &&
            owner_.compare_exchange_strong(free, tid, std::memory_order_acquire);
   }
+  bool WroteLast() { return lanes_used_.load(std::memory_order_relaxed) == 1 || IsAheadOfOthers(); }
+  bool IsAheadOfOthers();
   char* records() const { return reinterpret_cast<char*>(segment_ + 1); }
   bool Advance(size_t size);
   enum class Progress { kDone, kRefused, kWindowBusy, kNoRoomYet };
@@ -112,6 +124,11 @@ class alignas(64) Lane {
   format::SegmentHeader* segment_ = nullptr;  // Changes only under the log's lock.
   char* next_ = nullptr;
   char* limit_ = nullptr;
+  std::atomic<uint64_t> written_at_;  // The time of its last record.
+  uint64_t tick_ = 0;
+  // Reading other threads' lanes is slow while they write, so a lane that was behind pauses.
+  uint16_t pause_ = 0;
+  uint16_t next_pause_ = 0;
   uint64_t left_at_ = 0;  // When its owner, still holding it, last went on to another hook.
   format::CodingState coding_;
 };

@@ -7,7 +7,6 @@
 
 #include <atomic>
 #include <cstdint>
-#include <optional>
 #include <string_view>
 
 #include "interpose/log/lane.h"
@@ -47,15 +46,17 @@ class Recording {
     vfork_child_ = role == Role::kVforkChild;
     if (role == Role::kUntraced || (vfork_child_ && in_vfork_child == kSkip)) return;
     if (!log_use_.Begin()) return;
-    errno_kept_.emplace();
+    errno_ = &errno;
+    given_errno_ = *errno_;
     if (thread_state.tid == 0 && !vfork_child_) thread_state.tid = Sys(SYS_gettid);
     lane_ = Lane::Borrow(vfork_child_ ? Sys(SYS_gettid) : thread_state.tid, thread_state.lane);
     if (lane_ == nullptr && !vfork_child_) [[unlikely]] {
       lane_ = BorrowAfterLoss();
     }
   }
-  ~Recording() {
+  [[gnu::always_inline]] ~Recording() {
     if (lane_ != nullptr) lane_->Return();
+    if (errno_ != nullptr) *errno_ = given_errno_;
   }
   Recording(const Recording&) = delete;
   Recording& operator=(const Recording&) = delete;
@@ -70,6 +71,15 @@ class Recording {
     return lane_->Write(record, thread_state.last_time);
   }
 
+  // For what no other process or monitor needs the exact time of: it keeps its order among this
+  // process's records, but may be stamped up to a scheduler tick early.
+  template <typename Record>
+  bool WriteNext(const Record& record) {
+    return lane_->Write(record, thread_state.last_time, tick());
+  }
+
+  uint64_t tick() { return tick_ != 0 ? tick_ : tick_ = CoarseNow(); }
+
   uint64_t Id(Call& call) {
     const uint64_t known = call.definition_.load(std::memory_order_acquire);
     return known >> 32 == image_generation ? static_cast<uint32_t>(known) : Define(call);
@@ -81,10 +91,13 @@ class Recording {
   [[gnu::cold]] static Lane* BorrowAfterLoss();
   uint64_t Define(Call& call);
 
-  std::optional<ErrnoKept> errno_kept_;  // A dormant hook has no need of it.
+  int* errno_ = nullptr;  // A dormant hook has no need of it.
+  int given_errno_ = 0;
   LogUse log_use_;
   Lane* lane_ = nullptr;
-  uint32_t stack_ = 0;  // 0 until it is asked for.
+  // These two are 0 until they are asked for.
+  uint64_t tick_ = 0;
+  uint32_t stack_ = 0;
   bool vfork_child_ = false;
 };
 

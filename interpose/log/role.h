@@ -39,7 +39,7 @@ Role FindRole();
 // attach would. Returns whether a lane may be had now.
 bool ResumeAfterLoss();
 
-inline Role CurrentRole() {
+[[gnu::always_inline]] inline Role CurrentRole() {
   const uint32_t flag =
       traced_flag.load(std::memory_order_acquire)->load(std::memory_order_relaxed);
   if (flag == format::kAsleep) return Role::kUntraced;

@@ -1,7 +1,9 @@
 #include "interpose/stack/capture.h"
 
 #include <algorithm>
+#include <atomic>
 #include <span>
+#include <utility>
 
 #include "interpose/loader/modules.h"
 #include "interpose/stack/export_names.h"
@@ -22,9 +24,20 @@ namespace {
 
 // Stacks share their outer frames in runs of this many.
 constexpr size_t kRunLength = 8;
-constexpr size_t kMaxLineTable = 512 << 10;
 
-enum Salt : uint64_t { kCodeSalt = 1, kPythonSalt, kNativeSalt, kStackSalt, kExportSalt };
+enum Salt : uint64_t {
+  kCodeSalt = 1,
+  kPythonSalt,
+  kNativeSalt,
+  kStackSalt,
+  kExportSalt,
+  kSeenSalt
+};
+
+struct CodeCursor {
+  uint64_t code = 0;  // Its hash.
+  LineCursor cursor;
+};
 
 // Room to walk in, which goes with a lane.
 struct Walk {
@@ -34,6 +47,7 @@ struct Walk {
   std::array<PythonFrame, 512> python;
   std::array<uint64_t, 32> native_runs;  // Hashes, each of a run of frames and all outside it.
   std::array<uint64_t, 64> python_runs;
+  std::array<CodeCursor, 64> cursors;
 };
 
 constinit std::array<Walk, Lane::kLanes> lane_walks = {};
@@ -80,17 +94,20 @@ char* PutFrame(Recording& recording, char* out, const PythonFrame& frame) {
   const uint32_t code = Intern(hash, [&](uint32_t id) {
     const PythonCode text = DescribeCode(frame.code, recording.scratch().bytes);
     if (text.function.empty()) return false;  // The interpreter has just begun to shut down.
-    const bool fits = text.line_table.size() <= kMaxLineTable;
     const SourceIdentity source = IdentityOfSource(text.file);
-    return recording.Write(format::Code{id,
-                                        text.file,
-                                        text.function,
-                                        text.first_line,
-                                        {fits ? text.line_table : std::string_view()},
-                                        source.stamp,
-                                        source.sum});
+    return recording.WriteNext(
+        format::Code{id, text.file, text.function, text.first_line, {}, source.stamp, source.sum});
   });
-  return format::PutVarint(format::PutVarint(out, code), Position(frame));
+  auto& cursors = lane_walks[recording.lane_number()].cursors;
+  CodeCursor& known = cursors[code % cursors.size()];
+  // A signal handler that jumps out of here leaves it to no code.
+  LineCursor cursor = std::exchange(known.code, 0) == hash ? known.cursor : LineCursor();
+  const uint64_t line = LineOf(frame, cursor);
+  std::atomic_signal_fence(std::memory_order_seq_cst);
+  known.cursor = cursor;
+  std::atomic_signal_fence(std::memory_order_seq_cst);
+  known.code = hash;
+  return format::PutVarint(format::PutVarint(out, code), line * 2 + frame.entry);
 }
 
 // The runs of one sort of frames, counted from the outermost.
@@ -124,8 +141,11 @@ class Runs {
         char* end = packed.data();
         const auto run = Run(number);
         for (size_t i = run.size(); i-- > 0;) end = PutFrame(recording, end, run[i]);
-        return recording.Write(
-            format::Frames{id, parent, std::is_same_v<Frame, PythonFrame>, {{packed.data(), end}}});
+        return recording.WriteNext(
+            format::Frames{id,
+                           parent,
+                           std::is_same_v<Frame, PythonFrame> ? format::Frames::kLines : 0,
+                           {{packed.data(), end}}});
       });
       if (parent == 0) break;
     }
@@ -155,7 +175,21 @@ bool IsOwnCode(uintptr_t address) {
          address < reinterpret_cast<uintptr_t>(kOwnTextEnd);
 }
 
-[[gnu::noinline]] uint32_t CaptureInFull(Recording& recording, uint32_t thread_start) {
+Runs<PythonFrame> PythonRuns(Walk& walk) {
+  return {Seed(kPythonSalt), {walk.python.data(), WalkPython(walk.python)}, walk.python_runs};
+}
+
+// Under this, `ids` says that `stack` has those Python frames.
+uint64_t Sighting(uint32_t stack, const Runs<PythonFrame>& runs) {
+  return Mix(Mix(Seed(kSeenSalt), stack), runs.hash());
+}
+
+[[gnu::noinline]] bool HasPythonFramesOf(Recording& recording, uint32_t stack) {
+  return ids.Find(Sighting(stack, PythonRuns(lane_walks[recording.lane_number()]))) != 0;
+}
+
+// `again` is for a stack that the memo has.
+[[gnu::noinline]] uint32_t CaptureInFull(Recording& recording, uint32_t thread_start, bool again) {
   Walk& walk = lane_walks[recording.lane_number()];
   uintptr_t* const first = walk.native.data();
   ExpectFrames({first, walk.native_count});
@@ -164,18 +198,18 @@ bool IsOwnCode(uintptr_t address) {
   walk.native_count = native.size();
   RecordNewLibraries(recording);  // Unwinding is what notices them.
   const Runs native_runs(Mix(Seed(kNativeSalt), UnloadEpoch()), native, walk.native_runs);
-  const auto walk_python = [&] {
-    return Runs<PythonFrame>(Seed(kPythonSalt), {walk.python.data(), WalkPython(walk.python)},
-                             walk.python_runs);
-  };
-  Runs python_runs = walk_python();
+  Runs python_runs = PythonRuns(walk);
 
   const uint64_t native_hash = Mix(Mix(Seed(kStackSalt), thread_start), native_runs.hash());
-  if (const uint64_t known = ids.Find(Mix(native_hash, python_runs.hash()))) return known;
-  if (NoticePython(recording, native)) python_runs = walk_python();
+  if (const uint64_t known = ids.Find(Mix(native_hash, python_runs.hash()))) {
+    const uint64_t sighting = Sighting(known, python_runs);
+    if (again && ids.Find(sighting) == 0) ids.Store(sighting, 1);
+    return known;
+  }
+  if (NoticePython(recording, native)) python_runs = PythonRuns(walk);
   return Intern(Mix(native_hash, python_runs.hash()), [&](uint32_t id) {
-    return recording.Write(format::Stack{id, python_runs.Define(recording),
-                                         native_runs.Define(recording), thread_start});
+    return recording.WriteNext(format::Stack{id, python_runs.Define(recording),
+                                             native_runs.Define(recording), thread_start});
   });
 }
 
@@ -185,14 +219,18 @@ bool IsOwnCode(uintptr_t address) {
   const uint64_t circumstances = uint64_t{image_generation} << 32 | thread_start;
   const uint64_t key = Mix(Mix(Mix(SketchPython(), base), circumstances), UnloadEpoch());
   const auto [entry, remembered] = memo.Find(key, StackMemory::OwnFrom(frame));
-  const auto now = static_cast<uint32_t>(CoarseNow() / kMillisecond);
+  const auto now = static_cast<uint32_t>(recording.tick() / kMillisecond);
   if (entry != nullptr && entry->Trusted(now)) [[likely]] {
+    return remembered;
+  }
+  if (entry != nullptr && HasPythonFramesOf(recording, remembered)) {
+    entry->Confirm(now);
     return remembered;
   }
 
   UnwindTrail& trail = lane_walks[recording.lane_number()].trail;
   trail.Begin(base);
-  const uint32_t stack = CaptureInFull(recording, thread_start);
+  const uint32_t stack = CaptureInFull(recording, thread_start, entry != nullptr);
   if (entry != nullptr && stack == remembered) {
     entry->Confirm(now);
   } else if (stack != 0 && trail.whole()) {

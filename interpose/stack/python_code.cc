@@ -37,4 +37,13 @@ PythonCode DescribeCode(const void* code, std::span<char> scratch) {
   return result;
 }
 
+uint32_t LineOf(const PythonFrame& frame, LineCursor& cursor) {
+  const PythonInterpreter* python = SupportedPython();
+  if (python == nullptr || python->is_finalizing() != 0) return 0;
+  const PythonLayout& layout = python->layout;
+  const auto code = reinterpret_cast<uintptr_t>(frame.code);
+  return cursor.Seek(python->version, ReadBytes(layout, ReadField(code, layout.code.line_table)),
+                     ReadField<uint32_t>(code, layout.code.first_line), frame.offset);
+}
+
 }  // namespace gputrace::interpose

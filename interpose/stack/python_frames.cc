@@ -203,32 +203,39 @@ class Sketch {
   void AddEntry() { hash_ = ~hash_; }
 
   void Add(uintptr_t frame, uintptr_t code) {
-    const uint64_t position = kFrameObjects ? code + ReadField<uint32_t>(frame, at_.instruction)
-                                            : ReadField(frame, at_.instruction);
-    hash_ =
-        std::rotl(hash_ * kSpread, 31) + position +
-        (ReadField(code, code_.line_table) + (uint64_t{ReadField<uint32_t>(code, stamp_)} << 40)) *
-            kSpread;
+    const uint64_t position = kFrameObjects ? code + Read<uint32_t>(frame, at_.instruction)
+                                            : Read(frame, at_.instruction);
+    const uint64_t stamp = uint64_t{Read<uint32_t>(code, stamp_)} << 40;
+    hash_ = (std::rotl(hash_, 29) + (position ^ stamp)) * kSpread + Read(code, code_.line_table);
   }
 
   // The links from a frame that has proved real are sound.
-  void AddFrom(uintptr_t frame) {
+  [[gnu::noinline]] void AddFrom(uintptr_t frame) {
+    Sketch own = *this;  // In registers.
     for (size_t links = kMostLinksSketched; links > 0 && frame != 0;
-         --links, frame = ReadField(frame, at_.previous)) {
-      if (!kFrameObjects && ReadField<uint8_t>(frame, at_.owner) >= kFrameOwnedByEvaluator) {
-        AddEntry();
+         --links, frame = Read(frame, own.at_.previous)) {
+      if (!kFrameObjects && Read<uint8_t>(frame, own.at_.owner) >= kFrameOwnedByEvaluator)
+          [[unlikely]] {
+        own.AddEntry();
         continue;
       }
-      const uintptr_t code = ReadField(frame, at_.code) & ~kReferenceTags;
-      if (!LooksLikePointer(code)) return;
-      Add(frame, code);
+      const uintptr_t code = Read(frame, own.at_.code) & ~kReferenceTags;
+      if (code < kPageSize) break;
+      own.Add(frame, code);
     }
+    hash_ = own.hash_;
   }
 
   uint64_t hash() const { return hash_; }
 
  private:
   static constexpr uint64_t kSpread = 0x9e3779b97f4a7c15;
+
+  // No other thread writes these fields, and the compiler does better without `volatile`.
+  template <typename T = uintptr_t>
+  static T Read(uintptr_t object, size_t offset) {
+    return *reinterpret_cast<const T*>(object + offset);
+  }
 
   const PythonFrameLayout at_;
   const PythonCodeLayout code_;

@@ -6,6 +6,8 @@
 #include <span>
 #include <string_view>
 
+#include "cpython/line_table.h"
+
 namespace gputrace::interpose {
 
 enum class PythonSupport { kAbsent, kSupported, kUnknownVersion };
@@ -53,5 +55,8 @@ struct PythonCode {
 // `code` comes from a walk in the same hook. Names that need conversion go to `scratch`, and are
 // cut to fit it. The result is empty if finalisation has begun since.
 PythonCode DescribeCode(const void* code, std::span<char> scratch);
+
+// Likewise, or 0. `cursor` is a new one, or has served only this frame's code.
+uint32_t LineOf(const PythonFrame& frame, LineCursor& cursor);
 
 }  // namespace gputrace::interpose

@@ -111,6 +111,7 @@ bool Inspect(const Symbols& symbols) {
   }
 
   interpreter = {.layout = *layout,
+                 .version = runtime.version,
                  .code_type = symbols.code_type,
                  .this_thread_state = reinterpret_cast<void* (*)()>(symbols.this_thread_state),
                  .is_finalizing = reinterpret_cast<int (*)()>(symbols.is_finalizing)};

@@ -9,6 +9,7 @@ namespace gputrace::interpose {
 
 struct PythonInterpreter {
   PythonLayout layout;
+  uint32_t version;
   uintptr_t code_type;
   // Both only read, and work without the GIL, before initialisation and after finalisation.
   void* (*this_thread_state)();

@@ -22,8 +22,8 @@ class StackMemo {
   class Entry {
    public:
     // `key` cannot tell a Python function from a look-alike that took over all its addresses, and
-    // the full capture can. So that is repeated: each time until the stack has stood for a while,
-    // then every so often. Times are milliseconds, and may wrap.
+    // a walk of the frames can. So that is repeated: each time until the stack has stood for a
+    // while, then every so often. Times are milliseconds, and may wrap.
     bool Trusted(uint32_t now) const {
       return trusted_until_.load(std::memory_order_relaxed) - now - 1 < kTrust;
     }

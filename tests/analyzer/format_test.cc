@@ -1,5 +1,6 @@
 // Coding, and reading files in order and past damage.
 #include <algorithm>
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -36,6 +37,8 @@ std::string Show(uint64_t time, const Record& record) {
 }
 
 struct Encoded {
+  Encoded() { state.Restart(0); }
+
   void Add(uint64_t time, const auto& record) {
     // Of the exact size, so that the sanitizers check MaxEncodedSize.
     std::vector<char> room(format::MaxEncodedSize(record));
@@ -43,7 +46,8 @@ struct Encoded {
     lines.push_back(Show(time, record));
   }
 
-  format::CodingState state;
+  std::unique_ptr<format::IndexedEvents> events = std::make_unique<format::IndexedEvents>();
+  format::CodingState state = {.events = events.get()};
   std::string bytes;
   Lines lines;
 };
@@ -124,12 +128,18 @@ TEST_CASE("The specification's example is what the encoder writes") {
   segment.Add(205, format::Acquire{1, 2, {4}, 1, 0, {"/tmp/b"}});
   segment.Add(210, format::Release{2, {3}});
   segment.Add(215, format::Release{2, {4}});
+  segment.Add(220, format::Release{2, {3}});
+  segment.Add(225, format::Release{2, {4}});
+  segment.Add(226, format::Release{2, {3}});
   CHECK(segment.bytes ==
         "\x07\x0f\xc8\x01\x01\x02\x0c\x01\x00\x01\x06/tmp/a"
         "\xff\x05\x00\x10\x06\x01"
         "b"
         "\x08\x03\x05\x02\x0c"
-        "\xc1\x05\x10"s);
+        "\xc1\x05\x10"
+        "\xc1\x05\x0c"
+        "\xbe\x05"
+        "\xbf"s);
 }
 
 // A repeat drops any field that format::Shape lacks, so a new one belongs there and in this test.
@@ -173,6 +183,45 @@ TEST_CASE("A site that gets its block again takes at most four bytes") {
   CHECK(segment.bytes.size() - first < 4 * (format::Shapes::kMost - 1));
 }
 
+// Four layers with two stacks, whose blocks are used again within the step.
+void AddStep(Encoded& segment, uint64_t& time, uint64_t stray_layer = UINT64_MAX) {
+  for (uint64_t layer = 0; layer < 4; ++layer) {
+    const format::Key passing = {1ULL << 40};
+    if (layer == stray_layer) segment.Add(++time, format::Release{2, {time << 24}});
+    segment.Add(++time, format::Acquire{.call = 1, .stack = 1, .key = passing, .size = 512});
+    segment.Add(++time, format::Acquire{.call = 1, .stack = 2, .key = {(layer + 2) << 40}});
+    segment.Add(++time, format::Release{2, passing});
+  }
+  for (uint64_t layer = 4; layer-- > 0;)
+    segment.Add(++time, format::Release{2, {(layer + 2) << 40}});
+}
+
+TEST_CASE("A steady loop takes a byte an event, and a stray record costs only a few more") {
+  constexpr size_t kEvents = 16;
+  Encoded segment;
+  uint64_t time = 0;
+  const auto bytes_of_steps = [&](int steps, uint64_t stray_layer = UINT64_MAX) {
+    const size_t before = segment.bytes.size();
+    for (int step = 0; step < steps; ++step) AddStep(segment, time, stray_layer);
+    return segment.bytes.size() - before;
+  };
+  bytes_of_steps(3);
+  // Past the most that are remembered, and past what 16 bits count.
+  CHECK(bytes_of_steps(5000) == 5000 * kEvents);
+  CHECK(bytes_of_steps(1, 2) + bytes_of_steps(10) < 11 * kEvents + 16);
+  CHECK(Decode(segment.bytes) == segment.lines);
+}
+
+TEST_CASE("A loop comes back as it was, whether or not its step is too long to echo") {
+  const uint64_t step =
+      GENERATE(format::Events::kMost - 1, format::Events::kMost, format::Events::kMost + 1);
+  const uint64_t high = GENERATE(0ULL, 1ULL << 55, 1ULL << 56);
+  Encoded segment;
+  for (uint64_t i = 0; i < 3 * step; ++i)
+    segment.Add(i, format::Release{1, {high + (i % step << 9)}});
+  CHECK(Decode(segment.bytes) == segment.lines);
+}
+
 TEST_CASE("A time before the previous record's is stored as equal to it") {
   Encoded segment;
   segment.Add(9, format::Teardown{});
@@ -181,7 +230,7 @@ TEST_CASE("A time before the previous record's is stored as equal to it") {
 }
 
 TEST_CASE("Unknown types and extra fields are skipped, and their time still counts") {
-  CHECK(Decode("\xbf\x03\x05\xff\xff"
+  CHECK(Decode("\xbc\x03\x05\xff\xff"
                "\x14\x04\x02\x07\x63\x63"
                "\x14\x02\x01\x08"s) == Lines{"7 fork 7", "8 fork 8"});
 }
@@ -191,6 +240,8 @@ TEST_CASE("Decoding stops at a malformed record") {
       GENERATE("\x00\x01\x00"s,               // No type.
                "\x14\x7f\x00"s,               // Longer than the segment.
                "\xc0\x00\x0c"s,               // A repeat of no shape.
+               "\xbf"s,                       // An echo of no event.
+               "\xbd\x00\x00"s,               // An echo of itself.
                "\xff\x00\x00\x0c\x01\x7f"s,   // A repeat whose name is cut short.
                "\x14\x00"s,                   // No time.
                "\x14\x02\x00\x80"s,           // An unfinished number.

@@ -68,7 +68,7 @@ class Pack:
 def read_pack(path):
     data = path.read_bytes()
     top = unpack(PACK_HEADER, data)
-    assert (data[:8], top["version"], top["checksum"]) == (b"GPUTPACK", 1, checksum(data[:32]))
+    assert (data[:8], top["version"], top["checksum"]) == (b"GPUTPACK", 2, checksum(data[:32]))
     pack = Pack()
     numbered = {}
     for _, header, frame in chunks(data):

@@ -7,6 +7,7 @@ from pathlib import Path
 
 SPEC = (Path(__file__).resolve().parents[2] / "docs/trace-format.md").read_text()
 WORD = 2**64
+FAR_ECHO, TIMED_ECHO, ECHO = 189, 190, 191
 FIRST_REPEAT, FAR_REPEAT, NAMED_REPEAT = 192, 254, 255
 MOST_SHAPES = 192
 
@@ -53,13 +54,13 @@ def frames(records):
     """The first byte of each record, and its body from `elapsed` on."""
     stream = io.BytesIO(records)
     for (number,) in iter(lambda: stream.read(1), b""):
-        if number < FIRST_REPEAT:
-            yield number, stream.read(varint(stream))
+        if number < FAR_ECHO or number == ECHO:
+            yield number, b"\1" if number == ECHO else stream.read(varint(stream))
             continue
         start = stream.tell()
         varint(stream)
         stream.read(1 if number >= FAR_REPEAT else 0)
-        if varint(stream) % 4 == 3:
+        if number == FAR_ECHO or (number >= FIRST_REPEAT and varint(stream) % 4 == 3):
             varint(stream)
         if number == NAMED_REPEAT and varint(stream):
             stream.read(varint(stream))
@@ -71,7 +72,8 @@ def coded(number):
 
 
 def framed(number, body):
-    return bytes([number]) + (coded(len(body)) if number < FIRST_REPEAT else b"") + body
+    length = coded(len(body)) if number < FAR_ECHO else b""
+    return bytes([number]) + (b"" if number == ECHO else length + body)
 
 
 def segments(data):
@@ -94,6 +96,8 @@ class Fields:
         self.address = 0
         self.name = b""
         self.shapes = []
+        self.events = []
+        self.next_event = 0
 
     def in_full(self, number, stream):
         kind, codings = RECORDS[number]
@@ -112,7 +116,18 @@ class Fields:
             self.address = shape["key"]
         shape["key"] = self.read("key", stream)
         name = self.read("name", stream) if number == NAMED_REPEAT else ""
-        return kind, {**shape, "name": name} if kind == "acquire" else dict(shape)
+        values = {**shape, "name": name} if kind == "acquire" else dict(shape)
+        if number != NAMED_REPEAT and values["key"] < 2**56:
+            self.events.append((kind, values))
+        return kind, dict(values)
+
+    def echo(self, number, stream):
+        if number == FAR_ECHO:
+            self.next_event = len(self.events) - varint(stream)
+        kind, values = self.events[self.next_event]
+        self.next_event += 1
+        self.events.append((kind, values))
+        return kind, dict(values)
 
     def read(self, coding, stream):
         value = varint(stream)
@@ -140,9 +155,10 @@ def decode(records, time):
     for number, body in frames(records):
         stream = io.BytesIO(body)
         time += varint(stream)
-        if number < FIRST_REPEAT and number not in RECORDS:
+        if number < FAR_ECHO and number not in RECORDS:
             continue
-        kind, values = (fields.in_full if number in RECORDS else fields.repeat)(number, stream)
+        short = fields.echo if number < FIRST_REPEAT else fields.repeat
+        kind, values = (fields.in_full if number in RECORDS else short)(number, stream)
         if kind == "thread":
             thread = values["tid"]
         else:
@@ -156,7 +172,7 @@ def read_run(folder):
     for path in Path(folder).glob("*.gtrace"):
         data = path.read_bytes()
         file = unpack(FILE_HEADER, data)
-        assert (data[:8], file["version"]) == (b"GPUTRACE", 1)
+        assert (data[:8], file["version"]) == (b"GPUTRACE", 2)
         assert file["checksum"] == checksum(data[:144])
         host = data[FILE_HEADER["host"]].rstrip(b"\0").decode()
         place = f"{host}-{checksum(data[16:32]) >> 32:08x}" + "-monitor" * (file["writer"] == 2)

@@ -216,7 +216,7 @@ def rewritten(data, change):
 
 def test_unknown_records_are_skipped_and_counted(tracer, file):
     sound = tracer.records()
-    file.write_bytes(rewritten(file.read_bytes(), lambda *old: [(190, b"\0future"), old]))
+    file.write_bytes(rewritten(file.read_bytes(), lambda *old: [(188, b"\0future"), old]))
     assert tracer.records() == sound
     assert "a type that this gputrace does not know" in gaps(tracer)
 

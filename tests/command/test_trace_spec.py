@@ -61,6 +61,9 @@ def test_the_example_of_the_spec_decodes_as_it_says():
         (205, "acquire", 4, "/tmp/b"),
         (210, "release", 3, None),
         (215, "release", 4, None),
+        (220, "release", 3, None),
+        (225, "release", 4, None),
+        (226, "release", 3, None),
     ]
 
 

@@ -27,7 +27,7 @@ endfunction()
 
 set(stack ${PROJECT_SOURCE_DIR}/interpose/stack)
 add_fuzz_target(eh_frame ${stack}/cfi_program.cc ${stack}/eh_frame.cc)
-add_fuzz_target(line_table ${PROJECT_SOURCE_DIR}/tools/symbolize/line_table.cc)
+add_fuzz_target(line_table)
 add_fuzz_target(secrets)
 add_fuzz_target(heap ${PROJECT_SOURCE_DIR}/tests/inspect/heap_image.cc)
 target_link_libraries(fuzz_heap PRIVATE analyzer)

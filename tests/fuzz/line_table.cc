@@ -1,5 +1,5 @@
 // The input is a first line, an offset, and a table that is read as each version's.
-#include "tools/symbolize/line_table.h"
+#include "cpython/line_table.h"
 
 #include <array>
 #include <cstdlib>

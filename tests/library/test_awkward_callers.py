@@ -65,6 +65,12 @@ def test_cancelled_threads(jobs):
     assert jobs.gaps() == []
 
 
+@pytest.mark.parametrize(("count", "number"), [(8, 63), (20, 63), (20, 4000), (900, 1023)])
+def test_a_child_inherits_the_fds_that_the_kernel_has(jobs, count, number):
+    jobs.succeeds("forks_with_fds", count, number)
+    assert set(jobs.held()[1]) == {*range(3 + count), number} - {10}
+
+
 def test_closing_a_memory_stream_releases_no_fd(jobs):
     jobs.succeeds("memory_stream")
     assert names(jobs.held()[0]) == ["kept"]

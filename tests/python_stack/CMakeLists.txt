@@ -1,11 +1,10 @@
 file(GLOB walker_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/interpose/stack/python_*.cc)
-set(line_table_source ${PROJECT_SOURCE_DIR}/tools/symbolize/line_table.cc)
 
 add_library(python_walker OBJECT ${walker_sources})
 set_target_properties(python_walker PROPERTIES POSITION_INDEPENDENT_CODE ON)
 target_compile_options(python_walker PRIVATE -fno-exceptions -fno-rtti -fno-threadsafe-statics)
 
-add_library(python_probe MODULE python_probe.cc python_probe_stress.cc ${line_table_source})
+add_library(python_probe MODULE python_probe.cc python_probe_stress.cc)
 target_link_libraries(python_probe PRIVATE python_walker ${CMAKE_DL_LIBS})
 
 add_executable(print_python_layout print_python_layout.cc)
@@ -13,7 +12,7 @@ add_executable(print_python_layout print_python_layout.cc)
 gputrace_add_catch_test(python_interpreter_test
   SOURCES python_interpreter_test.cc LIBRARIES python_walker)
 gputrace_add_catch_test(line_table_test LABEL analyzer
-  SOURCES line_table_test.cc ${line_table_source})
+  SOURCES line_table_test.cc)
 if(GPUTRACE_SANITIZE)
   target_compile_options(line_table_test PRIVATE
     -fsanitize=address,undefined -fno-sanitize-recover=all)

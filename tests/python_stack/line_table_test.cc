@@ -1,5 +1,5 @@
 // Tables that real interpreters made are compared in walker_scenarios.py.
-#include "tools/symbolize/line_table.h"
+#include "cpython/line_table.h"
 
 #include <cstdint>
 #include <limits>
@@ -21,9 +21,16 @@ using Numbers = std::vector<uint32_t>;
 Numbers Lines(uint32_t version, const std::vector<uint8_t>& table, uint32_t first_line,
               const Numbers& offsets) {
   Numbers lines;
-  for (const uint32_t offset : offsets) {
-    lines.push_back(PythonLine(version, {reinterpret_cast<const char*>(table.data()), table.size()},
-                               first_line, offset));
+  const std::string_view bytes(reinterpret_cast<const char*>(table.data()), table.size());
+  for (const uint32_t offset : offsets)
+    lines.push_back(PythonLine(version, bytes, first_line, offset));
+  // A cursor gives the same, wherever it stood before.
+  LineCursor cursor;
+  for (const uint32_t before : offsets) {
+    for (size_t i = 0; i < offsets.size(); ++i) {
+      cursor.Seek(version, bytes, first_line, before);
+      CHECK(cursor.Seek(version, bytes, first_line, offsets[i]) == lines[i]);
+    }
   }
   return lines;
 }

@@ -4,8 +4,8 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "cpython/line_table.h"
 #include "interpose/stack/python_frames.h"
-#include "tools/symbolize/line_table.h"
 
 namespace gputrace::interpose {
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "absl/container/flat_hash_set.h"
-#include "tools/symbolize/line_table.h"
+#include "cpython/line_table.h"
 
 namespace gputrace::inspect {
 namespace {

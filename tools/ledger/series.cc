@@ -14,14 +14,9 @@ void Extend(Series::Point& point, const Series::Point& later) {
 
 }  // namespace
 
-void Series::Add(Time time, uint64_t value) {
-  const Point point = {time, value, value, value};
-  if (points_.empty()) {
-    start_ = time;
-  } else if (time < stretch_end_) {
-    return Extend(points_.back(), point);
-  }
-  points_.push_back(point);
+void Series::Begin(Time time, uint64_t value) {
+  if (points_.empty()) start_ = time;
+  points_.push_back({time, value, value, value});
   while (points_.size() > kMaxPoints) Thin();
   stretch_end_ = start_ + ((time - start_) / width_ + 1) * width_;
 }

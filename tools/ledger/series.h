@@ -2,6 +2,7 @@
 // stands for.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <span>
 #include <string>
@@ -29,7 +30,12 @@ class Series {
   };
 
   // Times never decrease.
-  void Add(Time time, uint64_t value);
+  void Add(Time time, uint64_t value) {
+    if (points_.empty() || time >= stretch_end_) [[unlikely]]
+      return Begin(time, value);
+    Point& last = points_.back();
+    last = {time, value, std::min(last.low, value), std::max(last.high, value)};
+  }
 
   // The value of the last point that is no later than `time`; 0 before the first.
   uint64_t At(Time time) const;
@@ -48,6 +54,7 @@ class Series {
   bool empty() const { return points_.empty(); }
 
  private:
+  [[gnu::noinline]] void Begin(Time time, uint64_t value);
   void Thin();
   std::span<const Point> Covering(Time from, Time to) const;
 

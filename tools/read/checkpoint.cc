@@ -75,7 +75,7 @@ std::shared_ptr<FoldedPart> PartOf(const format::FoldedFile& record, const Bytes
                  .not_before = checkpoint.start_time + 2,
                  .damaged_bytes = record.damaged_bytes,
                  .torn_bytes = record.torn_bytes,
-                 .in_state = checkpoint.version == format::kCheckpointVersion});
+                 .in_state = checkpoint.version > 1});
   if (part->in_state) part->kept = {};
   std::string_view open = record.open.bytes;
   for (uint64_t offset = 0, folded = 0;

@@ -13,8 +13,8 @@ void PutHead(std::string& out, const format::Framed& record) {
   std::array<char, format::kMaxVarintSize> elapsed = {};
   const size_t size = format::PutVarint(elapsed.data(), record.elapsed) - elapsed.data();
   out += static_cast<char>(record.code);
-  if (record.code < format::kFirstRepeat) PutNumber(out, size + record.fields.size());
-  out.append(elapsed.data(), size);
+  if (record.code < format::kFarEcho) PutNumber(out, size + record.fields.size());
+  if (record.code != format::kEcho) out.append(elapsed.data(), size);
 }
 
 }  // namespace

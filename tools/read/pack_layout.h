@@ -14,7 +14,7 @@
 namespace gputrace::pack {
 
 inline constexpr std::array<char, 8> kMagic = {'G', 'P', 'U', 'T', 'P', 'A', 'C', 'K'};
-inline constexpr uint32_t kVersion = 1;
+inline constexpr uint32_t kVersion = 2;
 inline constexpr std::string_view kSuffix = ".gtpack";
 inline constexpr uint32_t kChunkMagic = 0x6b684387;
 

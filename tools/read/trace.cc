@@ -65,21 +65,22 @@ absl::StatusOr<format::FileHeader> ParseHeader(std::string_view bytes) {
   format::FileHeader header = {.magic = {}, .version = 0};
   bytes.copy(reinterpret_cast<char*>(&header), sizeof header);
   if (bytes.find_first_not_of('\0') == std::string::npos) return absl::UnavailableError("is empty");
-  if (header.magic == decltype(header.magic){} && header.version == format::kVersion) {
+  if (header.magic == decltype(header.magic){} && header.version - 1 < format::kVersion) {
     return absl::UnavailableError("was never finished");
   }
   if (header.magic != format::kFileMagic) {
     return absl::InvalidArgumentError("is not a gputrace trace");
   }
   const uint32_t version = header.version;
-  if (header.writer != format::Writer::kCheckpoint || version == 0)
-    header.version = format::kVersion;
+  // The checksum tells which one a damaged version was.
+  header.version = format::kVersion;
+  while (header.version > 1 && header.checksum != header.ExpectedChecksum()) --header.version;
   const bool intact = header.checksum == header.ExpectedChecksum();
-  if (version > format::kCheckpointVersion) {
+  if (version > format::kVersion) {
     return absl::UnimplementedError(fmt::format(
         "was written by a newer gputrace (format {}, and this one reads up to {}); upgrade to "
         "read it",
-        version, format::kCheckpointVersion));
+        version, format::kVersion));
   }
   if (bytes.size() < sizeof header) return absl::DataLossError("is cut off within its header");
   if (!intact) return absl::DataLossError("has a damaged header");

@@ -42,7 +42,7 @@ class Cards {
   void NoteContext(CardId card) { states_[card].ever_had_context = true; }
 
   // Later readings may still improve it.
-  std::shared_ptr<CardScene> Describe(CardId card);
+  [[gnu::noinline]] std::shared_ptr<CardScene> Describe(CardId card);
 
   void List(const format::GpuUser& record, std::optional<ProcessId> process);
   void Observe(const std::string& host, const format::GpuCard& record);

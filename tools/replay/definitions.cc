@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
+#include "cpython/line_table.h"
 #include "tools/replay/bounds.h"
-#include "tools/symbolize/line_table.h"
 #include "trace_format/varint.h"
 
 namespace gputrace {
@@ -17,6 +17,13 @@ void AddTo(CallCounts& sums, const CallCounts& counts) {
 
 void Definitions::Add(const format::Call& call) {
   calls_.try_emplace(call.id, call.function, call.resource);
+}
+
+CallInfo& Definitions::FindCall(uint64_t id) {
+  const auto found = calls_.find(id);
+  if (found == calls_.end()) return unknown_call_;
+  quick_calls_.Remember(id, &found->second);
+  return found->second;
 }
 
 void Definitions::Add(const format::Module& module) {
@@ -56,11 +63,13 @@ void Definitions::Add(const format::Frames& frames) {
       link = table_.native_frames.Add({link, Find(modules_, code), at});
     } else if (const auto found = codes_.find(code); found != codes_.end()) {
       const CodeInfo& info = found->second;
+      auto line = static_cast<uint32_t>(at / 2);
       // If the version was lost, the table would be misread. No line is better than a wrong one.
-      const uint32_t line = process_.python_version == 0
-                                ? 0
-                                : PythonLine(process_.python_version, info.line_table,
-                                             info.first_line, static_cast<uint32_t>(at / 2));
+      if (frames.python == format::Frames::kOffsets) {
+        line = process_.python_version == 0
+                   ? 0
+                   : PythonLine(process_.python_version, info.line_table, info.first_line, line);
+      }
       link = table_.python_frames.Add({link, info.function, line, at % 2 != 0});
     }
   }
@@ -78,6 +87,7 @@ void Definitions::Add(const format::Stack& stack) {
   stacks_[stack.id] =
       table_.stacks.Add({Find(python_frames_, stack.python), Find(native_frames_, stack.native),
                          Stack(stack.thread_start)});
+  quick_stacks_.Remember(stack.id, stacks_[stack.id]);
 }
 
 void Definitions::Add(const format::Python& python) {

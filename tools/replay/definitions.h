@@ -6,6 +6,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/node_hash_map.h"
 #include "tools/ledger/resource.h"
+#include "tools/replay/by_id.h"
 #include "tools/replay/saved/ledger.h"
 #include "trace_format/encoder.h"
 
@@ -44,15 +45,18 @@ class Definitions {
   void Add(const format::Python& python);
 
   CallInfo& Call(uint64_t id) {
-    const auto found = calls_.find(id);
-    return found != calls_.end() ? found->second : unknown_call_;
+    CallInfo* const known = quick_calls_.Find(id);
+    return known != nullptr ? *known : FindCall(id);
   }
   // If the call's definition was lost, a small key still shows that it was about an fd.
   CallInfo& Call(uint64_t id, format::Key key) {
     CallInfo& call = Call(id);
     return &call == &unknown_call_ && key.value < format::kSmallKeys ? unknown_fd_call_ : call;
   }
-  StackId Stack(uint64_t id) const { return Find(stacks_, id); }
+  StackId Stack(uint64_t id) const {
+    const StackId known = quick_stacks_.Find(id);
+    return known != 0 ? known : Find(stacks_, id);
+  }
   const IdMap& stacks() const { return stacks_; }
 
   void AddCallCounts(CallCounts& counts) const;
@@ -67,7 +71,8 @@ class Definitions {
     std::string line_table;
   };
 
-  static uint32_t Find(const IdMap& ids, uint64_t id) {
+  [[gnu::noinline]] CallInfo& FindCall(uint64_t id);
+  [[gnu::noinline]] static uint32_t Find(const IdMap& ids, uint64_t id) {
     const auto found = ids.find(id);
     return found != ids.end() ? found->second : 0;
   }
@@ -82,6 +87,8 @@ class Definitions {
   IdMap python_frames_;
   IdMap native_frames_;
   IdMap stacks_;
+  ById<CallInfo*> quick_calls_;
+  ById<StackId> quick_stacks_;
 };
 
 }  // namespace gputrace

@@ -30,7 +30,7 @@ uint64_t DeviceMemory::Device::traced() const {
 }
 
 // With no driver to ask, a runtime's allocations are taken to be on its first device.
-DeviceMemory::Device& DeviceMemory::DeviceOf(uint64_t device, std::string_view uuid) {
+DeviceMemory::Device& DeviceMemory::FindDevice(uint64_t device, std::string_view uuid) {
   const auto [entry, added] = devices_.try_emplace(device);
   if (added) {
     const CardId card = cards_.Find(process().host, uuid, device - 1);
@@ -38,6 +38,7 @@ DeviceMemory::Device& DeviceMemory::DeviceOf(uint64_t device, std::string_view u
     process().cards.push_back({card, device - 1});
     cards_.Join(card, context_.process, *this);
   }
+  last_device_ = &*entry;
   return entry->second;
 }
 
@@ -99,17 +100,23 @@ void DeviceMemory::Charge(Block& block, std::string_view resource) {
                     : block.traits.kind == GpuKind::kHost    ? "pinned block"
                     : block.traits.kind == GpuKind::kManaged ? "managed block"
                                                              : "device block";
-  account.peak_by_bytes = block.size != 0 || account.peak_by_bytes;
   block.account = &account;
   block.tally = context_.TallyFor(account, block.stack, what, false, {});
+  ChargeTally(block);
+}
+
+void DeviceMemory::ChargeTally(Block& block) {
+  Account& account = *block.account;
+  account.peak_by_bytes = block.size != 0 || account.peak_by_bytes;
   ++account.acquired;
   account.Change(block.tally, context_.now, 1, block.size);
   if (!block.on_card()) return;
   Device& device = DeviceOf(block.traits.device);
   device.load += block.size;
   cards_.Load(device.card, block.size);
+  if (block.tensor) return;
   uint64_t& peak = process().cards[device.use].peak_bytes;
-  if (!block.tensor) peak = std::max(peak, device.traced());
+  peak = std::max(peak, device.traced());
 }
 
 // Call it while the block is still in its table, for the sake of a peak that ends here.
@@ -129,8 +136,8 @@ void DeviceMemory::Drop(const Block& block) {
   if (!block.tensor) Occupy(block, -1);
 }
 
-void DeviceMemory::Announce(uint64_t address, const Block& block, bool acquired) {
-  if (!cards_.observer || !block.on_card() || !(block.tensor || block.in_cache)) return;
+void DeviceMemory::TellObserver(uint64_t address, const Block& block, bool acquired) {
+  if (!block.on_card() || !(block.tensor || block.in_cache)) return;
   const auto device = devices_.find(block.traits.device);
   if (device == devices_.end()) return;
   cards_.observer({acquired ? block.since : context_.now, context_.process, device->second.card,
@@ -229,7 +236,9 @@ StackId DeviceMemory::Acquire(uint64_t thread, CallInfo& call, StackId stack,
                               const format::Acquire& record) {
   const bool tensor = call.row->table == ResourceTable::kTensors;
   stack = roles_.WithBackward(stack, tensor);
-  if (call.row->table == ResourceTable::kGpuHandles) {
+  if (tensor) {
+    AcquireTensor(thread, call, stack, record);
+  } else if (call.row->table == ResourceTable::kGpuHandles) {
     AcquireHandle(stack, record);
   } else if (call.row->table == ResourceTable::kGpuRanges) {
     Map(record);
@@ -238,20 +247,20 @@ StackId DeviceMemory::Acquire(uint64_t thread, CallInfo& call, StackId stack,
   } else {
     Release(0, call, {.key = record.key});
     Block block = NewBlock(stack, record);
-    block.tensor = tensor;
     block.in_cache =
-        !tensor && block.on_card() && block.traits.kind == GpuKind::kPlain && roles_.InCache(stack);
-    tensor ? NoteTensor(thread, record.key.value, block) : Occupy(block, 1);
+        block.on_card() && block.traits.kind == GpuKind::kPlain && roles_.InCache(stack);
+    Occupy(block, 1);
     if (block.in_cache) NoteSegment(block);
     Announce(record.key.value, block, true);
     Charge(block, call.row->table == ResourceTable::kGpuBlocks ? ResourceOf(block.traits.kind)
                                                                : call.resource);
-    (tensor ? tensors_ : blocks_[call.resource])[record.key.value] = block;
+    blocks_[call.resource][record.key.value] = block;
   }
   return stack;
 }
 
 void DeviceMemory::Release(uint64_t thread, CallInfo& call, const format::Release& record) {
+  if (call.row->table == ResourceTable::kTensors) return ReleaseTensor(thread, record.key.value);
   if (call.row->table == ResourceTable::kGpuRanges) return Unmap(record.key.value, record.size);
   if (call.row->table == ResourceTable::kContexts) return ReleaseContext(record);
   if (call.row->table == ResourceTable::kGpuHandles) {
@@ -261,13 +270,11 @@ void DeviceMemory::Release(uint64_t thread, CallInfo& call, const format::Releas
     handles_.erase(handle);
     return;
   }
-  auto& table = call.row->table == ResourceTable::kTensors ? tensors_ : blocks_[call.resource];
+  auto& table = blocks_[call.resource];
   const auto block = table.find(record.key.value);
   if (block == table.end()) return;
-  // The thread that called backward() does nothing until that is over.
-  if (pass_.handed_over && thread == pass_.thread) EndPass();
+  NoteReleaseBy(thread);
   Drop(block->second);
-  if (block->second.tensor) ForgetTensor(block->first, block->second);
   Announce(block->first, block->second, false);
   table.erase(block);
 }

@@ -23,6 +23,7 @@ class DeviceMemory : public CardTenant {
  public:
   DeviceMemory(const Context& context, Cards& cards)
       : context_(context),
+        process_(context.ledger.processes[context.process]),
         cards_(cards),
         roles_(context.ledger.stacks),
         stages_(context.ledger.stacks) {}
@@ -119,6 +120,14 @@ class DeviceMemory : public CardTenant {
     uint64_t last_ended = 0;
   };
 
+  // What follows from a tensor's stack.
+  struct TensorSite {
+    Staging staging;
+    uint64_t path = 0;
+    Account* account = nullptr;  // Null until one is charged.
+    Account::TallyId tally = 0;
+  };
+
   // A backward pass or an optimizer's step that is under way.
   struct Pass {
     uint64_t number = 0;
@@ -129,13 +138,18 @@ class DeviceMemory : public CardTenant {
     uint64_t bytes = 0;                    // Of its tensors that still live.
   };
 
-  Process& process() const { return context_.ledger.processes[context_.process]; }
-  Device& DeviceOf(uint64_t device, std::string_view uuid = {});
+  Process& process() const { return process_; }
+  Device& DeviceOf(uint64_t device, std::string_view uuid = {}) {
+    return last_device_ != nullptr && last_device_->first == device ? last_device_->second
+                                                                    : FindDevice(device, uuid);
+  }
+  [[gnu::noinline]] Device& FindDevice(uint64_t device, std::string_view uuid);
   const std::pair<const uint64_t, Device>* OnCard(CardId card) const;
 
   Block NewBlock(StackId stack, const format::Acquire& record);
   void Occupy(const Block& block, int sign);
-  void Charge(Block& block, std::string_view resource);
+  [[gnu::noinline]] void Charge(Block& block, std::string_view resource);
+  void ChargeTally(Block& block);
   void Discharge(const Block& block);
   void Drop(const Block& block);
   void LetGo(Virtual& memory);
@@ -144,15 +158,21 @@ class DeviceMemory : public CardTenant {
   void Unmap(uint64_t start, uint64_t size);
   void AcquireContext(StackId stack, const format::Acquire& record);
   void ReleaseContext(const format::Release& record);
-  void Announce(uint64_t address, const Block& block, bool acquired);
+  void Announce(uint64_t address, const Block& block, bool acquired) {
+    if (cards_.observer) TellObserver(address, block, acquired);
+  }
+  [[gnu::noinline]] void TellObserver(uint64_t address, const Block& block, bool acquired);
 
   // device_tensors.cc
-  void NoteTensor(uint64_t thread, uint64_t address, Block& tensor);
+  void AcquireTensor(uint64_t thread, CallInfo& call, StackId stack, const format::Acquire& record);
+  [[gnu::noinline]] void ReleaseTensor(uint64_t thread, uint64_t address);
+  void NoteTensor(uint64_t thread, uint64_t address, const TensorSite& site, Block& tensor);
   void ForgetTensor(uint64_t address, const Block& tensor);
   void NoteSegment(Block& segment);
   Block* SegmentAt(uint64_t address);
   void FollowPass(uint64_t thread, const Staging& staging, Block& tensor);
-  void EndPass();
+  void NoteReleaseBy(uint64_t thread);
+  [[gnu::noinline]] void EndPass();
   void NoteOutliving();
   std::vector<ExpandableSegment::Piece> PiecesOn(uint64_t device) const;
   void TransferTensors(Archive& a);
@@ -162,6 +182,7 @@ class DeviceMemory : public CardTenant {
   void DescribeFailure(uint64_t device, Scene& scene);
 
   Context context_;
+  Process& process_;
   Cards& cards_;
   StackRoles roles_;
   Stages stages_;
@@ -170,6 +191,8 @@ class DeviceMemory : public CardTenant {
   std::map<StackId, uint64_t> most_outliving_;  // By the first stack of a pass.
   absl::flat_hash_map<uint64_t, Sizes> sizes_;  // By path.
   std::map<uint64_t, Device> devices_;
+  std::pair<const uint64_t, Device>* last_device_ = nullptr;
+  absl::flat_hash_map<StackId, TensorSite> sites_;
   // By resource and key.
   std::map<std::string, absl::flat_hash_map<uint64_t, Block>, std::less<>> blocks_;
   absl::flat_hash_map<uint64_t, Block> tensors_;

@@ -45,10 +45,45 @@ void DeviceMemory::NoteSegment(Block& segment) {
       });
 }
 
-void DeviceMemory::NoteTensor(uint64_t thread, uint64_t address, Block& tensor) {
+[[gnu::flatten]] void DeviceMemory::AcquireTensor(uint64_t thread, CallInfo& call, StackId stack,
+                                                  const format::Acquire& record) {
+  const uint64_t address = record.key.value;
+  if (tensors_.contains(address)) ReleaseTensor(0, address);
+  auto known = sites_.find(stack);
+  if (known == sites_.end())
+    known =
+        sites_.emplace(stack, TensorSite{stages_.Of(stack), context_.ledger.stacks.PathOf(stack)})
+            .first;
+  TensorSite& site = known->second;
+  Block tensor = NewBlock(stack, record);
+  tensor.tensor = true;
+  NoteTensor(thread, address, site, tensor);
+  Announce(address, tensor, true);
+  if (site.account != nullptr && tensor.on_card()) {
+    std::tie(tensor.account, tensor.tally) = std::pair(site.account, site.tally);
+    ChargeTally(tensor);
+  } else {
+    Charge(tensor, call.resource);
+    std::tie(site.account, site.tally) = std::pair(tensor.account, tensor.tally);
+  }
+  tensors_.emplace(address, tensor);
+}
+
+[[gnu::flatten]] void DeviceMemory::ReleaseTensor(uint64_t thread, uint64_t address) {
+  const auto tensor = tensors_.find(address);
+  if (tensor == tensors_.end()) return;
+  NoteReleaseBy(thread);
+  Discharge(tensor->second);
+  ForgetTensor(address, tensor->second);
+  Announce(address, tensor->second, false);
+  tensors_.erase(tensor);
+}
+
+void DeviceMemory::NoteTensor(uint64_t thread, uint64_t address, const TensorSite& site,
+                              Block& tensor) {
   if (!tensor.on_card()) return;
-  const Staging staging = stages_.Of(tensor.stack);
-  const uint64_t path = context_.ledger.stacks.PathOf(tensor.stack);
+  const Staging& staging = site.staging;
+  const uint64_t path = site.path;
   const uint64_t before = clock_.tick();
   clock_.Note(thread, tensor.stack, path, staging);
   tensor.tick = clock_.tick();
@@ -116,6 +151,11 @@ void DeviceMemory::FollowPass(uint64_t thread, const Staging& staging, Block& te
   pass_.handed_over |= staging.autograd_thread;
   pass_.bytes += tensor.size;
   tensor.pass = pass_.number;
+}
+
+// The thread that called backward() does nothing until that is over.
+void DeviceMemory::NoteReleaseBy(uint64_t thread) {
+  if (pass_.handed_over && thread == pass_.thread) EndPass();
 }
 
 void DeviceMemory::EndPass() {

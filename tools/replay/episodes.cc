@@ -138,8 +138,8 @@ void Episodes::Count(LaterWork& work, const Failure& failure, StackId stack) {
     work = {work.rounds + 1, span};
 }
 
-void Episodes::Worked(uint64_t thread, StackId stack) {
-  if (open_.empty() || context_.ledger.processes[context_.process].teardown) return;
+void Episodes::CountWork(uint64_t thread, StackId stack) {
+  if (context_.ledger.processes[context_.process].teardown) return;
   for (Failure* failure : open_) {
     if (thread == failure->thread) Count(failure->any_work, *failure, stack);
   }

@@ -36,7 +36,9 @@ class Episodes {
   }
 
   // The thread took something whose refusals end in other ways, such as a block of the heap.
-  void Worked(uint64_t thread, StackId stack);
+  void Worked(uint64_t thread, StackId stack) {
+    if (!open_.empty()) CountWork(thread, stack);
+  }
 
   // A segment arrived from another process, which is what a call to a lost peer was after.
   void ReceivedSegment();
@@ -61,6 +63,7 @@ class Episodes {
   void Restore(Failure failure, Failure*& known, const std::function<void(Scene&)>& describe);
   void Describe(Shortage shortage, const std::function<void(Scene&)>& describe);
   Failure*& Known(const Failure& like);
+  void CountWork(uint64_t thread, StackId stack);
   void Recover(const Success& success);
   bool Answers(const Success& success, const Failure& failure);
   void Count(LaterWork& work, const Failure& failure, StackId stack);

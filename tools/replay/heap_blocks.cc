@@ -16,23 +16,23 @@ void HeapBlocks::Inherit(const Heap& parent) {
   if (!parent.in_use.empty()) Observe(format::HeapLevel{parent.in_use.points().back().value});
 }
 
-Account& HeapBlocks::account() {
-  if (account_ == nullptr) {
-    account_ = &context_.AccountOf(format::kHeap);
-    account_->peak_by_bytes = true;
-    account_->follows_courses = false;
-  }
+Account& HeapBlocks::OpenAccount() {
+  account_ = &context_.AccountOf(format::kHeap);
+  account_->peak_by_bytes = true;
+  account_->follows_courses = false;
   return *account_;
 }
 
 // Unlike other resources, the heap tells apart the native routes from one Python line.
 uint32_t HeapBlocks::SourceOf(StackId stack) {
-  const auto [entry, added] = source_ids_.try_emplace(stack, sources_.size());
-  if (added) {
-    sources_.push_back({context_.TallyFor(account(), stack, kHeapBlock, false, {})});
-    process_.heap.sources.push_back({stack});
-  }
-  return entry->second;
+  const auto known = source_ids_.find(stack);
+  return known != source_ids_.end() ? known->second : AddSource(stack);
+}
+
+uint32_t HeapBlocks::AddSource(StackId stack) {
+  sources_.push_back({context_.TallyFor(account(), stack, kHeapBlock, false, {})});
+  process_.heap.sources.push_back({stack});
+  return source_ids_[stack] = sources_.size() - 1;
 }
 
 void HeapBlocks::Change(const Block& block, int sign) {
@@ -51,25 +51,28 @@ void HeapBlocks::Plot(uint32_t source) {
 }
 
 void HeapBlocks::EndMove(uint64_t tid) {
-  if (moving_.empty()) return;
   if (const auto moved = moving_.extract(tid)) Plot(moved.mapped().source);
 }
 
-void HeapBlocks::Acquire(uint64_t tid, StackId stack, const format::Acquire& record) {
-  if (const auto old = blocks_.extract(record.key.value)) {
-    ++process_.heap.sources[old.mapped().source].overwritten;
-    Change(old.mapped(), -1);
-    Plot(old.mapped().source);
-  }
+// No hook saw it being freed.
+void HeapBlocks::Overwrite(const Block& block) {
+  ++process_.heap.sources[block.source].overwritten;
+  Change(block, -1);
+  Plot(block.source);
+}
+
+[[gnu::flatten]] void HeapBlocks::Acquire(uint64_t tid, StackId stack,
+                                          const format::Acquire& record) {
+  const auto [entry, added] = blocks_.try_emplace(record.key.value);
+  Block& block = entry->second;
+  if (!added) Overwrite(block);
   const uint64_t bytes = format::HeapWeight(record.size, record.traits);
-  const uint64_t count = record.size == 0 ? 1 : (bytes + record.size / 2) / record.size;
-  const Block block = {
-      record.key.value, SourceOf(stack), static_cast<int>(std::max<uint64_t>(count, 1)), bytes,
-      record.size,      context_.now};
-  blocks_[block.address] = block;
+  const uint64_t count = record.size == bytes ? 1 : (bytes + record.size / 2) / record.size;
+  block = {record.key.value, SourceOf(stack), static_cast<int>(std::max<uint64_t>(count, 1)), bytes,
+           record.size,      context_.now};
   Change(block, 1);
   Plot(block.source);
-  EndMove(tid);
+  if (!moving_.empty()) EndMove(tid);
   if (process_.teardown) return;
   HeapSource& source = process_.heap.sources[block.source];
   source.allocated += bytes;
@@ -78,16 +81,18 @@ void HeapBlocks::Acquire(uint64_t tid, StackId stack, const format::Acquire& rec
   ++source.samples;
 }
 
-void HeapBlocks::Release(uint64_t tid, std::string_view function, const format::Release& record) {
-  EndMove(tid);
-  const auto released = blocks_.extract(record.key.value);
-  if (!released) return;
-  Change(released.mapped(), -1);
+[[gnu::flatten]] void HeapBlocks::Release(uint64_t tid, std::string_view function,
+                                          const format::Release& record) {
+  if (!moving_.empty()) EndMove(tid);
+  const auto released = blocks_.find(record.key.value);
+  if (released == blocks_.end()) return;
+  Change(released->second, -1);
   if (function.starts_with("realloc") || function == "rallocx") {
-    moving_[tid] = released.mapped();
+    moving_[tid] = released->second;
   } else {
-    Plot(released.mapped().source);
+    Plot(released->second.source);
   }
+  blocks_.erase(released);
 }
 
 void HeapBlocks::Observe(const format::HeapKept& record) {

@@ -48,11 +48,14 @@ class HeapBlocks {
     uint64_t held = 0;
   };
 
-  Account& account();
+  Account& account() { return account_ != nullptr ? *account_ : OpenAccount(); }
+  [[gnu::noinline]] Account& OpenAccount();
   uint32_t SourceOf(StackId stack);
+  [[gnu::noinline]] uint32_t AddSource(StackId stack);
+  [[gnu::noinline]] void Overwrite(const Block& block);
   void Change(const Block& block, int sign);
   void Plot(uint32_t source);
-  void EndMove(uint64_t tid);
+  [[gnu::noinline]] void EndMove(uint64_t tid);
 
   Context context_;
   Process& process_;

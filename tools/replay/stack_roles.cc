@@ -2,10 +2,8 @@
 
 namespace gputrace {
 
-StackRoles::Role StackRoles::RoleOf(StackId stack) {
-  const auto [entry, added] = roles_.try_emplace(stack);
-  Role& role = entry->second;
-  if (!added) return role;
+StackRoles::Role StackRoles::Learn(StackId stack) {
+  Role& role = roles_[stack];
   const StackParts& parts = table_.stacks[stack];
   for (uint32_t id = parts.native; id != 0; id = table_.native_frames[id].caller) {
     role.in_cache |=
@@ -28,7 +26,7 @@ StackRoles::Role StackRoles::RoleOf(StackId stack) {
   return role;
 }
 
-StackId StackRoles::WithBackward(StackId stack, bool makes_tensor) {
+[[gnu::flatten]] StackId StackRoles::WithBackward(StackId stack, bool makes_tensor) {
   StackParts parts = table_.stacks[stack];
   // The first backward() is what starts the autograd threads.
   if (parts.thread_start != 0 && RoleOf(parts.thread_start).in_backward) {

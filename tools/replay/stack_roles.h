@@ -33,7 +33,11 @@ class StackRoles {
     Part part = Part::kOther;
   };
 
-  Role RoleOf(StackId stack);
+  Role RoleOf(StackId stack) {
+    const auto known = roles_.find(stack);
+    return known != roles_.end() ? known->second : Learn(stack);
+  }
+  [[gnu::noinline]] Role Learn(StackId stack);
 
   StackTable& table_;
   absl::flat_hash_map<StackId, Role> roles_;

@@ -9,9 +9,6 @@ namespace gputrace::format {
 
 #define F GPUTRACE_FIELD
 
-// Every other file is of kVersion.
-inline constexpr uint32_t kCheckpointVersion = 2;
-
 // In the `traits` of a mapping: its `name` is that of the mapped file, whose fd may be dropped.
 inline constexpr uint64_t kMappingNamed = 128;
 

@@ -37,7 +37,7 @@ struct Code {
   std::string_view file;
   std::string_view function;
   uint64_t first_line = 0;
-  Blob line_table;
+  Blob line_table;  // Only for frames that have offsets.
   // Of the file as it was loaded, or 0 if unknown: see source_identity.h.
   uint64_t stamp = 0;
   uint64_t sum = 0;
@@ -45,8 +45,12 @@ struct Code {
 };
 
 // A run of frames, outermost first, inside the run `parent`. Each frame is two varints: a module
-// and an address in its file, or a code object and (byte offset * 2 + is an entry frame).
+// and an address in its file, or a code object and (position * 2 + is an entry frame).
 struct Frames {
+  // Values of `python`, by what a position is. Version 1 has byte offsets.
+  static constexpr uint64_t kOffsets = 1;
+  static constexpr uint64_t kLines = 2;
+
   uint64_t id = 0;
   uint64_t parent = 0;
   uint64_t python = 0;

@@ -132,8 +132,7 @@ std::vector<TraceFile> HostReplay::Save() {
   if (places_.empty()) return files;
 
   const format::FileHeader& first = readers_[0].file().header;
-  format::FileHeader header = {.version = format::kCheckpointVersion,
-                               .writer = format::Writer::kCheckpoint,
+  format::FileHeader header = {.writer = format::Writer::kCheckpoint,
                                .boot = first.boot,
                                .pid_namespace = first.pid_namespace,
                                .start_time = end,
