@@ -1,4 +1,8 @@
-gputrace_join(hot read ledger replay fold inspect)
+gputrace_join(reading read)
+gputrace_join(hot ledger replay fold inspect)
+list(APPEND hot ${reading})
+set_source_files_properties(${reading} PROPERTIES
+  COMPILE_DEFINITIONS GPUTRACE_VERSION="${PROJECT_VERSION}")
 gputrace_join(cold system words symbolize views render dump monitor pack spool threads replay/saved diagnose
   diagnose/growth diagnose/fds diagnose/shm diagnose/limits diagnose/host diagnose/gpu diagnose/nccl
   diagnose/keepers diagnose/hang diagnose/endings)

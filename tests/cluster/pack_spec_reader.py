@@ -63,6 +63,7 @@ class Pack:
     versions: dict = field(default_factory=dict)
     lines: set = field(default_factory=set)
     withheld: dict = field(default_factory=dict)
+    summaries: dict = field(default_factory=dict)
 
 
 def read_pack(path):
@@ -96,5 +97,7 @@ def read_pack(path):
         elif kind == "withheld":
             file = text(payload).decode()
             pack.withheld[file] = varint(payload)
-    assert (kind, len(pack.files)) == ("end", top["files"])
+        elif kind == "summary":
+            pack.summaries[header["file"]] = pack.summaries.get(header["file"], b"") + plain.stdout
+    assert (kind, len(pack.files)) == ("summary" if pack.summaries else "end", top["files"])
     return pack

@@ -38,7 +38,11 @@ def leaking_files(tracer):
 
 def leaking_parts(path):
     pack = read_pack(path)
-    parts = [*pack.files.values(), *(line.encode() for line in pack.lines)]
+    parts = [
+        *pack.files.values(),
+        *pack.summaries.values(),
+        *(line.encode() for line in pack.lines),
+    ]
     return [part for part in parts if b"MADEUP" in part]
 
 
@@ -96,13 +100,14 @@ def text(words):
     return coded(len(words)) + words.encode()
 
 
-def unmasked_trace(folder, damaged=False):
+def unmasked_trace(folder, damaged=False, more=()):
     """A process of one segment, from a writer that masked nothing."""
     words = "".join(f"{word}\0" for word in ["torchrun", *ORDINARY, "-p", SECRET, "zz", "--last"])
     variables = f"RANK=0\0MASTER_ADDR=me:{SECRET}@host\0"
     line = f"/bin/tool -u {SECRET}"
     records = [
         (16, text("/bin/python3") + text("/job") + text(words) + text(variables)),
+        *more,
         (22, b"\0\0\1" + text(line)),
         (22, b"\0\0" + coded(len(line) + 1) + text("") + b"\2"),
         (111, b"\1" + text(f"fetch https://host/{SECRET} done")),
@@ -118,6 +123,16 @@ def unmasked_trace(folder, damaged=False):
     folder.mkdir()
     (folder / OLD_TRACE.name).write_bytes(header + b"".join(s.ljust(1024, b"\0") for s in segments))
     return folder
+
+
+def test_the_summary_of_an_unmasked_rank_is_masked(tracer, tmp_path, needs):
+    needs("zstd")
+    nccl_return = (61, b"")
+    trace = unmasked_trace(tmp_path / "old", more=[nccl_return])
+    assert tracer.gputrace("pack", trace, "-o", "new.gtpack").returncode == 0
+    (summary,) = read_pack(tmp_path / "new.gtpack").summaries.values()
+    assert b"train.py" in summary
+    assert leaking_parts(tmp_path / "new.gtpack") == []
 
 
 @pytest.mark.parametrize("damaged", [False, True], ids=["sound", "damaged"])

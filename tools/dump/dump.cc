@@ -121,8 +121,9 @@ class Printer {
 
 std::vector<std::string> Dump(const Trace& trace, Stretch stretch, bool json, std::ostream& out) {
   std::vector<std::string> gaps = trace.gaps;
+  const RunStart start(trace);
   ForEachClock(trace.files, [&](std::span<const TraceFile> files) {
-    Printer printer(files, RunClock(trace, files[0].header), stretch, json, out, gaps);
+    Printer printer(files, RunClock(start, files[0].header), stretch, json, out, gaps);
     Merge(files, printer).Run();
   });
   return gaps;

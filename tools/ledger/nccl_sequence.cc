@@ -41,16 +41,33 @@ uint64_t NcclCall::Signature() const {
   return MixNcclHash(MixNcclHash(0, shape), Bytes());
 }
 
-const NcclSequence::Point& NcclSequence::Append(const NcclCall& call, uint64_t time) {
+[[gnu::flatten]] const NcclSequence::Point& NcclSequence::Append(const NcclCall& call,
+                                                                 uint64_t time) {
   if (points_.size() >= thin_at_ + RetentionOf(call).tail) {
     Thin();
     thin_at_ = points_.size();
   }
-  return points_.emplace_back(
-      Point{length() + 1, MixNcclHash(hash(), call.Signature()), time, call});
+  const uint64_t position = length() + 1;
+  const uint64_t sum = MixNcclHash(hash(), call.Signature());
+  // Field by field: a wide load of what was just stored in narrow parts has to wait for them.
+  Point& point = points_.emplace_back();
+  point.position = position;
+  point.hash = sum;
+  point.time = time;
+  point.call.count = call.count;
+  point.call.stack = call.stack;
+  point.call.peer = call.peer;
+  point.call.operation = call.operation;
+  point.call.datatype = call.datatype;
+  point.call.reduction = call.reduction;
+  return point;
 }
 
 bool NcclSequence::Insert(const Point& point) {
+  if (point.position > length()) {
+    points_.push_back(point);
+    return true;
+  }
   const auto place = std::ranges::lower_bound(points_, point.position, {}, &Point::position);
   if (point.position == 0 || (place != points_.end() && place->position == point.position))
     return false;

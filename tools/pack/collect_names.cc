@@ -2,15 +2,13 @@
 
 #include <set>
 
-#include "tools/replay/replayer.h"
 #include "tools/symbolize/library_version.h"
 #include "tools/symbolize/ownership.h"
 #include "tools/symbolize/stack_names.h"
 
 namespace gputrace::pack {
 
-SavedNames CollectNames(const Trace& trace, const SavedNames* known) {
-  const Ledger ledger = Replay(trace);
+SavedNames CollectNames(const Ledger& ledger, const SavedNames* known) {
   const StackTable& table = ledger.stacks;
   std::vector<std::set<uint64_t>> addresses(table.libraries.size());
   for (uint32_t id = 1; id < table.native_frames.size(); ++id) {

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <map>
 #include <memory>
 #include <span>
 
@@ -13,6 +14,8 @@
 #include "tools/read/masking.h"
 #include "tools/read/pack_columns.h"
 #include "tools/read/pack_layout.h"
+#include "tools/read/pack_summary.h"
+#include "tools/replay/summaries.h"
 #include "trace_format/spool.h"
 
 namespace gputrace::pack {
@@ -42,12 +45,16 @@ class Writer {
     size_ += bytes.size();
   }
 
-  void Add(ChunkHeader header, std::span<const std::string> parts) {
+  std::string ChunkOf(ChunkHeader header, std::span<const std::string> parts) {
     const std::string frame = Compress(parts);
     header.sum = format::Checksum(frame.data(), frame.size());
     header.stored = static_cast<uint32_t>(frame.size());
     header.check = header.ExpectedCheck();
-    Append(std::string(BytesOf(header)) + frame);
+    return std::string(BytesOf(header)) + frame;
+  }
+
+  void Add(const ChunkHeader& header, std::span<const std::string> parts) {
+    Append(ChunkOf(header, parts));
   }
 
   void Add(const ChunkHeader& header, const std::string& payload) {
@@ -135,6 +142,19 @@ class Writer {
     }
   }
 
+  // Summaries follow the end, where a reader that knows none does not spend memory on them.
+  void KeepSummary(uint32_t file, std::string_view summary) {
+    for (size_t at = 0; at < summary.size(); at += kMaxDataSize) {
+      const std::string piece(summary.substr(at, kMaxDataSize));
+      summaries_ += ChunkOf({.kind = Kind::kSummary, .file = file}, std::span(&piece, 1));
+    }
+  }
+
+  void End() {
+    Add({.kind = Kind::kEnd}, std::string());
+    Append(summaries_);
+  }
+
  private:
   // One frame, in which each part starts a block, and so has code tables of its own.
   std::string Compress(std::span<const std::string> parts) {
@@ -161,6 +181,7 @@ class Writer {
   const File& out_;
   std::unique_ptr<ZSTD_CCtx, size_t (*)(ZSTD_CCtx*)> zstd_{ZSTD_createCCtx(), ZSTD_freeCCtx};
   uint64_t size_ = 0;
+  std::string summaries_;
   absl::Status status_;
 };
 
@@ -188,9 +209,16 @@ absl::StatusOr<Packed> WritePack(const Trace& trace, std::string_view run, const
   locks.clear();
   if (!writer.status().ok()) return writer.status();
 
-  // The names are for just the records that were taken, even if the job has gone on since.
-  const auto taken = OpenTrace({path});
-  const SavedNames names = CollectNames(taken.value_or(Trace()), trace.saved_names.get());
+  // Summaries and names are of just the records that were taken, as they were masked, even if the
+  // job has gone on since.
+  const Trace taken = OpenTrace({path}).value_or(Trace());
+  std::map<uint64_t, uint32_t> first_files;  // By boot.
+  for (uint32_t number = 0; number < header.files; ++number)
+    first_files.try_emplace(trace.files[number].header.boot, number);
+  const Ledger ledger = SummarizeRanks(taken, [&](HostFiles files, const std::string& state) {
+    writer.KeepSummary(first_files[files[0].header.boot], Labelled(state, files));
+  });
+  const SavedNames names = CollectNames(ledger, trace.saved_names.get());
   for (const auto& [id, library] : names.libraries) {
     writer.AddLibrary(id, library);
     if (library.problem.empty()) continue;
@@ -198,7 +226,7 @@ absl::StatusOr<Packed> WritePack(const Trace& trace, std::string_view run, const
         fmt::format("{} {}, so its frames have no names.", id.first, library.problem));
   }
   writer.AddLines(names);
-  writer.Add({.kind = Kind::kEnd}, std::string());
+  writer.End();
   if (!writer.status().ok()) return writer.status();
   packed.size = writer.size();
   return packed;

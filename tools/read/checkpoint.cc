@@ -120,7 +120,8 @@ bool ReadList(TraceFile& checkpoint, std::vector<TraceFile>& listed) {
 // A file that was still being made during a fold goes on from the state too, which has its parent.
 void DeferLateFiles(const FileHeader& checkpoint, std::vector<TraceFile>& files) {
   constexpr uint64_t kLongestStart = 5'000'000'000;
-  for (TraceFile& file : files) {
+  const auto boot = [](const TraceFile& file) { return file.header.boot; };
+  for (TraceFile& file : std::ranges::equal_range(files, checkpoint.boot, {}, boot)) {
     if (file.folded == nullptr && checkpoint.start_time - file.header.start_time < kLongestStart &&
         PlaceOf(file.header) == PlaceOf(checkpoint)) {
       file.folded =

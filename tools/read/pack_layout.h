@@ -1,6 +1,6 @@
 // The parts of a pack. docs/pack-format.md is the specification.
 //
-//   | PackHeader | ChunkHeader zstd frame | ChunkHeader zstd frame | ... | the chunk kEnd |
+//   | PackHeader | ChunkHeader zstd frame | ChunkHeader zstd frame | ... | kEnd | kSummary | ... |
 #pragma once
 
 #include <array>
@@ -36,7 +36,7 @@ struct PackHeader {
 };
 static_assert(sizeof(PackHeader) == 40);
 
-enum class Kind : uint32_t { kFile = 1, kData, kGap, kLibrary, kLines, kEnd, kWithheld };
+enum class Kind : uint32_t { kFile = 1, kData, kGap, kLibrary, kLines, kEnd, kWithheld, kSummary };
 
 struct ChunkHeader {
   uint32_t magic = kChunkMagic;

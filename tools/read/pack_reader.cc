@@ -39,8 +39,9 @@ class Reader {
       } else {
         damaged_ |= !pack_.Read(offset_ - 1, 1).empty();
       }
-      if (ended_) return;
+      if (ended_) break;
     }
+    if (ended_ && !damaged_) FindSummaries();
   }
 
   bool damaged() const { return damaged_; }
@@ -62,6 +63,20 @@ class Reader {
         }
         damaged_ = true;
       }
+    }
+  }
+
+  // The records say the same, so no fault from here on is damage.
+  void FindSummaries() {
+    for (;;) {
+      const std::string bytes = pack_.Read(offset_, sizeof(ChunkHeader));
+      const auto header = bytes.size() == sizeof(ChunkHeader) ? ChunkHeaderIn(bytes) : std::nullopt;
+      if (!header) return;
+      const Chunk chunk = {*header, offset_ + sizeof *header};
+      const auto file = contents_.find(header->file);
+      if (header->kind == Kind::kSummary && file != contents_.end())
+        file->second->AddToSummary(chunk);
+      offset_ = chunk.at + header->stored;
     }
   }
 

@@ -6,6 +6,7 @@
 #include <atomic>
 #include <list>
 
+#include "tools/read/checkpoint.h"
 #include "tools/read/pack_columns.h"
 
 namespace gputrace::pack {
@@ -67,6 +68,17 @@ bool PackedFile::Add(const Chunk& chunk) {
   size_ = header.offset + header.size;
   if (header.size > 0) chunks_.push_back(chunk);
   return true;
+}
+
+std::string PackedFile::ReadSummary() const {
+  std::string summary;
+  for (const Chunk& chunk : summary_) {
+    auto piece = ReadFrame(File(pack_), chunk);
+    if (piece) piece = Decompress(*piece);
+    if (!piece || summary.size() + piece->size() > kLargestCheckpoint) return {};
+    summary += *piece;
+  }
+  return summary;
 }
 
 std::vector<Chunk>::const_iterator PackedFile::FirstPast(uint64_t offset) const {

@@ -29,6 +29,10 @@ class PackedFile final : public StoredBytes {
   // False for a chunk that is too large, or does not come after the last.
   bool Add(const Chunk& chunk);
 
+  // The summary of its host, in pieces. Its bytes are empty unless they are all sound.
+  void AddToSummary(const Chunk& chunk) { summary_.push_back(chunk); }
+  std::string ReadSummary() const;
+
   std::string Read(uint64_t offset, size_t size) const override;
   uint64_t SkipHole(uint64_t offset) const override;
 
@@ -39,6 +43,7 @@ class PackedFile final : public StoredBytes {
   std::filesystem::path pack_;
   format::FileHeader header_;
   std::vector<Chunk> chunks_;
+  std::vector<Chunk> summary_;
   uint64_t size_ = sizeof header_;
   uint64_t id_;
 };

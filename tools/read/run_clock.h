@@ -8,14 +8,33 @@
 
 namespace gputrace {
 
+// The earliest wall times of a trace, found once for the clocks of all its hosts.
+class RunStart {
+ public:
+  explicit RunStart(const Trace& trace) {
+    for (const TraceFile& file : trace.files) {
+      if (file.header.wall_time >= earliest_) continue;
+      earliest_ = file.header.wall_time;
+      earliest_boot_ = file.header.boot;
+    }
+    for (const TraceFile& file : trace.files) {
+      if (file.header.boot != earliest_boot_) next_ = std::min(next_, file.header.wall_time);
+    }
+  }
+
+  uint64_t OfOthersThan(uint64_t boot) const { return boot == earliest_boot_ ? next_ : earliest_; }
+
+ private:
+  uint64_t earliest_ = UINT64_MAX;
+  uint64_t earliest_boot_ = 0;
+  uint64_t next_ = UINT64_MAX;  // Of any other boot.
+};
+
 class RunClock {
  public:
   // `first` is the earliest file of the clock to convert.
-  RunClock(const Trace& trace, const format::FileHeader& first) : start_(first.start_time) {
-    uint64_t run_start = first.wall_time;
-    for (const TraceFile& file : trace.files) {
-      if (file.header.boot != first.boot) run_start = std::min(run_start, file.header.wall_time);
-    }
+  RunClock(const RunStart& run, const format::FileHeader& first) : start_(first.start_time) {
+    const uint64_t run_start = std::min(first.wall_time, run.OfOthersThan(first.boot));
     lead_ = std::min(first.wall_time - run_start, kLongest);
   }
 

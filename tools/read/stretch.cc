@@ -29,9 +29,10 @@ uint64_t LastTimeIn(const TraceFile& file) {
 }
 
 Time EndOf(const Trace& trace) {
+  const RunStart start(trace);
   Time end = 0;
   ForEachClock(trace.files, [&](std::span<const TraceFile> files) {
-    const RunClock clock(trace, files[0].header);
+    const RunClock clock(start, files[0].header);
     for (const TraceFile& file : files) end = std::max(end, clock(LastTimeIn(file)));
   });
   return end;

@@ -47,6 +47,12 @@ void HostReplay::Update(std::span<const TraceFile> files, bool last) {
   }
 }
 
+bool HostReplay::LacksBytes() {
+  return std::ranges::any_of(readers_, [](SegmentReader& reader) {
+    return reader.damage().damaged_bytes + reader.damage().torn_bytes != 0;
+  });
+}
+
 std::optional<bool> HostReplay::IsRunning(const TraceFile& file) const {
   if (!options_.is_running) return std::nullopt;
   return file.packed ? file.running : options_.is_running(file.header);
@@ -207,6 +213,7 @@ void HostReplay::BeginStretch() {
 }
 
 void HostReplay::Finish() {
+  if (std::exchange(finished_, true)) return;
   if (next_bound_ == ledger_.stretch.from) BeginStretch();
   if (cut_short_) ledger_.end = ledger_.stretch.to;
   for (auto& [id, place] : places_) place.family.Finish();
@@ -221,6 +228,7 @@ void HostReplay::Finish() {
     FinishImage(live, ending.over());
   }
   segments_.Finish(options_.with_items);
+  images_.clear();
   AddTo(ledger_.calls, dropped_.calls);
   ledger_.damaged_monitor_bytes += damaged_monitor_bytes_;
   ledger_.folded.processes += dropped_.sums.processes;

@@ -70,7 +70,9 @@ class HostReplay {
 
   // Before each pass, with the host's files as they are by then. After the `last` no more is read.
   void Update(std::span<const TraceFile> files, bool last);
-  std::deque<SegmentReader>& readers() { return readers_; }
+  // One pass: replays what is stamped before `until`, on the host's own clock.
+  void Take(uint64_t until = UINT64_MAX);
+  bool LacksBytes();
 
   // Moves the time on to a record's. False once the stretch is over.
   bool Reach(uint64_t time) {
@@ -88,13 +90,17 @@ class HostReplay {
   void Fork(size_t file, uint64_t number);
   // A killed process's file stops long before it lets go of what it holds, so both must be over.
   void FinishIfDone(std::optional<ProcessId> id);
-  // After the last pass.
+  // After the last pass. Only the first call does anything.
   void Finish();
 
   // Between passes: its files as a fold would leave them, and a checkpoint with its state.
   std::vector<TraceFile> Save();
   // Of the checkpoint that has just begun.
   void Load(size_t file);
+  // After the last pass and before the finish: all that the pass has learnt.
+  std::string Summarize();
+  // In place of a last pass that would also be the first, over the same files.
+  void LoadSummary(std::string_view summary);
   bool last_pass() const { return last_pass_; }
 
   std::optional<ProcessId> ProcessOf(const format::FileHeader& header) const;
@@ -134,6 +140,8 @@ class HostReplay {
   Place& PlaceOf(const std::pair<uint64_t, std::string>& id);
   Image& AddImage(size_t file);
   void Transfer(Archive& a);
+  void TransferNcclSources(Archive& a);
+  void LoadState(Archive& a);
   std::map<ProcessId, size_t> DeclareProcesses(Archive& a);
   void TransferWriter(Archive& a, size_t file);
   void FitLoaded(size_t file, bool finished, Time saved);
@@ -150,6 +158,7 @@ class HostReplay {
   Time next_bound_ = ledger_.stretch.from;
   bool cut_short_ = false;  // The stretch has ended before the trace.
   bool last_pass_ = false;
+  bool finished_ = false;
   Dropped dropped_;
   uint64_t damaged_monitor_bytes_ = 0;
   Segments segments_{ledger_, now_};

@@ -53,18 +53,28 @@ void Plan(NcclParties parties, std::map<ProcessId, Requests>& plan) {
   }
 }
 
+// In one go, since a thousand ranks may each get hundreds. Returns whether any was new.
+bool AddPoints(NcclSequence& sequence, std::span<const NcclSequence::Point> more) {
+  std::vector<NcclSequence::Point> all;
+  all.reserve(sequence.points().size() + more.size());
+  std::ranges::set_union(sequence.points(), more, std::back_inserter(all), {},
+                         &NcclSequence::Point::position, &NcclSequence::Point::position);
+  if (all.size() == sequence.points().size()) return false;
+  NcclSequence merged;
+  for (const NcclSequence::Point& point : all) merged.Insert(point);
+  sequence = NcclSequence(merged);  // A copy has no spare room.
+  return true;
+}
+
 class Rereader {
  public:
-  Rereader(Ledger& ledger, const NcclSource& source, const Requests& requests)
-      : ledger_(ledger), source_(source) {
+  Rereader(const NcclSource& source, const Requests& requests) : source_(source) {
     logger_.watch = [&](uint64_t number, NcclChannel channel, const NcclSequence::Point& point) {
       const auto request = requests.find({number, channel});
       if (request != requests.end() && request->second.positions.contains(point.position))
-        Deliver(request->second, point);
+        found_[request->first].Insert(point);
     };
   }
-
-  bool found() const { return found_; }
 
   void Begin(size_t) {}
   void End(size_t, const Damage&) {}
@@ -75,20 +85,25 @@ class Rereader {
       logger_.Add(at.tid, source_.clock(at.time), InLedger(record, source_.stacks, source_.clock));
   }
 
- private:
-  void Deliver(const Request& request, NcclSequence::Point point) {
-    for (const auto& [seat, channel, calls] : request.parties) {
-      NcclMember& member = ledger_.nccl->logs[seat.process].members[seat.member->number];
-      found_ |= member.channels[channel].Insert(point);
-      point.borrowed = true;
+  // Gives the parties what was found, and returns whether any of it was new.
+  bool Deliver(const Requests& requests, Ledger& ledger) {
+    bool news = false;
+    for (auto& [key, found] : found_) {
+      const std::vector<NcclParty>& parties = requests.at(key).parties;
+      for (const auto& [seat, channel, calls] : parties) {
+        NcclMember& member = ledger.nccl->logs[seat.process].members[seat.member->number];
+        news |= AddPoints(member.channels[channel], found.points());
+        for (NcclSequence::Point& point : found.points()) point.borrowed = true;
+      }
     }
+    return news;
   }
 
-  Ledger& ledger_;
+ private:
   const NcclSource& source_;
   NcclLog log_ = source_.folded;
   NcclLogger logger_{log_};
-  bool found_ = false;
+  std::map<Requests::key_type, NcclSequence> found_;
 };
 
 // Adds points until every channel shows its first divergence, or else its first unmatched call,
@@ -103,9 +118,9 @@ void RereadNccl(const NcclSources& sources, Ledger& ledger) {
     for (const auto& [process, requests] : plan) {
       if (!sources.contains(process)) continue;
       const NcclSource& source = sources.at(process);
-      Rereader rereader(ledger, source, requests);
+      Rereader rereader(source, requests);
       Merge(std::span(&source.file, 1), rereader).Run();
-      found |= rereader.found();
+      found |= rereader.Deliver(requests, ledger);
     }
   }
 }

@@ -111,13 +111,15 @@ void NcclLogger::Close(NcclMember& member) {
   ++log_.retired;
 }
 
-void NcclLogger::Add(uint64_t tid, uint64_t time, const format::NcclOperation& record) {
-  Enter(tid, time, record.call, record.stack);
-  const NcclCall call = CallOf(record);
+[[gnu::flatten]] void NcclLogger::Add(uint64_t tid, uint64_t time,
+                                      const format::NcclOperation& record, StackId stack) {
+  Enter(tid, time, record.call, stack);
+  NcclCall call = CallOf(record);
+  call.stack = stack;
   const NcclTotal total = {call.operation, 1, call.Bytes(), record.captured != 0 ? 1U : 0U};
-  if (record.comm.value == 0) return AddTo(log_.other_totals, record.call, record.stack, total);
+  if (record.comm.value == 0) return AddTo(log_.other_totals, record.call, stack, total);
   NcclMember& member = MemberOf(record.comm.value, time);
-  AddTo(member.totals, record.call, record.stack, total);
+  AddTo(member.totals, record.call, stack, total);
   // NCCL drops an empty collective, but an empty send still needs its receive.
   if (call.count == 0 && !call.point_to_point()) return;
   if (call.count == 0) member.empties |= format::kNcclEmptiesMade;

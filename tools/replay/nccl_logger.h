@@ -16,7 +16,11 @@ class NcclLogger {
   NcclLogger(const NcclLogger&) = delete;
   NcclLogger& operator=(const NcclLogger&) = delete;
 
-  void Add(uint64_t tid, uint64_t time, const format::NcclOperation& record);
+  // With a `stack` in place of the record's.
+  void Add(uint64_t tid, uint64_t time, const format::NcclOperation& record, StackId stack);
+  void Add(uint64_t tid, uint64_t time, const format::NcclOperation& record) {
+    Add(tid, time, record, static_cast<StackId>(record.stack));
+  }
   void Add(uint64_t tid, uint64_t time, const format::NcclReturn& record);
   void Add(uint64_t tid, uint64_t time, const format::NcclInit& record);
   void Add(uint64_t tid, uint64_t time, const format::NcclStep& record);

@@ -1,5 +1,7 @@
 #include "tools/replay/nccl_process.h"
 
+#include <set>
+
 namespace gputrace {
 
 NcclLog& NcclLogOf(Ledger& ledger, ProcessId process) {
@@ -14,14 +16,20 @@ NcclProcess::NcclProcess(const Context& context, Definitions& definitions)
 
 NcclSource NcclProcess::End(const TraceFile& file, RunClock clock, Time from) {
   const auto name = [&](uint64_t call) { log_.functions[call] = definitions_.Call(call).function; };
+  std::set<StackId> calling;
   const auto count = [&](const NcclTotals& totals) {
-    for (const auto& [key, total] : totals)
+    for (const auto& [key, total] : totals) {
       definitions_.Call(key.first).others += total.InStretch().calls;
+      calling.insert(key.second);
+    }
   };
   for (auto& [number, member] : log_.members) {
     name(member.call);
     count(member.totals);
-    for (auto& [channel, sequence] : member.channels) sequence.Thin();
+    for (auto& [channel, sequence] : member.channels) {
+      sequence.Thin();
+      sequence = NcclSequence(sequence);  // A copy has no spare room.
+    }
   }
   count(log_.other_totals);
   for (const NcclFailure& failure : log_.failures) {
@@ -31,7 +39,11 @@ NcclSource NcclProcess::End(const TraceFile& file, RunClock clock, Time from) {
     if (failure.asynchronous != 0) definitions_.Call(failure.call).others += failure.repeats;
   }
   for (const format::NcclKeptEntry& entry : log_.entries) name(entry.call);
-  return {file, clock, definitions_.stacks(), std::move(folded_)};
+  NcclSource source = {file, clock, {}, std::move(folded_)};
+  for (const auto& [id, stack] : definitions_.stacks()) {
+    if (calling.contains(stack)) source.stacks[id] = stack;
+  }
+  return source;
 }
 
 }  // namespace gputrace

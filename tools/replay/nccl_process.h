@@ -27,8 +27,8 @@ Record InLedger(Record record, const Definitions::IdMap& stacks, RunClock clock)
 struct NcclSource {
   TraceFile file;
   RunClock clock;
-  Definitions::IdMap stacks;
-  NcclLog folded;  // What led up to them.
+  Definitions::IdMap stacks;  // Those from which it made calls.
+  NcclLog folded;             // What led up to them.
 };
 using NcclSources = std::map<ProcessId, NcclSource>;
 
@@ -40,6 +40,11 @@ class NcclProcess {
   void Add(const RecordPlace& at, RunClock clock, const format::NcclRecord auto& record) {
     logger_.Add(at.tid, std::max<Time>(clock(at.time), 1),
                 InLedger(record, definitions_.stacks(), clock));
+  }
+  // These are nearly all, and are not copied.
+  void Add(const RecordPlace& at, RunClock clock, const format::NcclOperation& record) {
+    logger_.Add(at.tid, std::max<Time>(clock(at.time), 1), record,
+                definitions_.Stack(record.stack));
   }
   void Observe(const auto& record) { costs_.Observe(definitions_, record); }
   NcclLog& log() { return log_; }

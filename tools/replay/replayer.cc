@@ -6,68 +6,15 @@
 
 #include "tools/read/checkpoint.h"
 #include "tools/read/merge.h"
-#include "tools/replay/monitor_records.h"
-#include "tools/replay/process_records.h"
-#include "tools/replay/restoration.h"
+#include "tools/replay/host_replay.h"
 #include "tools/replay/stretch.h"
+#include "tools/replay/summaries.h"
 
 namespace gputrace {
 namespace {
 
 // A reader that is overtaken this often gives what it has.
 constexpr int kMostTries = 16;
-
-// Hands each record of the stretch to the rules for its writer.
-class Dispatcher {
- public:
-  explicit Dispatcher(HostReplay& host) : host_(host) {}
-
-  void Begin(size_t file) {
-    host_.Begin(file);
-    host_.Load(file);
-  }
-  void End(size_t file, const Damage& /*damage*/) { host_.End(file); }
-
-  template <typename Record>
-  void Handle(const RecordPlace& at, const Record& record) {
-    const HostReplay::Writer& writer = host_.WriterOf(at.file);
-    if (writer.place == nullptr || !host_.Reach(at.time)) return;
-    if (writer.image == nullptr) {
-      if constexpr (requires(MonitorRecords rules) { rules.Apply(record); })
-        MonitorRecords(host_, *writer.place).Apply(record);
-    } else if constexpr (requires(ProcessRecords rules) { rules.Apply(record); }) {
-      Ending& ending = writer.image->process().ending;
-      if (ending.traced_on()) ending.time = host_.now();
-      ProcessRecords(host_, at).Apply(record);
-    }
-  }
-
-  // These are no sign of life, so that a job is judged the same without them.
-  void Handle(const RecordPlace& at, const format::MarkRecord auto& record) {
-    Image* image = host_.WriterOf(at.file).image;
-    if (image != nullptr && host_.Reach(at.time)) image->marks().Add(at.tid, record);
-  }
-
-  // A summary is stamped just after the last of what it sums up.
-  void Handle(const RecordPlace& at, const format::FoldedRecord auto& record) {
-    const HostReplay::Writer& writer = host_.WriterOf(at.file);
-    if (writer.place == nullptr) return;
-    if (!host_.Reach(at.time - std::min<uint64_t>(at.time, 1)) && writer.image == nullptr) return;
-    Restoration(host_, writer, host_.clock()(at.time)).Apply(record);
-  }
-
-  // A later gputrace may know it.
-  void Unknown(const RecordPlace& at, std::string_view coded) {
-    const HostReplay::Writer& writer = host_.WriterOf(at.file);
-    if (writer.place == nullptr || host_.last_pass()) return;
-    writer.place->verbatim.push_back({std::min(host_.clock()(at.time), host_.now()), at.tid,
-                                      std::string(coded), writer.process.has_value(),
-                                      writer.process.value_or(0)});
-  }
-
- private:
-  HostReplay& host_;
-};
 
 // An image inherits from the one that forked it, or from the one that had its pid before an exec.
 std::vector<TraceFile> Chosen(std::span<const TraceFile> files,
@@ -110,9 +57,13 @@ void Replayer::StartOver() {
   ledger_ = {.stretch = options_.stretch};
 }
 
+// The last pass finishes each host before the next, so that only one's images take memory.
 void Replayer::Pass(Time until, bool last) {
+  const RunStart start(trace_);
+  std::optional<Summaries> summaries;
+  if (last && hosts_.empty() && Summaries::Suffice(options_)) summaries.emplace(trace_);
   ForEachClock(trace_.files, [&](std::span<const TraceFile> files) {
-    const RunClock clock(trace_, files[0].header);
+    const RunClock clock(start, files[0].header);
     std::unique_ptr<HostReplay>& host = hosts_[files[0].header.boot];
     if (host == nullptr) host = std::make_unique<HostReplay>(clock, options_, ledger_);
     uint64_t end = clock.OfHost(until);
@@ -123,18 +74,15 @@ void Replayer::Pass(Time until, bool last) {
       end = std::max(end, file.header.start_time + 3);  // Past its summaries.
     }
     options_.only ? host->Update(Chosen(files, options_.only), last) : host->Update(files, last);
-    Dispatcher dispatcher(*host);
-    Merge(host->readers(), dispatcher).Run(end);
+    const std::string summary = summaries ? summaries->Next() : "";
+    summary.empty() ? host->Take(end) : host->LoadSummary(summary);
+    if (last) host->Finish();
   });
 }
 
 // Which is also how a fold during a pass shows.
 bool Replayer::LacksBytes() const {
-  return std::ranges::any_of(hosts_, [](const auto& host) {
-    return std::ranges::any_of(host.second->readers(), [](SegmentReader& reader) {
-      return reader.damage().damaged_bytes + reader.damage().torn_bytes != 0;
-    });
-  });
+  return std::ranges::any_of(hosts_, [](const auto& host) { return host.second->LacksBytes(); });
 }
 
 bool Replayer::ReopenIfOvertaken() {
@@ -149,9 +97,10 @@ void Replayer::Advance(Time until) {
   if (auto again = OpenTrace(trace_.names, trace_.host); again.ok() && !trace_.names.empty()) {
     bool same = CheckpointsOf(*again) == CheckpointsOf(trace_);
     // A file from before the first that was known moves the run's start.
+    const RunStart start(*again);
     ForEachClock(again->files, [&](std::span<const TraceFile> files) {
       const auto host = hosts_.find(files[0].header.boot);
-      same &= host == hosts_.end() || host->second->clock() == RunClock(*again, files[0].header);
+      same &= host == hosts_.end() || host->second->clock() == RunClock(start, files[0].header);
     });
     trace_ = *std::move(again);
     if (!same) StartOver();
@@ -167,7 +116,7 @@ Ledger Replayer::Finish() {
   while (++tries < kMostTries && ReopenIfOvertaken());
   NcclSources nccl_sources;
   for (const auto& [boot, host] : hosts_) {
-    host->Finish();
+    host->Finish();  // Its files may have gone since an earlier pass.
     nccl_sources.merge(host->nccl_sources());
   }
   JoinNccl(nccl_sources, ledger_);
@@ -197,7 +146,7 @@ Ledger Replayer::Peek() {
 Time Replayer::TimeOf(const format::FileHeader& header, uint64_t time) const {
   const auto first = std::ranges::find(trace_.files, header.boot,
                                        [](const TraceFile& file) { return file.header.boot; });
-  return first != trace_.files.end() ? RunClock(trace_, first->header)(time) : 0;
+  return first != trace_.files.end() ? RunClock(RunStart(trace_), first->header)(time) : 0;
 }
 
 std::optional<ProcessId> Replayer::ProcessOf(const format::FileHeader& header) const {

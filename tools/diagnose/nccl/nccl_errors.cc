@@ -15,19 +15,22 @@ constexpr Time kPollingDelay = 10 * kSecond;
 constexpr uint64_t kCallsOfGoingOn = 10;
 constexpr Time kTimeOfGoingOn = kSecond;
 
+using OwnFailures = std::vector<const Failure*>;
+
 bool OnGpu(const Failure& failure) {
   return failure.shortage == Shortage::kGpuMemory || failure.shortage == Shortage::kApi;
 }
 
 // The first failure of the fitting sort during the call. NCCL keeps what it learnt of the driver
 // when it first loaded it, so a failed cuInit counts from any time before.
-const Failure* Beneath(const Blame& blame, ProcessId id, const NcclFailure& error) {
+const Failure* Beneath(const Blame& blame, const OwnFailures& failures, const NcclFailure& error) {
   const Time to = static_cast<Time>(error.at);
   const Time from =
       static_cast<Time>(error.entered) - (error.asynchronous != 0 ? kPollingDelay : 0);
   const Failure* first = nullptr;
-  for (const Failure& failure : blame.ledger().failures) {
-    if (failure.process != id || failure.time > to || failure.shortage == Shortage::kShmName ||
+  for (const Failure* own : failures) {
+    const Failure& failure = *own;
+    if (failure.time > to || failure.shortage == Shortage::kShmName ||
         error.status != (OnGpu(failure) ? kNcclCuda : kNcclSystem)) {
       continue;
     }
@@ -58,7 +61,8 @@ bool KeptCommunicating(const NcclLog& log, const NcclFailure& error) {
   return calls >= kCallsOfGoingOn && last - error.at >= static_cast<uint64_t>(kTimeOfGoingOn);
 }
 
-Finding JudgeError(const Blame& blame, ProcessId id, const NcclLog& log, const NcclFailure& error) {
+Finding JudgeError(const Blame& blame, ProcessId id, const OwnFailures& failures,
+                   const NcclLog& log, const NcclFailure& error) {
   const auto member = log.members.find(error.number);
   const bool of_init = member != log.members.end() && member->second.phase == NcclPhase::kFailed;
   // A watchdog's own line tells nothing.
@@ -78,7 +82,7 @@ Finding JudgeError(const Blame& blame, ProcessId id, const NcclLog& log, const N
                             blame.SiteOf({id, stack}), stack, status, std::nullopt, sequel},
       .time = time};
   NcclError facts = {error, of_init, by_maker};
-  if (const Failure* beneath = Beneath(blame, id, error)) {
+  if (const Failure* beneath = Beneath(blame, failures, error)) {
     facts.beneath = OnGpu(*beneath) ? BeginGpuFinding(blame, *beneath, *finding.cause).failure
                                     : blame.Begin(*finding.cause, *beneath).failure;
     facts.shortage = beneath->shortage;
@@ -105,6 +109,9 @@ bool FollowsAbort(const NcclLog& log, const NcclFailure& error) {
 std::vector<Finding> DiagnoseNcclErrors(const Blame& blame) {
   std::vector<Finding> findings;
   if (blame.ledger().nccl == nullptr) return findings;
+  std::vector<OwnFailures> failures(blame.ledger().processes.size());
+  for (const Failure& failure : blame.ledger().failures)
+    failures[failure.process].push_back(&failure);
   for (const auto& [id, log] : blame.ledger().nccl->logs) {
     const NcclFailure* first = nullptr;
     for (const NcclFailure& error : log.failures) {
@@ -118,7 +125,7 @@ std::vector<Finding> DiagnoseNcclErrors(const Blame& blame) {
         first = &error;
       }
     }
-    if (first != nullptr) findings.push_back(JudgeError(blame, id, log, *first));
+    if (first != nullptr) findings.push_back(JudgeError(blame, id, failures[id], log, *first));
   }
   return findings;
 }

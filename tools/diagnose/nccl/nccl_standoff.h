@@ -70,7 +70,8 @@ class Fates {
     std::optional<Time> own_failure;  // The last that it did not get past.
   };
 
-  End EndOf(ProcessId id) const;
+  // `stop` is when its cgroup or its host was told to.
+  End EndOf(ProcessId id, std::optional<Time> stop) const;
   Time Patience(const Process& a, const Process& b) const;
   Time Outlived(const Stance& waiter, const Stance& laggard, Time laggard_end) const;
 

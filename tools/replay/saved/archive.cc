@@ -91,6 +91,12 @@ void Archive::Declare(Space space, uint64_t id) {
   declared_[space] = true;
 }
 
+std::vector<uint64_t> Archive::Declared(Space space) const {
+  std::vector<uint64_t> ids;
+  for (const auto& [saved, id] : ids_[space]) ids.push_back(id);
+  return ids;
+}
+
 // Until one of a space is declared, saving takes any, and notes them.
 uint64_t Archive::Translate(Space space, uint64_t id) {
   Move(id);

@@ -78,6 +78,7 @@ class Archive {
     }
   }
   bool Refers(Space space, uint64_t id) const { return ids_[space].contains(id); }
+  std::vector<uint64_t> Declared(Space space) const;
   bool HasText(std::string_view text) const { return text_ids_.contains(std::string(text)); }
 
   template <typename Value>

@@ -1,4 +1,5 @@
 // How a host's replay saves itself, and goes on from that.
+#include "tools/read/pack_layout.h"
 #include "tools/replay/host_replay.h"
 #include "tools/replay/stretch.h"
 
@@ -33,7 +34,7 @@ void HostReplay::TransferWriter(Archive& a, size_t file) {
   Writer& writer = writers_[file];
   const ProcessId id = *writer.process;
   Image* image = ImageOf(id);
-  if (image != nullptr) image->marks().ThinAll();
+  if (image != nullptr && !last_pass_) image->marks().ThinAll();
   bool finished = image == nullptr;
   bool with_nccl = ledger_.nccl != nullptr && ledger_.nccl->logs.contains(id);
   a(finished, with_nccl, writer.calls,
@@ -156,10 +157,49 @@ void HostReplay::Load(size_t file) {
   PlaceOf(checkpoint.header);
   for (const auto& [id, place] : places_) ledger_.unknown_records -= place.verbatim.size();
   Archive a(checkpoint.folded->state, clock_(checkpoint.header.start_time), ledger_.stretch.to);
+  LoadState(a);
+  for (const auto& [id, place] : places_) ledger_.unknown_records += place.verbatim.size();
+}
+
+void HostReplay::LoadState(Archive& a) {
+  const size_t failures = ledger_.failures.size();
   TransferStacks(a, ledger_.stacks);
   Transfer(a);
-  MendScenes(ledger_);
-  for (const auto& [id, place] : places_) ledger_.unknown_records += place.verbatim.size();
+  MendScenes(ledger_, a.Declared(Archive::kCards), failures);
+}
+
+void HostReplay::TransferNcclSources(Archive& a) {
+  std::map<ProcessId, size_t> files;
+  for (size_t file = 0; file < writers_.size(); ++file) {
+    if (writers_[file].process) files[*writers_[file].process] = file;
+  }
+  a.Keys(nccl_sources_, [&](ProcessId id) {
+    a(ProcessRef(id));
+    if (!a.Require(files.contains(id))) return;
+    NcclSource& source =
+        nccl_sources_.try_emplace(id, NcclSource{readers_[files[id]].file(), clock_}).first->second;
+    a(StackRef(source.stacks), source.folded);
+  });
+}
+
+std::string HostReplay::Summarize() {
+  Archive a(now_);
+  Transfer(a);
+  TransferNcclSources(a);
+  ReferToAll(a, ledger_.stacks);
+  std::string summary;
+  pack::PutNumber(summary, clock_.OfHost(now_));
+  return summary + a.Take([&] { TransferStacks(a, ledger_.stacks); });
+}
+
+void HostReplay::LoadSummary(std::string_view summary) {
+  uint64_t end = 0;
+  format::TakeVarint(summary, end);
+  Reach(end);
+  Archive a(summary, now_, INT64_MAX);
+  LoadState(a);
+  TransferNcclSources(a);
+  for (Writer& writer : writers_) writer.image = nullptr;
 }
 
 }  // namespace gputrace

@@ -1,5 +1,7 @@
 #include "tools/replay/saved/ledger.h"
 
+#include <ranges>
+
 #include "tools/replay/bounds.h"
 #include "trace_format/heap_weight.h"
 
@@ -115,7 +117,9 @@ void Transfer(Archive& a, NcclSequence& sequence) {
       call.datatype, call.reduction);
     point.time = std::max<Time>(time, 0);
   });
+  if (!a.loading()) return;
   for (const NcclSequence::Point& point : points) sequence.Insert(point);
+  sequence = NcclSequence(sequence);  // A copy has no spare room.
 }
 
 void Transfer(Archive& a, NcclMember& m) {
@@ -349,7 +353,7 @@ void TransferProcess(Archive& a, Ledger& ledger, ProcessId id, bool finished) {
   if (p.successor <= id) p.successor.reset();
 }
 
-void MendScenes(Ledger& ledger) {
+void MendScenes(Ledger& ledger, const std::vector<uint64_t>& cards, size_t first_failure) {
   const auto mend = [&](const std::shared_ptr<CardScene>& scene) {
     if (scene == nullptr) return;
     std::erase_if(scene->users, [&](const CardUser& user) {
@@ -357,12 +361,26 @@ void MendScenes(Ledger& ledger) {
                                 &CardUse::card) == 0;
     });
   };
-  for (const Card& card : ledger.cards) mend(card.peak);
-  for (const Failure& failure : ledger.failures) {
+  for (const uint64_t card : cards) mend(ledger.cards[card].peak);
+  for (const Failure& failure : ledger.failures | std::views::drop(first_failure)) {
     mend(failure.scene->card);
     if (failure.shortage == Shortage::kFds)
       std::erase_if(failure.scene->holdings, [](const Holding& h) { return h.arrivals.empty(); });
   }
+}
+
+void ReferToAll(Archive& a, const StackTable& table) {
+  const auto refer = [&](Archive::Space space, size_t size) {
+    a.Element([&] {
+      for (uint64_t id = 1; id < size; ++id) a.Refer(space, id);
+      a.Require(false);
+    });
+  };
+  refer(Archive::kLibraries, table.libraries.size());
+  refer(Archive::kFunctions, table.functions.size());
+  refer(Archive::kPythonFrames, table.python_frames.size());
+  refer(Archive::kNativeFrames, table.native_frames.size());
+  refer(Archive::kStacks, table.stacks.size());
 }
 
 void TransferStacks(Archive& a, StackTable& table) {

@@ -36,7 +36,11 @@ void Transfer(Archive& a, Training& training);
 void TransferProcess(Archive& a, Ledger& ledger, ProcessId id, bool finished);
 
 // After loading: drops what no replay would have left in a scene, and diagnoses do not expect.
-void MendScenes(Ledger& ledger);
+// What was loaded is the `cards`, and the failures from `first_failure` on.
+void MendScenes(Ledger& ledger, const std::vector<uint64_t>& cards, size_t first_failure);
+
+// Has all of the table saved, so that loading gives the ids in the order that the records did.
+void ReferToAll(Archive& a, const StackTable& table);
 
 // Saves those that the archive has referred to. They are loaded before all else.
 void TransferStacks(Archive& a, StackTable& table);
