@@ -169,11 +169,9 @@ TEST_CASE("A pack's summary does not stand for a later copy of its files") {
 }
 
 TEST_CASE("Hosts that are replayed side by side give the reports of one replay") {
-  ScriptedCluster cluster(100'000);
+  ScriptedCluster cluster(40'000);
   const Trace trace = cluster.Open();
-  uint64_t bytes = 0;
-  for (const TraceFile& file : trace.files) bytes += file.header.end;
-  REQUIRE(bytes > Summaries::kLeastBytesForThreads);
+  REQUIRE(trace.files.back().header.end > Summaries::kLeastBytesForThread / 2);
   CHECK(DifferencesFrom(trace, trace) == "");
 }
 

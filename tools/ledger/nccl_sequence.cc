@@ -22,6 +22,17 @@ Retention RetentionOf(const NcclCall& call) {
   return call.point_to_point() ? kOfPairs : kOfCollectives;
 }
 
+void DropUnkept(std::vector<NcclSequence::Point>& points) {
+  if (points.empty()) return;
+  const Retention retention = RetentionOf(points.back().call);
+  const uint64_t last = points.back().position;
+  std::erase_if(points, [&](const NcclSequence::Point& point) {
+    const uint64_t age = last - point.position;
+    return age >= retention.tail &&
+           age >> retention.reach_bits >= (point.position & -point.position);
+  });
+}
+
 }  // namespace
 
 uint64_t MixNcclHash(uint64_t hash, uint64_t value) {
@@ -44,7 +55,7 @@ uint64_t NcclCall::Signature() const {
 [[gnu::flatten]] const NcclSequence::Point& NcclSequence::Append(const NcclCall& call,
                                                                  uint64_t time) {
   if (points_.size() >= thin_at_ + RetentionOf(call).tail) {
-    Thin();
+    DropUnkept(points_);
     thin_at_ = points_.size();
   }
   const uint64_t position = length() + 1;
@@ -75,15 +86,14 @@ bool NcclSequence::Insert(const Point& point) {
   return true;
 }
 
+// A cluster's sequences are most of its ledger. The quarter to spare is for the points that a join
+// inserts, since growing them all at once would leave holes that none of them fits.
 void NcclSequence::Thin() {
-  if (points_.empty()) return;
-  const Retention retention = RetentionOf(points_.back().call);
-  const uint64_t last = length();
-  std::erase_if(points_, [&](const Point& point) {
-    const uint64_t age = last - point.position;
-    return age >= retention.tail &&
-           age >> retention.reach_bits >= (point.position & -point.position);
-  });
+  DropUnkept(points_);
+  std::vector<Point> fitted;
+  fitted.reserve(points_.size() + points_.size() / 4);
+  fitted.assign(points_.begin(), points_.end());
+  points_ = std::move(fitted);
 }
 
 std::span<const NcclSequence::Point> NcclSequence::After(uint64_t position) const {

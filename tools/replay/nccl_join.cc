@@ -11,12 +11,16 @@ namespace {
 // Each round narrows the search this many times, so a few rounds reach any call of any trace.
 constexpr uint64_t kProbes = 256;
 constexpr int kRounds = 8;
+// On each side of a divergence. More than a report shows, and far fewer than were probed.
+constexpr ptrdiff_t kPointsLent = 8;
 
 using Positions = std::set<uint64_t>;
 
 struct Request {
   Positions positions;
   std::vector<NcclParty> parties;  // The first is read, and the others made the same calls.
+  std::shared_ptr<std::vector<NcclParty>> speakers;  // The channel's first of each such group.
+  NcclSequence found;
 };
 
 using Requests = std::map<std::pair<uint64_t, NcclChannel>, Request>;  // By number and channel.
@@ -40,8 +44,13 @@ void Plan(NcclParties parties, std::map<ProcessId, Requests>& plan) {
   const Positions wanted = Lacking(parties);
   if (wanted.empty()) return;
   std::map<std::pair<uint64_t, uint64_t>, Request> alike;
-  for (const NcclParty& party : parties)
-    alike[{party.calls->length(), party.calls->hash()}].parties.push_back(party);
+  const auto speakers = std::make_shared<std::vector<NcclParty>>();
+  for (const NcclParty& party : parties) {
+    Request& request = alike[{party.calls->length(), party.calls->hash()}];
+    if (request.parties.empty()) speakers->push_back(party);
+    request.parties.push_back(party);
+    request.speakers = speakers;
+  }
   for (auto& [end, request] : alike) {
     const NcclParty first = request.parties[0];
     for (const uint64_t position : wanted) {
@@ -53,26 +62,13 @@ void Plan(NcclParties parties, std::map<ProcessId, Requests>& plan) {
   }
 }
 
-// In one go, since a thousand ranks may each get hundreds. Returns whether any was new.
-bool AddPoints(NcclSequence& sequence, std::span<const NcclSequence::Point> more) {
-  std::vector<NcclSequence::Point> all;
-  all.reserve(sequence.points().size() + more.size());
-  std::ranges::set_union(sequence.points(), more, std::back_inserter(all), {},
-                         &NcclSequence::Point::position, &NcclSequence::Point::position);
-  if (all.size() == sequence.points().size()) return false;
-  NcclSequence merged;
-  for (const NcclSequence::Point& point : all) merged.Insert(point);
-  sequence = NcclSequence(merged);  // A copy has no spare room.
-  return true;
-}
-
 class Rereader {
  public:
-  Rereader(const NcclSource& source, const Requests& requests) : source_(source) {
+  Rereader(const NcclSource& source, Requests& requests) : source_(source) {
     logger_.watch = [&](uint64_t number, NcclChannel channel, const NcclSequence::Point& point) {
       const auto request = requests.find({number, channel});
       if (request != requests.end() && request->second.positions.contains(point.position))
-        found_[request->first].Insert(point);
+        request->second.found.Insert(point);
     };
   }
 
@@ -85,26 +81,34 @@ class Rereader {
       logger_.Add(at.tid, source_.clock(at.time), InLedger(record, source_.stacks, source_.clock));
   }
 
-  // Gives the parties what was found, and returns whether any of it was new.
-  bool Deliver(const Requests& requests, Ledger& ledger) {
-    bool news = false;
-    for (auto& [key, found] : found_) {
-      const std::vector<NcclParty>& parties = requests.at(key).parties;
-      for (const auto& [seat, channel, calls] : parties) {
-        NcclMember& member = ledger.nccl->logs[seat.process].members[seat.member->number];
-        news |= AddPoints(member.channels[channel], found.points());
-        for (NcclSequence::Point& point : found.points()) point.borrowed = true;
-      }
-    }
-    return news;
-  }
-
  private:
   const NcclSource& source_;
   NcclLog log_ = source_.folded;
   NcclLogger logger_{log_};
-  std::map<Requests::key_type, NcclSequence> found_;
 };
+
+NcclSequence& CallsOf(const NcclParty& party, Ledger& ledger) {
+  NcclLog& log = ledger.nccl->logs[party.seat.process];
+  return log.members[party.seat.member->number].channels[party.channel];
+}
+
+// Once all speakers have theirs: gives the others the points that matter of those that were found.
+void Lend(const Request& request, Ledger& ledger) {
+  if (request.parties.size() == 1) return;
+  std::span points = request.found.points();
+  if (const uint64_t differs = FirstDivergence(*request.speakers).differs; differs != 0) {
+    const auto at = std::ranges::lower_bound(points, differs, {}, &NcclSequence::Point::position);
+    points = {at - std::min(at - points.begin(), kPointsLent),
+              at + std::min(points.end() - at, kPointsLent)};
+  }
+  for (const NcclParty& party : std::span(request.parties).subspan(1)) {
+    NcclSequence& calls = CallsOf(party, ledger);
+    for (NcclSequence::Point point : points) {
+      point.borrowed = true;
+      calls.Insert(point);
+    }
+  }
+}
 
 // Adds points until every channel shows its first divergence, or else its first unmatched call,
 // unless those have been folded away. Of ranks with the same calls it reads only one.
@@ -115,12 +119,18 @@ void RereadNccl(const NcclSources& sources, Ledger& ledger) {
     for (const Communicator& communicator : ledger.nccl->communicators)
       ForEachChannel(ledger, communicator, [&](NcclParties parties) { Plan(parties, plan); });
     found = false;
-    for (const auto& [process, requests] : plan) {
+    for (auto& [process, requests] : plan) {
       if (!sources.contains(process)) continue;
       const NcclSource& source = sources.at(process);
       Rereader rereader(source, requests);
       Merge(std::span(&source.file, 1), rereader).Run();
-      found |= rereader.Deliver(requests, ledger);
+      for (const auto& [key, request] : requests) {
+        for (const NcclSequence::Point& point : request.found.points())
+          found |= CallsOf(request.parties[0], ledger).Insert(point);
+      }
+    }
+    for (const auto& [process, requests] : plan) {
+      for (const auto& [key, request] : requests) Lend(request, ledger);
     }
   }
 }

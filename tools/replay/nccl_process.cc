@@ -26,10 +26,7 @@ NcclSource NcclProcess::End(const TraceFile& file, RunClock clock, Time from) {
   for (auto& [number, member] : log_.members) {
     name(member.call);
     count(member.totals);
-    for (auto& [channel, sequence] : member.channels) {
-      sequence.Thin();
-      sequence = NcclSequence(sequence);  // A copy has no spare room.
-    }
+    for (auto& [channel, sequence] : member.channels) sequence.Thin();
   }
   count(log_.other_totals);
   for (const NcclFailure& failure : log_.failures) {

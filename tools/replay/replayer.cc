@@ -4,6 +4,7 @@
 #include <ranges>
 #include <set>
 
+#include "tools/ledger/place_scopes.h"
 #include "tools/read/checkpoint.h"
 #include "tools/read/merge.h"
 #include "tools/replay/host_replay.h"
@@ -122,6 +123,7 @@ Ledger Replayer::Finish() {
   JoinNccl(nccl_sources, ledger_);
   ForgetEarlierFailures(ledger_);
   OrderHeapSources(ledger_);
+  SortScopesByPlace(ledger_);
   ledger_.folded.divided = ledger_.folded.until && ledger_.stretch.Divides(*ledger_.folded.until);
   return std::move(ledger_);
 }

@@ -22,12 +22,14 @@ uint64_t BytesToReplay(HostFiles files) {
   return bytes;
 }
 
-size_t ThreadsFor(const Trace& trace, size_t hosts) {
+bool IsWorthThread(HostFiles files) {
+  return BytesToReplay(files) >= Summaries::kLeastBytesForThread;
+}
+
+size_t ThreadsFor(size_t hosts) {
   cpu_set_t cores;
-  if (BytesToReplay(trace.files) < Summaries::kLeastBytesForThreads ||
-      sched_getaffinity(0, sizeof cores, &cores) != 0)
-    return 1;
-  return std::min<size_t>({hosts, static_cast<size_t>(CPU_COUNT(&cores)), kMostReplayThreads});
+  if (hosts < 2 || sched_getaffinity(0, sizeof cores, &cores) != 0) return 1;
+  return std::min<size_t>(CPU_COUNT(&cores), kMostReplayThreads);
 }
 
 // Returns whether it knew all the records. A summary would hide those that it did not.
@@ -54,24 +56,23 @@ bool Summaries::Suffice(const ReplayOptions& options) {
 
 Summaries::Summaries(const Trace& trace) : start_(trace) {
   ForEachClock(trace.files, [&](HostFiles files) { waiting_.push_back(files); });
-  threads_ = ThreadsFor(trace, waiting_.size());
+  threads_ = ThreadsFor(std::ranges::count_if(waiting_, IsWorthThread));
 }
 
 std::string Summaries::Next() {
-  const auto find = [this](HostFiles files) {
-    std::string summary = pack::SummaryOf(files);
-    if (!summary.empty()) {
+  for (; !waiting_.empty() && begun_.size() < threads_; waiting_.pop_front()) {
+    const HostFiles files = waiting_.front();
+    const bool apart = threads_ > 1 && IsWorthThread(files);
+    const auto find = [files, apart, clock = RunClock(start_, files[0].header)] {
+      std::string summary = pack::SummaryOf(files);
+      if (summary.empty()) return apart ? ReplayApart(files, clock) : summary;
       trace_bytes_read += BytesToReplay(files);
-    } else if (threads_ > 1) {
-      summary = ReplayApart(files, RunClock(start_, files[0].header));
-    }
-    return summary;
-  };
-  // With both, the work is deferred if no thread can be started.
-  const auto launch =
-      threads_ > 1 ? std::launch::async | std::launch::deferred : std::launch::deferred;
-  for (; !waiting_.empty() && begun_.size() < threads_; waiting_.pop_front())
-    begun_.push_back(std::async(launch, find, waiting_.front()));
+      return summary;
+    };
+    // Given both, the work is deferred if no thread can be started.
+    using enum std::launch;
+    begun_.push_back(std::async(apart ? async | deferred : deferred, find));
+  }
   std::string summary = begun_.front().get();
   begun_.pop_front();
   return summary;

@@ -19,8 +19,8 @@ using HostFiles = std::span<const TraceFile>;
 // Those of a trace's hosts, in order.
 class Summaries {
  public:
-  // Less of a trace is replayed in a moment anyway.
-  static constexpr uint64_t kLeastBytesForThreads = 8 << 20;
+  // A smaller host takes about as long to save and load as to replay.
+  static constexpr uint64_t kLeastBytesForThread = 1 << 20;
 
   // A summary is of all the records, and has only the usual detail.
   static bool Suffice(const ReplayOptions& options);
@@ -35,7 +35,7 @@ class Summaries {
   RunStart start_;
   std::deque<HostFiles> waiting_;
   size_t threads_ = 1;
-  std::deque<std::future<std::string>> begun_;  // Last, since their threads use the rest.
+  std::deque<std::future<std::string>> begun_;
 };
 
 // Gives `keep` a summary of each host that used NCCL. The ledger's communicators are not joined.

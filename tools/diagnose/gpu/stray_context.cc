@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <map>
 #include <set>
 
 #include "tools/diagnose/diagnoses.h"
@@ -14,30 +15,56 @@ bool Overlap(const Process& a, const Process& b) {
   return !ended_before(a, b) && !ended_before(b, a);
 }
 
-// How many other processes had a context on the card while this one lived.
-size_t Company(const Ledger& ledger, ProcessId id, CardId card) {
-  const Process& own = ledger.processes[id];
-  return std::ranges::count_if(ledger.processes, [&](const Process& other) {
-    const CardUse* use = UseOf(other, card);
-    return &other != &own && use != nullptr && use->context && Overlap(own, other);
-  });
-}
-
 std::optional<uint64_t> LocalRank(const Process& process) {
   const auto found = process.environment.find("LOCAL_RANK");
   if (found == process.environment.end()) return std::nullopt;
   return strtoull(found->second.c_str(), nullptr, 10);
 }
 
-size_t CardsUsedOn(const Ledger& ledger, const std::string& host) {
-  std::set<CardId> used;
-  for (const Process& process : ledger.processes) {
+// Who has a context on which card.
+class CardContexts {
+ public:
+  explicit CardContexts(const Ledger& ledger) : ledger_(ledger) {}
+
+  void Add(ProcessId id) {
+    const Process& process = ledger_.processes[id];
     for (const CardUse& use : process.cards) {
-      if (use.context && process.host == host) used.insert(use.card);
+      if (!use.context) continue;
+      users_[use.card].insert(id);
+      used_on_[process.host].insert(use.card);
     }
   }
-  return used.size();
-}
+
+  const std::map<CardId, std::set<ProcessId>>& users() const { return users_; }
+
+  // Ranks may share a card on purpose, and one rank may use several. A stray is on a shared card
+  // although it has one to itself, or although the one of its local rank stands empty with all the
+  // rest. The process must have been added, and all that share a card or its host with it.
+  bool IsStray(ProcessId id, CardId card) const {
+    const Process& process = ledger_.processes[id];
+    const CardUse* use = UseOf(process, card);
+    if (use == nullptr || !use->context || use->imported || !HasCompany(id, card)) return false;
+    const auto local_rank = LocalRank(process);
+    if (local_rank == use->ordinal) return false;
+    const bool has_own = std::ranges::any_of(process.cards, [&](const CardUse& other) {
+      return other.context && !HasCompany(id, other.card);
+    });
+    return has_own || (local_rank && *local_rank < process.visible_devices && use->ordinal == 0 &&
+                       used_on_.at(process.host).size() == 1);
+  }
+
+ private:
+  // Whether another process had a context on the card while this one lived.
+  bool HasCompany(ProcessId id, CardId card) const {
+    return std::ranges::any_of(users_.at(card), [&](ProcessId other) {
+      return other != id && Overlap(ledger_.processes[id], ledger_.processes[other]);
+    });
+  }
+
+  const Ledger& ledger_;
+  std::map<CardId, std::set<ProcessId>> users_;
+  std::map<std::string, std::set<CardId>> used_on_;  // By host.
+};
 
 }  // namespace
 
@@ -45,31 +72,27 @@ bool IsOfOwnThread(const Ledger& ledger, StackId stack) {
   return ledger.stacks.stacks[stack].thread_start != 0;
 }
 
-// Ranks may share a card on purpose, and one rank may use several. A stray is on a shared card
-// although it has one to itself, or although the one of its local rank stands empty with all the
-// rest.
 bool IsStray(const Ledger& ledger, ProcessId id, CardId card) {
   const Process& process = ledger.processes[id];
-  const CardUse* use = UseOf(process, card);
-  if (use == nullptr || !use->context || use->imported || Company(ledger, id, card) == 0)
-    return false;
-  const auto local_rank = LocalRank(process);
-  if (local_rank == use->ordinal) return false;
-  const bool has_own = std::ranges::any_of(process.cards, [&](const CardUse& other) {
-    return other.context && Company(ledger, id, other.card) == 0;
-  });
-  return has_own || (local_rank && *local_rank < process.visible_devices && use->ordinal == 0 &&
-                     CardsUsedOn(ledger, process.host) == 1);
+  const auto shared = [&](const CardUse& use) { return UseOf(process, use.card) != nullptr; };
+  CardContexts contexts(ledger);
+  for (ProcessId other = 0; other < ledger.processes.size(); ++other) {
+    const Process& neighbour = ledger.processes[other];
+    if (neighbour.host == process.host || std::ranges::any_of(neighbour.cards, shared))
+      contexts.Add(other);
+  }
+  return contexts.IsStray(id, card);
 }
 
 std::vector<Finding> DiagnoseStrayContexts(const Blame& blame) {
   const Ledger& ledger = blame.ledger();
   std::vector<Finding> findings;
-  for (CardId card = 0; card < ledger.cards.size(); ++card) {
+  CardContexts contexts(ledger);
+  for (ProcessId id = 0; id < ledger.processes.size(); ++id) contexts.Add(id);
+  for (const auto& [card, users] : contexts.users()) {
     std::vector<Holding> strays;
-
-    for (ProcessId id = 0; id < ledger.processes.size(); ++id) {
-      if (!IsStray(ledger, id, card)) continue;
+    for (const ProcessId id : users) {
+      if (!contexts.IsStray(id, card)) continue;
       const CardUse& use = *UseOf(blame.process(id), card);
       strays.push_back(
           {.process = id, .stack = *use.context, .what = "context", .amount = {1, use.peak_bytes}});

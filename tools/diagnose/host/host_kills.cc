@@ -5,6 +5,7 @@
 #include <map>
 
 #include "tools/ledger/less.h"
+#include "tools/ledger/place_scopes.h"
 
 namespace gputrace {
 namespace {
@@ -49,7 +50,7 @@ bool Fits(const Ledger& ledger, const Process& process, const MemoryScope::Kills
 
 const MemoryScope* OwnCgroup(const Ledger& ledger, const Process& process) {
   const MemoryScope* own = nullptr;
-  for (const MemoryScope& scope : ledger.memory_scopes) {
+  for (const MemoryScope& scope : ScopesOf(ledger, process.memory.place)) {
     if (scope.machine() || !scope.Holds(process.memory)) continue;
     if (own == nullptr || scope.path.size() > own->path.size()) own = &scope;
   }
@@ -74,7 +75,7 @@ const MemoryScope* WitnessOf(const Ledger& ledger, ProcessId id) {
   const Process& process = ledger.processes[id];
   const MemoryScope* own = OwnCgroup(ledger, process);
   const MemoryScope* witness = nullptr;
-  for (const MemoryScope& scope : ledger.memory_scopes) {
+  for (const MemoryScope& scope : ScopesOf(ledger, process.memory.place)) {
     // Version 1 counts a kill only in the victim's own cgroup.
     if (!scope.Holds(process.memory) ||
         (scope.kind == format::MemoryScopeKind::kCgroupV1 && &scope != own)) {
@@ -96,7 +97,7 @@ OomVerdict Circumstances(const Ledger& ledger, ProcessId id) {
   const Process& process = ledger.processes[id];
   OomVerdict verdict;
   double fullest = -1;
-  for (const MemoryScope& scope : ledger.memory_scopes) {
+  for (const MemoryScope& scope : ScopesOf(ledger, process.memory.place)) {
     if (!scope.Holds(process.memory) || scope.used.empty()) continue;
     const auto consider = [&](const MemoryMoment& moment) {
       if (moment.limit == 0 || std::abs(process.ending.time - moment.time) > kStale ||
@@ -118,7 +119,7 @@ OomVerdict Circumstances(const Ledger& ledger, ProcessId id) {
 
 bool WasToldToStop(const Ledger& ledger, ProcessId id) {
   const Process& process = ledger.processes[id];
-  return std::ranges::any_of(ledger.memory_scopes, [&](const MemoryScope& scope) {
+  return std::ranges::any_of(ScopesOf(ledger, process.memory.place), [&](const MemoryScope& scope) {
     return scope.Holds(process.memory) && scope.told_to_stop >= process.ending.time - kGrace;
   });
 }

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "tools/ledger/less.h"
+#include "tools/ledger/place_scopes.h"
 
 namespace gputrace {
 
@@ -11,7 +12,7 @@ const MemoryScope* NearestLimit(const Ledger& ledger, ProcessId id, Time time) {
     return Less(scope.limit, scope.used.At(time));
   };
   const MemoryScope* nearest = nullptr;
-  for (const MemoryScope& scope : ledger.memory_scopes) {
+  for (const MemoryScope& scope : ScopesOf(ledger, ledger.processes[id].memory.place)) {
     if (scope.limit == 0 || !scope.Holds(ledger.processes[id].memory)) continue;
     if (nearest == nullptr || room(scope) < room(*nearest)) nearest = &scope;
   }
@@ -23,8 +24,8 @@ const MemoryScope* TightestAtPeak(const Ledger& ledger, size_t place) {
     return Less(scope.peak.limit, scope.peak.used);
   };
   const MemoryScope* tightest = nullptr;
-  for (const MemoryScope& scope : ledger.memory_scopes) {
-    if (scope.place != place || scope.peak.limit == 0) continue;
+  for (const MemoryScope& scope : ScopesOf(ledger, place)) {
+    if (scope.peak.limit == 0) continue;
     if (tightest == nullptr || room(scope) < room(*tightest)) tightest = &scope;
   }
   return tightest;

@@ -4,6 +4,7 @@
 
 #include "spdlog/fmt/fmt.h"
 #include "tools/ledger/less.h"
+#include "tools/ledger/place_scopes.h"
 #include "tools/symbolize/ownership.h"
 #include "tools/words/wording.h"
 
@@ -191,7 +192,7 @@ uint64_t MemoryHistory::IdleArenaGain(Time from, Time to) const {
 // A process that only reads what another has shared gains resident pages, and the job gains none.
 uint64_t MemoryHistory::SharedGain(uint64_t resident, Time from, Time to) const {
   uint64_t made = 0;
-  for (const MemoryScope& scope : blame_.ledger().memory_scopes) {
+  for (const MemoryScope& scope : ScopesOf(blame_.ledger(), process_.memory.place)) {
     if (scope.Holds(process_.memory))
       made = std::max(made, Less(scope.shared.High(to, to + kSkew), scope.shared.At(from)));
   }

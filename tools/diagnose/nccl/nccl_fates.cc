@@ -1,8 +1,8 @@
 #include <algorithm>
 #include <csignal>
-#include <map>
 
 #include "tools/diagnose/nccl/nccl_standoff.h"
+#include "tools/ledger/place_scopes.h"
 
 namespace gputrace {
 namespace {
@@ -24,12 +24,9 @@ bool IsCancellation(const Ending& ending) {
   return signal == SIGTERM || signal == SIGINT || signal == SIGHUP;
 }
 
-// The scopes that were told to stop, by place.
-using StoppedScopes = std::map<size_t, std::vector<const MemoryScope*>>;
-
-std::optional<Time> ToldToStop(StoppedScopes& stopped, const Process& process) {
-  for (const MemoryScope* scope : stopped[process.memory.place]) {
-    if (scope->Holds(process.memory)) return scope->told_to_stop;
+std::optional<Time> ToldToStop(const Ledger& ledger, const Process& process) {
+  for (const MemoryScope& scope : ScopesOf(ledger, process.memory.place)) {
+    if (scope.told_to_stop && scope.Holds(process.memory)) return scope.told_to_stop;
   }
   return std::nullopt;
 }
@@ -47,13 +44,8 @@ bool Leaves(const NcclMember* member) {
 }  // namespace
 
 Fates::Fates(const Blame& blame) : blame_(blame) {
-  StoppedScopes stopped;
-  for (const MemoryScope& scope : blame.ledger().memory_scopes) {
-    if (scope.told_to_stop) stopped[scope.place].push_back(&scope);
-  }
   ends_.reserve(blame.ledger().processes.size());
-  for (ProcessId id = 0; id < blame.ledger().processes.size(); ++id)
-    ends_.push_back(EndOf(id, ToldToStop(stopped, blame.process(id))));
+  for (ProcessId id = 0; id < blame.ledger().processes.size(); ++id) ends_.push_back(EndOf(id));
   for (const Failure& failure : blame.ledger().failures) {
     if (failure.superseded || failure.shortage == Shortage::kShmName || blame.Survived(failure) ||
         blame.WentOn(failure))
@@ -63,10 +55,11 @@ Fates::Fates(const Blame& blame) : blame_(blame) {
   }
 }
 
-Fates::End Fates::EndOf(ProcessId id, std::optional<Time> stop) const {
+Fates::End Fates::EndOf(ProcessId id) const {
   const Process& process = blame_.process(id);
   const Ending& ending = process.ending;
   // However a process ends once its job has been told to stop, that is why.
+  std::optional<Time> stop = ToldToStop(blame_.ledger(), process);
   for (auto parent = process.parent; parent; parent = blame_.process(*parent).parent) {
     const Ending& above = blame_.process(*parent).ending;
     if (IsCancellation(above)) stop = std::min(stop.value_or(above.time), above.time);

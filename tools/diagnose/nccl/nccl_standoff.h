@@ -70,8 +70,7 @@ class Fates {
     std::optional<Time> own_failure;  // The last that it did not get past.
   };
 
-  // `stop` is when its cgroup or its host was told to.
-  End EndOf(ProcessId id, std::optional<Time> stop) const;
+  End EndOf(ProcessId id) const;
   Time Patience(const Process& a, const Process& b) const;
   Time Outlived(const Stance& waiter, const Stance& laggard, Time laggard_end) const;
 

@@ -17,6 +17,7 @@ constexpr uint64_t kManyOrphans = 256;
 constexpr uint64_t kWastedBytes = 1 << 20;
 
 std::optional<Finding> FindOrphans(const Blame& blame, const ShmStore& store) {
+  if (store.left.empty()) return std::nullopt;
   bool all_over = true;
   for (const Process& process : blame.ledger().processes) {
     if (process.host != store.host) continue;

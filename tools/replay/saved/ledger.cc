@@ -119,7 +119,7 @@ void Transfer(Archive& a, NcclSequence& sequence) {
   });
   if (!a.loading()) return;
   for (const NcclSequence::Point& point : points) sequence.Insert(point);
-  sequence = NcclSequence(sequence);  // A copy has no spare room.
+  sequence.Thin();
 }
 
 void Transfer(Archive& a, NcclMember& m) {
