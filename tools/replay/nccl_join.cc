@@ -11,12 +11,16 @@ namespace {
 // Each round narrows the search this many times, so a few rounds reach any call of any trace.
 constexpr uint64_t kProbes = 256;
 constexpr int kRounds = 8;
+// On each side of a divergence. More than a report shows, and far fewer than were probed.
+constexpr ptrdiff_t kPointsLent = 8;
 
 using Positions = std::set<uint64_t>;
 
 struct Request {
   Positions positions;
   std::vector<NcclParty> parties;  // The first is read, and the others made the same calls.
+  std::shared_ptr<std::vector<NcclParty>> speakers;  // The channel's first of each such group.
+  NcclSequence found;
 };
 
 using Requests = std::map<std::pair<uint64_t, NcclChannel>, Request>;  // By number and channel.
@@ -40,8 +44,13 @@ void Plan(NcclParties parties, std::map<ProcessId, Requests>& plan) {
   const Positions wanted = Lacking(parties);
   if (wanted.empty()) return;
   std::map<std::pair<uint64_t, uint64_t>, Request> alike;
-  for (const NcclParty& party : parties)
-    alike[{party.calls->length(), party.calls->hash()}].parties.push_back(party);
+  const auto speakers = std::make_shared<std::vector<NcclParty>>();
+  for (const NcclParty& party : parties) {
+    Request& request = alike[{party.calls->length(), party.calls->hash()}];
+    if (request.parties.empty()) speakers->push_back(party);
+    request.parties.push_back(party);
+    request.speakers = speakers;
+  }
   for (auto& [end, request] : alike) {
     const NcclParty first = request.parties[0];
     for (const uint64_t position : wanted) {
@@ -55,16 +64,13 @@ void Plan(NcclParties parties, std::map<ProcessId, Requests>& plan) {
 
 class Rereader {
  public:
-  Rereader(Ledger& ledger, const NcclSource& source, const Requests& requests)
-      : ledger_(ledger), source_(source) {
+  Rereader(const NcclSource& source, Requests& requests) : source_(source) {
     logger_.watch = [&](uint64_t number, NcclChannel channel, const NcclSequence::Point& point) {
       const auto request = requests.find({number, channel});
       if (request != requests.end() && request->second.positions.contains(point.position))
-        Deliver(request->second, point);
+        request->second.found.Insert(point);
     };
   }
-
-  bool found() const { return found_; }
 
   void Begin(size_t) {}
   void End(size_t, const Damage&) {}
@@ -76,20 +82,33 @@ class Rereader {
   }
 
  private:
-  void Deliver(const Request& request, NcclSequence::Point point) {
-    for (const auto& [seat, channel, calls] : request.parties) {
-      NcclMember& member = ledger_.nccl->logs[seat.process].members[seat.member->number];
-      found_ |= member.channels[channel].Insert(point);
-      point.borrowed = true;
-    }
-  }
-
-  Ledger& ledger_;
   const NcclSource& source_;
   NcclLog log_ = source_.folded;
   NcclLogger logger_{log_};
-  bool found_ = false;
 };
+
+NcclSequence& CallsOf(const NcclParty& party, Ledger& ledger) {
+  NcclLog& log = ledger.nccl->logs[party.seat.process];
+  return log.members[party.seat.member->number].channels[party.channel];
+}
+
+// Once all speakers have theirs: gives the others the points that matter of those that were found.
+void Lend(const Request& request, Ledger& ledger) {
+  if (request.parties.size() == 1) return;
+  std::span points = request.found.points();
+  if (const uint64_t differs = FirstDivergence(*request.speakers).differs; differs != 0) {
+    const auto at = std::ranges::lower_bound(points, differs, {}, &NcclSequence::Point::position);
+    points = {at - std::min(at - points.begin(), kPointsLent),
+              at + std::min(points.end() - at, kPointsLent)};
+  }
+  for (const NcclParty& party : std::span(request.parties).subspan(1)) {
+    NcclSequence& calls = CallsOf(party, ledger);
+    for (NcclSequence::Point point : points) {
+      point.borrowed = true;
+      calls.Insert(point);
+    }
+  }
+}
 
 // Adds points until every channel shows its first divergence, or else its first unmatched call,
 // unless those have been folded away. Of ranks with the same calls it reads only one.
@@ -100,12 +119,18 @@ void RereadNccl(const NcclSources& sources, Ledger& ledger) {
     for (const Communicator& communicator : ledger.nccl->communicators)
       ForEachChannel(ledger, communicator, [&](NcclParties parties) { Plan(parties, plan); });
     found = false;
-    for (const auto& [process, requests] : plan) {
+    for (auto& [process, requests] : plan) {
       if (!sources.contains(process)) continue;
       const NcclSource& source = sources.at(process);
-      Rereader rereader(ledger, source, requests);
+      Rereader rereader(source, requests);
       Merge(std::span(&source.file, 1), rereader).Run();
-      found |= rereader.found();
+      for (const auto& [key, request] : requests) {
+        for (const NcclSequence::Point& point : request.found.points())
+          found |= CallsOf(request.parties[0], ledger).Insert(point);
+      }
+    }
+    for (const auto& [process, requests] : plan) {
+      for (const auto& [key, request] : requests) Lend(request, ledger);
     }
   }
 }

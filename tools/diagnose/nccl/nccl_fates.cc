@@ -2,6 +2,7 @@
 #include <csignal>
 
 #include "tools/diagnose/nccl/nccl_standoff.h"
+#include "tools/ledger/place_scopes.h"
 
 namespace gputrace {
 namespace {
@@ -24,7 +25,7 @@ bool IsCancellation(const Ending& ending) {
 }
 
 std::optional<Time> ToldToStop(const Ledger& ledger, const Process& process) {
-  for (const MemoryScope& scope : ledger.memory_scopes) {
+  for (const MemoryScope& scope : ScopesOf(ledger, process.memory.place)) {
     if (scope.told_to_stop && scope.Holds(process.memory)) return scope.told_to_stop;
   }
   return std::nullopt;
