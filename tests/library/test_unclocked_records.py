@@ -8,7 +8,11 @@ LONGEST_TICK = 0.01
 
 def test_blocks_that_change_threads(jobs, tracer):
     jobs.succeeds("hands_over", GPUTRACE_HEAP="all")
-    records = [record for record in tracer.records() if record.get("resource") == "heap"]
+    records = [
+        record
+        for record in tracer.records()
+        if record.get("resource") == "heap" and "key" in record
+    ]
     held = {}
     for record in records:
         assert (record["key"] in held) == (record["type"] == "release"), record

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <set>
 
+#include "absl/strings/numbers.h"
 #include "spdlog/fmt/fmt.h"
 #include "tools/cli/progress.h"
 #include "tools/read/stretch.h"
@@ -125,6 +126,12 @@ std::vector<LibraryRow> Analysis::Libraries() const {
 bool Meets(const Report& report, Severity least) {
   return std::ranges::any_of(report.findings,
                              [&](const Finding& finding) { return finding.severity >= least; });
+}
+
+pid_t PidOperand(const ReportOptions& options) {
+  pid_t pid = 0;
+  return options.traces.size() == 1 && absl::SimpleAtoi(options.traces[0], &pid) && pid > 0 ? pid
+                                                                                            : 0;
 }
 
 }  // namespace gputrace

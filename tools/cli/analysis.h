@@ -33,4 +33,7 @@ class Analysis {
 // Whether a finding is at least so severe.
 bool Meets(const Report& report, Severity least);
 
+// For a command that takes `PID | TRACE`. 0 for traces.
+pid_t PidOperand(const ReportOptions& options);
+
 }  // namespace gputrace

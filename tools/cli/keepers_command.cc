@@ -1,6 +1,5 @@
 #include <unistd.h>
 
-#include "absl/strings/numbers.h"
 #include "spdlog/fmt/fmt.h"
 #include "tools/cli/analysis.h"
 #include "tools/cli/commands.h"
@@ -78,10 +77,8 @@ int KeepersCommand(CommandLine& line) {
   AddOutput(line, options);
   AddColour(line, options);
   if (const auto status = line.Parse()) return *status;
-  pid_t pid = 0;
-  const bool live =
-      options.traces.size() == 1 && absl::SimpleAtoi(options.traces[0], &pid) && pid > 0;
-  return live ? KeepersOfProcess(pid, options) : KeepersOfTrace(options);
+  const pid_t pid = PidOperand(options);
+  return pid != 0 ? KeepersOfProcess(pid, options) : KeepersOfTrace(options);
 }
 
 }  // namespace

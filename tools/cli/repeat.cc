@@ -29,11 +29,6 @@ void Replace(fs::path& kept, const fs::path& newer) {
   if (const fs::path old = std::exchange(kept, newer); !old.empty()) fs::remove_all(old, error);
 }
 
-std::string HowItEnded(int status) {
-  return Describe(WIFSIGNALED(status) ? Ending{Ending::How::kSignalled, WTERMSIG(status)}
-                                      : Ending{Ending::How::kExited, WEXITSTATUS(status)});
-}
-
 }  // namespace
 
 int Repeat(const std::vector<std::string>& command, const fs::path& stem, bool chose,

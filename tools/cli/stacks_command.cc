@@ -2,7 +2,6 @@
 
 #include <numeric>
 
-#include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
 #include "spdlog/fmt/fmt.h"
 #include "tools/cli/analysis.h"
@@ -116,9 +115,8 @@ int StacksCommand(CommandLine& line) {
   AddOutput(line, options);
   AddColour(line, options);
   if (const auto status = line.Parse()) return *status;
-  pid_t pid = 0;
-  if (options.traces.size() != 1 || !absl::SimpleAtoi(options.traces[0], &pid) || pid <= 0)
-    return StacksOfTrace(options);
+  const pid_t pid = PidOperand(options);
+  if (pid == 0) return StacksOfTrace(options);
   Ledger ledger = LedgerOfTree(pid);
   std::vector<ProcessId> all(ledger.processes.size());
   std::iota(all.begin(), all.end(), 0);

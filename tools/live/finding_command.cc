@@ -61,10 +61,8 @@ void FindingCommand::Reap() {
     int status = 0;
     if (waitpid(pid, &status, WNOHANG) == 0) return false;
     if (status == 0) return true;
-    const Ending ending = WIFSIGNALED(status) ? Ending{Ending::How::kSignalled, WTERMSIG(status)}
-                                              : Ending{Ending::How::kExited, WEXITSTATUS(status)};
     SayLive(
-        fmt::format("the command of --on-finding {}; see {}.", Describe(ending), Log().string()));
+        fmt::format("the command of --on-finding {}; see {}.", HowItEnded(status), Log().string()));
     return true;
   });
 }

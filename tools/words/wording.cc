@@ -1,5 +1,7 @@
 #include "tools/words/wording.h"
 
+#include <sys/wait.h>
+
 #include <array>
 #include <cerrno>
 #include <csignal>
@@ -98,6 +100,12 @@ std::string Describe(const Raised& raised) {
   std::string text = raised.message.empty() ? raised.type : raised.type + ": " + raised.message;
   if (text.ends_with('.') && !text.ends_with("...")) text.pop_back();
   return text;
+}
+
+std::string HowItEnded(int wait_status) {
+  return Describe(WIFSIGNALED(wait_status)
+                      ? Ending{Ending::How::kSignalled, WTERMSIG(wait_status)}
+                      : Ending{Ending::How::kExited, WEXITSTATUS(wait_status)});
 }
 
 std::string Describe(const Ending& ending) {

@@ -23,5 +23,6 @@ std::string PythonVersion(uint32_t hex);              // 3.11.2
 std::string Describe(TensorRole role);                // optimizer state
 std::string Describe(const Raised& raised);           // KeyError: 'lr'
 std::string Describe(const Ending& ending);           // was killed by SIGKILL
+std::string HowItEnded(int wait_status);
 
 }  // namespace gputrace
