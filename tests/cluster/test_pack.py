@@ -1,21 +1,26 @@
 """gputrace pack on one host: what a pack holds, where it goes, and what damage does to it."""
 
+import io
 import os
 import random
 import shutil
 import signal
 import stat
+import struct
+import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 from live_jobs import EXHAUST, python, started
-from pack_spec_reader import KINDS, chunks, read_pack
+from pack_spec_reader import KINDS, chunks, read_pack, text
+from spec_reader import checksum, coded, varint
 
 from tracing import alarms, only_alarm
 
 VERSION_1 = Path(__file__).parent / "version_1.gtpack"
 OLD_TRACE = Path(__file__).parent.parent / "command" / "version_1"
+OLD_RANKS = Path(__file__).parent.parent / "released/version_1/collective-mismatch.count.gtpack"
 
 BUSY = """
 import os, threading
@@ -207,6 +212,28 @@ def test_a_pack_that_cannot_be_written_leaves_the_old_one(tracer, tmp_path):
         f"gputrace: cannot write {old}: File too large.\n",
     )
     assert (list(tmp_path.iterdir()), old.read_bytes()) == ([old], VERSION_1.read_bytes())
+
+
+def test_only_a_summary_of_this_version_stands_for_the_records(tracer, tmp_path, needs):
+    needs("zstd")
+    path = pack(tracer, OLD_RANKS, "-o", "new.gtpack")
+    assert same_report(tracer, OLD_RANKS, path)
+    data = path.read_bytes()
+    at, header, _ = next(chunk for chunk in chunks(data) if KINDS[chunk[1]["kind"]] == "summary")
+    label = io.BytesIO(read_pack(path).summaries[header["file"]])
+    own_version, headers = text(label), varint(label)
+
+    def empty_the_summary(version):
+        payload = tmp_path / "payload"
+        payload.write_bytes(coded(len(version)) + version + coded(headers) + b"\1\0")
+        frame = subprocess.run(["zstd", "-c", payload], capture_output=True, check=True).stdout
+        head = data[at : at + 24] + struct.pack("<QI", checksum(frame), len(frame))
+        path.write_bytes(data[:at] + head + struct.pack("<I", checksum(head) >> 32) + frame)
+
+    empty_the_summary(b"0.0.1")
+    assert same_report(tracer, OLD_RANKS, path)
+    empty_the_summary(own_version)
+    assert "holds no traced process" in refusal(tracer, "report", path)
 
 
 def test_only_a_pack_is_replaced(tracer, tmp_path):
