@@ -38,8 +38,8 @@ void Mark(unsigned fd, Known state) {
   }
 }
 
-[[gnu::flatten]] void Acquire(Recording& recording, Call& call, long fd, FdType type,
-                              format::Acquire record, Known state = Known::kOpen) {
+[[gnu::hot]] [[gnu::flatten]] void Acquire(Recording& recording, Call& call, long fd, FdType type,
+                                           format::Acquire record, Known state = Known::kOpen) {
   record.call = recording.Id(call);
   record.stack = StackOf(recording);
   record.key = {static_cast<uint64_t>(fd)};
@@ -171,7 +171,7 @@ int RecordNewFdPair(Call& call, long result, const int* fds, FdType type) {
   return static_cast<int>(result);
 }
 
-int RecordOpen(Call& call, long result, int at, const char* path, int flags) {
+[[gnu::hot]] int RecordOpen(Call& call, long result, int at, const char* path, int flags) {
   if (result < 0) {
     Refuse(call, errno, path);
     RecordFailedSegmentOpen(call, errno, at, path);
@@ -261,7 +261,7 @@ void RecordReceivedFds(Call& call, msghdr& message, size_t capacity) {
   if ((message.msg_flags & MSG_CTRUNC) != 0 && needed <= capacity) Refuse(call, EMFILE);
 }
 
-[[gnu::flatten]] uint64_t RecordClose(Call& call, int fd, uint64_t pending) {
+[[gnu::hot]] [[gnu::flatten]] uint64_t RecordClose(Call& call, int fd, uint64_t pending) {
   if (CurrentRole() != Role::kTraced || Lookup(fd) == Known::kClosed) return 0;
   Recording recording;
   if (!recording) return 0;

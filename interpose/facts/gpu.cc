@@ -21,7 +21,7 @@ std::array<std::atomic<uint32_t>, 256> described_in;  // An image's generation, 
 std::array<Pool, 64> pools;
 std::atomic<int> captures;
 
-[[gnu::noinline]] void DescribeDevice(uint64_t device) {
+[[gnu::cold, gnu::noinline]] void DescribeDevice(uint64_t device) {
   const auto facts = AskAboutDevice(device);
   if (Recording recording; recording && facts) {
     recording.Write(format::GpuDevice{device,
@@ -85,7 +85,8 @@ void RecordGpuAcquire(Call& call, uint64_t key, const GpuRequest& request) {
   }
 }
 
-[[gnu::flatten]] void RecordTensor(Call& call, uint64_t address, uint64_t size, uint64_t device) {
+[[gnu::hot]] [[gnu::flatten]] void RecordTensor(Call& call, uint64_t address, uint64_t size,
+                                                uint64_t device) {
   if (CurrentRole() != Role::kTraced) return;
   const format::GpuTraits traits = {Resolve({.device = device}), GpuKind::kPlain, Capturing()};
   if (Recording recording; recording) {
@@ -97,7 +98,7 @@ void RecordGpuAcquire(Call& call, uint64_t key, const GpuRequest& request) {
   }
 }
 
-[[gnu::flatten]] void RecordTensorRelease(Call& call, uint64_t address) {
+[[gnu::hot]] [[gnu::flatten]] void RecordTensorRelease(Call& call, uint64_t address) {
   if (Recording recording; recording) {
     NoticeTeardown(recording);
     recording.WriteNext(format::Release{recording.Id(call), {address}});

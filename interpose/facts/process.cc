@@ -212,7 +212,7 @@ void RecordChildEnd(Call& call, long pid, int status) {
   }
 }
 
-bool NoticeTeardown(Recording& recording) {
+[[gnu::hot]] bool NoticeTeardown(Recording& recording) {
   if (torn_down_generation.load(std::memory_order_relaxed) == image_generation) return false;
   return PythonFinalizing() &&
          torn_down_generation.exchange(image_generation) != image_generation &&

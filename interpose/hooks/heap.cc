@@ -8,7 +8,7 @@ namespace gputrace::interpose {
 #define HEAP_HOOK(Result, name, parameters)                                           \
   static constinit HeapFunction real_##name(#name, #name);                            \
   extern "C" [[gnu::visibility("default")]] Result hook_##name parameters asm(#name); \
-  Result hook_##name parameters
+  [[gnu::hot]] Result hook_##name parameters
 
 #define ALLOCATOR(name, parameters, arguments, bytes)                                         \
   HEAP_HOOK(void*, name, parameters) {                                                        \

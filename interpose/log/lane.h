@@ -98,7 +98,7 @@ class alignas(64) Lane {
   static std::atomic<uint32_t> lanes_used_;  // So that the pages of the rest are never touched.
 
   static std::span<Lane> UsedLanes();
-  static Lane* BorrowAnother(uint32_t tid, uint32_t& hint);
+  [[gnu::cold]] static Lane* BorrowAnother(uint32_t tid, uint32_t& hint);
   bool TryBorrow(uint32_t tid) {
     uint32_t free = 0;
     return owner_.load(std::memory_order_relaxed) == 0 &&
@@ -107,7 +107,7 @@ class alignas(64) Lane {
   bool WroteLast() { return lanes_used_.load(std::memory_order_relaxed) == 1 || IsAheadOfOthers(); }
   bool IsAheadOfOthers();
   char* records() const { return reinterpret_cast<char*>(segment_ + 1); }
-  bool Advance(size_t size);
+  [[gnu::cold]] bool Advance(size_t size);
   enum class Progress { kDone, kRefused, kWindowBusy, kNoRoomYet };
   Progress TryAdvance(uint32_t least);
   void Seal();

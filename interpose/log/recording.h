@@ -89,7 +89,7 @@ class Recording {
   friend uint64_t StackOf(Recording& recording);
 
   [[gnu::cold]] static Lane* BorrowAfterLoss();
-  uint64_t Define(Call& call);
+  [[gnu::cold]] uint64_t Define(Call& call);
 
   int* errno_ = nullptr;  // A dormant hook has no need of it.
   int given_errno_ = 0;

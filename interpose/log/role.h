@@ -34,7 +34,7 @@ inline bool LeaseHolds() {
 // begin a file. They cannot be registered, since a hook may run before any constructor.
 //
 // Starts tracing if this is the image's first hook, or a forked child's, and obeys an attach.
-Role FindRole();
+[[gnu::cold]] Role FindRole();
 // For a thread that got no lane. Marks the lost file, and if it was truncated begins another, as an
 // attach would. Returns whether a lane may be had now.
 bool ResumeAfterLoss();

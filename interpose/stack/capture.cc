@@ -213,7 +213,7 @@ uint64_t Sighting(uint32_t stack, const Runs<PythonFrame>& runs) {
   });
 }
 
-[[gnu::noinline]] uint32_t CaptureStack(Recording& recording, uint32_t thread_start) {
+[[gnu::hot]] [[gnu::noinline]] uint32_t CaptureStack(Recording& recording, uint32_t thread_start) {
   const void* const frame = __builtin_frame_address(0);
   const auto base = reinterpret_cast<uintptr_t>(frame);
   const uint64_t circumstances = uint64_t{image_generation} << 32 | thread_start;
@@ -241,7 +241,7 @@ uint64_t Sighting(uint32_t stack, const Runs<PythonFrame>& runs) {
 
 }  // namespace
 
-uint64_t StackOf(Recording& recording) {
+[[gnu::hot]] uint64_t StackOf(Recording& recording) {
   if (recording.stack_ == 0) recording.stack_ = CaptureStack(recording, thread_state.started_by);
   return recording.stack_;
 }

@@ -210,7 +210,7 @@ class Sketch {
   }
 
   // The links from a frame that has proved real are sound.
-  [[gnu::noinline]] void AddFrom(uintptr_t frame) {
+  [[gnu::hot]] [[gnu::noinline]] void AddFrom(uintptr_t frame) {
     Sketch own = *this;  // In registers.
     for (size_t links = kMostLinksSketched; links > 0 && frame != 0;
          --links, frame = Read(frame, own.at_.previous)) {
@@ -290,7 +290,7 @@ size_t WalkPython(std::span<PythonFrame> frames) {
   return count;
 }
 
-[[gnu::flatten]] uint64_t SketchPython() {
+[[gnu::hot]] [[gnu::flatten]] uint64_t SketchPython() {
   const PythonInterpreter* python = SupportedPython();
   ThreadSnapshot snapshot;
   if (!TakeSnapshot(python, snapshot)) return 0;

@@ -143,7 +143,7 @@ const PythonInterpreter* SupportedPython() {
   return state.load(std::memory_order_acquire) == State::kAccepted ? &interpreter : nullptr;
 }
 
-bool PythonFinalizing() {
+[[gnu::hot]] bool PythonFinalizing() {
   const PythonInterpreter* python = SupportedPython();
   return python != nullptr && python->is_finalizing() != 0;
 }

@@ -107,6 +107,7 @@ class StackMemo {
 
   uint64_t Check(uint64_t key, Content content, std::span<const uintptr_t> words) const {
     uint64_t sum = 0;
+#pragma GCC unroll 4
     for (const auto& stored : std::span(&slots_[content.first], content.count)) {
       const StackSlot slot = stored.load(std::memory_order_relaxed);
       if (slot >= words.size()) return kNoMatch;

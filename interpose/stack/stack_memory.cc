@@ -66,7 +66,7 @@ StackMemory::Window StackMemory::OwnWindow() {
   return low == 0 ? Window{} : Window::Between(low, own_stack.high);
 }
 
-std::span<const uintptr_t> StackMemory::OwnFrom(const void* frame) {
+[[gnu::hot]] std::span<const uintptr_t> StackMemory::OwnFrom(const void* frame) {
   const auto address = reinterpret_cast<uintptr_t>(frame);
   if (!OwnWindow().Holds(address)) return {};
   return {static_cast<const uintptr_t*>(frame), (own_stack.high - address) / sizeof(uintptr_t)};

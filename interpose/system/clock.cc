@@ -19,8 +19,8 @@ uint64_t Read(clockid_t clock) {
 
 void UseFastClock(void* function) { fast_clock = reinterpret_cast<decltype(fast_clock)>(function); }
 
-uint64_t Now() { return Read(CLOCK_MONOTONIC); }
-uint64_t CoarseNow() { return Read(CLOCK_MONOTONIC_COARSE); }
+[[gnu::hot]] uint64_t Now() { return Read(CLOCK_MONOTONIC); }
+[[gnu::hot]] uint64_t CoarseNow() { return Read(CLOCK_MONOTONIC_COARSE); }
 uint64_t WallTime() { return Read(CLOCK_REALTIME); }
 
 }  // namespace gputrace::interpose

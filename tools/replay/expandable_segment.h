@@ -23,8 +23,8 @@ class ExpandableSegment {
   };
 
   // Returns its offset.
-  uint64_t Place(uint64_t size);
-  void Free(Piece piece);
+  [[gnu::noinline]] uint64_t Place(uint64_t size);
+  [[gnu::noinline]] void Free(Piece piece);
   // Makes it hold these alone.
   void Restore(std::vector<Piece> pieces);
 
