@@ -111,7 +111,7 @@ class StackMemo {
     for (const auto& stored : std::span(&slots_[content.first], content.count)) {
       const StackSlot slot = stored.load(std::memory_order_relaxed);
       if (slot >= words.size()) return kNoMatch;
-      sum = std::rotl(sum, 23) + words[slot];
+      sum = std::rotl(sum, 23) + Mix(0, words[slot]);  // Or two changes could cancel out.
     }
     return Mix(Mix(key, sum), std::bit_cast<uint64_t>(content)) << 1;
   }

@@ -215,7 +215,7 @@ TEST_CASE("A stretch of the folded time shows the growth that was in it") {
 
 struct FromTheFuture {
   uint64_t figure = 0;
-  static constexpr uint8_t kType = format::kFirstRepeat - 1;
+  static constexpr uint8_t kType = format::kFarEcho - 1;
   static void Fields(auto& self, auto&& visit) { visit("figure", self.figure); }
 };
 

@@ -19,10 +19,7 @@ extern "C" size_t LLVMFuzzerCustomMutator(uint8_t* data, size_t size, size_t max
   std::string_view rest = segments[random.Below(segments.size())];
   rest.remove_prefix(std::min(rest.size(), sizeof(format::SegmentHeader)));
   for (const size_t left = random.Below(rest.size() + 1); rest.size() > left;) {
-    std::string_view body = rest.substr(1);
-    uint64_t length = 0;
-    if (!format::TakeVarint(body, length) || length > body.size()) break;
-    rest = body.substr(length);
+    if (format::Framed record; !format::TakeFramed(rest, record)) break;
   }
   const size_t at = rest.data() - input.data();
   for (uint64_t count = 1 + random.Below(4); count > 0; --count) {

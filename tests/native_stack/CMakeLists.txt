@@ -47,3 +47,5 @@ if(GPUTRACE_SANITIZE)
     target_link_options(${test} PRIVATE -fsanitize=address,undefined)
   endforeach()
 endif()
+
+gputrace_add_catch_test(stack_memo_test SOURCES stack_memo_test.cc)

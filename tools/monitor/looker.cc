@@ -29,6 +29,7 @@ constexpr uint64_t kLeastKeptBytes = 4 << 20;
 constexpr uint64_t kLeastKeptThings = 4;
 constexpr uint64_t kLeastShareOfLine = 32;
 constexpr size_t kMostCellLines = 2000;
+constexpr Time kLongestTick = 10 * kMillisecond;
 // So many running children could be a leak.
 constexpr ptrdiff_t kManyChildren = 12;
 
@@ -102,7 +103,8 @@ class Looker {
     if (!target.ok()) return;
     auto survey = inspect::SurveyModels(*std::move(target), order_.occasion == Occasion::kRefusal);
     if (!survey.ok() || (survey->storages.empty() && survey->outline.parameters == 0)) return;
-    survey->outline.time = look_.time;
+    // In a process that runs on, a tensor that is newer than this may be stamped a tick earlier.
+    survey->outline.time = look_.time - (order_.occasion == Occasion::kGrowth ? kLongestTick : 0);
     survey_ = *std::move(survey);
   }
 

@@ -198,13 +198,12 @@ void Episodes::Transfer(Archive& a) {
     a(shortage, scene);
     a.Require(scene != nullptr);
   });
-  if (!a.loading()) return;
-  for (Failure& failure : context_.ledger.failures) {
-    if (failure.process != context_.process) continue;
-    Known(failure) = &failure;
-    if (!failure.recovered) open_.push_back(&failure);
-  }
-  std::ranges::stable_sort(open_, {}, &Failure::time);
+}
+
+void Episodes::Adopt(Failure& failure) {
+  Known(failure) = &failure;
+  if (!failure.recovered)
+    open_.insert(std::ranges::upper_bound(open_, failure.time, {}, &Failure::time), &failure);
 }
 
 }  // namespace gputrace

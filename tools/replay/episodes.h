@@ -58,6 +58,8 @@ class Episodes {
   void Resume();
 
   void Transfer(Archive& a);
+  // After loading, for each failure of this process.
+  void Adopt(Failure& failure);
 
  private:
   void Restore(Failure failure, Failure*& known, const std::function<void(Scene&)>& describe);

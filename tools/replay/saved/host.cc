@@ -164,6 +164,10 @@ void HostReplay::LoadState(Archive& a) {
   const size_t failures = ledger_.failures.size();
   TransferStacks(a, ledger_.stacks);
   Transfer(a);
+  for (size_t at = failures; at < ledger_.failures.size(); ++at) {
+    Failure& failure = ledger_.failures[at];
+    if (Image* image = ImageOf(failure.process)) image->episodes().Adopt(failure);
+  }
   MendScenes(ledger_, a.Declared(Archive::kCards), failures);
 }
 
