@@ -1,7 +1,8 @@
 """What tracing costs whole PyTorch jobs, in CPU time, memory and trace.
 
 A traced job and an untraced one run at the same time on the same core, so that both meet the same
-machine. The traced one's CPU time includes its monitor's.
+machine. The traced one's CPU time includes its monitor's, and so with live analysis that of a last
+verdict with symbols.
 """
 
 import ctypes
@@ -19,8 +20,8 @@ TRAINING_SECONDS = 30
 PR_SET_CHILD_SUBREAPER = 36
 
 
-def side_by_side(setup, arguments, number):
-    """The ratio of CPU times, the untraced seconds, and each job's output."""
+def side_by_side(setup, arguments, number, settings):
+    """The traced job's CPU time and its monitor's over the untraced one, that, and each output."""
     cores = sorted(os.sched_getaffinity(os.getppid()))
     os.sched_setaffinity(0, {cores[number % len(cores)]})
     # The detached monitor then becomes this process's to wait for.
@@ -29,24 +30,26 @@ def side_by_side(setup, arguments, number):
     jobs = {
         traced: subprocess.Popen(
             [sys.executable, *arguments],
-            env=setup.environment(traced, run=f"run-{number}", OMP_NUM_THREADS="1"),
+            env=setup.environment(traced, run=f"run-{number}", OMP_NUM_THREADS="1", **settings),
             stdout=outputs[traced],
         )
         for traced in ([False, True] if number % 2 else [True, False])
     }
     seconds = {traced: cpu_time(finish(job)) for traced, job in jobs.items()}
-    seconds[True] += cpu_time(os.wait3(0)[2])
+    monitor = cpu_time(os.wait3(0)[2])
     printed = [os.pread(output.fileno(), 1 << 24, 0) for output in outputs.values()]
-    return seconds[True] / seconds[False], seconds[False], printed
+    return seconds[True] / seconds[False], monitor / seconds[False], seconds[False], printed
 
 
-def rounds_of(setup, arguments, rounds, first=0):
+def rounds_of(setup, arguments, rounds, first=0, **settings):
     cores = len(os.sched_getaffinity(0))
     results = []
     with ProcessPoolExecutor(cores) as pool:
         for start in range(first, first + rounds, cores):
             numbers = range(start, min(start + cores, first + rounds))
-            futures = [pool.submit(side_by_side, setup, arguments, number) for number in numbers]
+            futures = [
+                pool.submit(side_by_side, setup, arguments, number, settings) for number in numbers
+            ]
             results += [future.result() for future in futures]
     return results
 
@@ -78,6 +81,11 @@ def resident(smaps):
     return own / 1024, files / 1024
 
 
+def tell_of_time(title, results):
+    tell(title, estimate([job + monitor for job, monitor, *_ in results]) + "x")
+    tell("  of which the monitor", estimate([monitor for _, monitor, *_ in results]))
+
+
 def tell_of_memory(outputs):
     pairs = [(resident(untraced), resident(traced)) for untraced, traced in outputs]
     tell("  MiB resident of the tracer's own", estimate([own for _, (own, _) in pairs], 1))
@@ -102,15 +110,18 @@ def tell_of_trace(setup, runs):
 
 
 def main():
-    with bench(__doc__, rounds=4) as setup:
+    with bench(__doc__, rounds=6) as setup:
         if setup.wants("import"):
-            results = rounds_of(setup, ["-c", "import torch"], 4 * setup.rounds, first=1000)
-            tell("import torch", estimate([ratio for ratio, _, _ in results]) + "x")
+            job, rounds = ["-c", "import torch"], 2 * setup.rounds
+            tell_of_time("import torch", rounds_of(setup, job, rounds, 1000))
+            tell_of_time(
+                "Without live analysis", rounds_of(setup, job, rounds, 2000, GPUTRACE_METRICS="")
+            )
         if setup.wants("training"):
             job = [HERE / "train.py", str(epochs_for(setup, TRAINING_SECONDS))]
-            ratios, seconds, outputs = zip(*rounds_of(setup, job, setup.rounds))
-            tell(f"CPU training, {seconds[0]:.0f} s", estimate(ratios) + "x")
-            tell_of_memory(outputs)
+            results = rounds_of(setup, job, setup.rounds)
+            tell_of_time(f"CPU training, {results[0][2]:.0f} s", results)
+            tell_of_memory([outputs for *_, outputs in results])
             tell_of_trace(setup, [setup.folder / f"run-{n}" for n in range(setup.rounds)])
 
 

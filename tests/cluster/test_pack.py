@@ -188,7 +188,7 @@ def test_damage_to_the_names_leaves_the_records(tracer, tmp_path):
     [
         (b"", "is empty"),
         (b"PK\3\4" * 20, "is not a gputrace pack"),
-        (b"GPUTPACK\2" + bytes(99), "was packed by a newer gputrace (pack format 2"),
+        (b"GPUTPACK\3" + bytes(99), "was packed by a newer gputrace (pack format 3"),
     ],
 )
 def test_what_is_no_pack_of_ours_is_refused_alone_and_named_among_others(

@@ -36,7 +36,7 @@ def test_it_locks_what_it_does_untraced(jobs, limited, arguments, start):
     assert traced[1] == resident
     assert 0 <= (more - traced[2]) * 4 <= LOADERS_SHARE
     if not start:
-        assert jobs.calls()["dup"] == 400_000
+        assert jobs.calls()["dup"] == 600_000
 
 
 def test_at_the_least_limit_that_will_do(jobs, limited):

@@ -8,7 +8,7 @@ import pytest
 
 WRITERS = 4
 # Enough for the log to leave several small windows.
-MANY_CALLS = 800_000
+MANY_CALLS = 1_600_000
 # Where a distribution raises the limit to a million or more, reaching it takes gigabytes.
 MOST_MAPPINGS = 1 << 21
 

@@ -68,7 +68,7 @@ def test_file_size_limit_is_zero(jobs):
 
 def test_a_tight_address_limit_is_no_trouble(jobs):
     jobs.succeeds("busy_writer", prefix=limited("-v", 32 << 10))
-    assert jobs.calls()["dup"] == 800_000
+    assert jobs.calls()["dup"] == 1_200_000
     assert jobs.gaps() == []
 
 

@@ -43,10 +43,11 @@ class Bench:
         return not self.only or name in self.only
 
     def environment(self, traced, run="run", **settings):
-        """With gputrace's defaults, but for where the trace goes."""
+        """With gputrace's defaults, but for where the trace goes. Metrics turn live analysis on."""
         given = {k: v for k, v in os.environ.items() if not k.startswith("GPUTRACE_")}
         if traced:
             given["LD_PRELOAD"] = str(self.build / "lib/libgputrace.so")
+            given["GPUTRACE_METRICS"] = str(self.folder / f"{run}.prom")
         return {**given, "GPUTRACE_DIR": str(self.folder), "GPUTRACE_RUN": run, **settings}
 
     def make(self, *targets):

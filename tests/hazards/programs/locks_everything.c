@@ -9,7 +9,7 @@ static long LockedKiB(void) {
 }
 
 static void Write(void) {
-  for (int i = 0; i < 400000; ++i) CHECK(close(dup(1)) == 0);
+  for (int i = 0; i < 600000; ++i) CHECK(close(dup(1)) == 0);
 }
 
 static int Lock(int flags, int by_number) {

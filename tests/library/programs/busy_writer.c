@@ -3,9 +3,10 @@
 
 #include "tests/library/check.h"
 
-// More than fits the window that the library maps under an address-space limit.
+// Even at two bytes a record, more than fits the window that the library maps under an
+// address-space limit.
 static void Write(void) {
-  for (int i = 0; i < 400000; ++i) CHECK(close(dup(1)) == 0);
+  for (int i = 0; i < 600000; ++i) CHECK(close(dup(1)) == 0);
 }
 
 int main(int argc, char** argv) {
