@@ -187,7 +187,7 @@ TEST_CASE("A site that gets its block again takes at most four bytes") {
 void AddStep(Encoded& segment, uint64_t& time, uint64_t stray_layer = UINT64_MAX) {
   for (uint64_t layer = 0; layer < 4; ++layer) {
     const format::Key passing = {1ULL << 40};
-    if (layer == stray_layer) segment.Add(++time, format::Release{2, {time << 24}});
+    if (layer == stray_layer) segment.Add(++time, format::Release{2, {1ULL << 30}});
     segment.Add(++time, format::Acquire{.call = 1, .stack = 1, .key = passing, .size = 512});
     segment.Add(++time, format::Acquire{.call = 1, .stack = 2, .key = {(layer + 2) << 40}});
     segment.Add(++time, format::Release{2, passing});
