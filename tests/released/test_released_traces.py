@@ -59,3 +59,22 @@ def test_every_pack_is_expected_both_folded_and_not():
 def test_a_checkpoint_of_version_2(tracer, run):
     """Each is the folded trace of that name, folded again. Never write them again."""
     assert summary_of(tracer.report("report", run)) == EXPECTED[f"{run.name}.folded"]
+
+
+PACKS_OF_VERSION_2 = FOLDER.with_name("version_2_packs")  # Never write them again.
+
+
+def test_a_pack_of_version_2_with_echoes_and_frames_by_line(tracer):
+    summary = summary_of(tracer.report("report", PACKS_OF_VERSION_2 / "echoes.gtpack"))
+    assert (summary["acquired"], summary["released"]) == (6720, 892)
+    assert [(found["resource"], found["site"]) for found in summary["findings"]] == [
+        ("gpu-memory", "card_users.py:170"),
+        ("pinned-memory", "card_users.py:171"),
+        ("cuda-stream", "card_users.py:172"),
+        ("cuda-event", "card_users.py:173"),
+    ]
+
+
+def test_a_pack_of_version_2_with_a_summary(tracer):
+    report = tracer.report("report", PACKS_OF_VERSION_2 / "summary.gtpack")
+    assert summary_of(report) == EXPECTED["collective-mismatch.count"]
