@@ -31,20 +31,26 @@ install_venv() (
   rm "$venv.unfinished"
 )
 
-# install_python VERSION: puts it in $cache/python-VERSION. 3.13t is the free-threaded 3.13.
-install_python() (
-  local prefix=$cache/python-$1 packages=("python=${1%t}")
-  lock_cache_entry "python-$1"
-  [[ ! -x $prefix/bin/python || -e $prefix.unfinished ]] || return 0
+# install_from_conda_forge NAME FILE PACKAGE...: puts them in $cache/NAME, which then has FILE.
+install_from_conda_forge() (
+  local prefix=$cache/$1
+  lock_cache_entry "$1"
+  [[ ! -e $prefix/$2 || -e $prefix.unfinished ]] || return 0
 
   command -v micromamba >/dev/null ||
-    die "Python $1 comes from conda-forge, which needs micromamba on PATH." \
-      "Install micromamba, or put that Python at $prefix/bin/python, or leave out --full."
-  [[ $1 != *t ]] || packages+=(python-freethreading)
-  say "installing Python $1 into $prefix"
+    die "$1 comes from conda-forge, which needs micromamba on PATH." \
+      "Install micromamba, or put it at $prefix/$2, or leave out --full."
+  say "installing ${*:3} into $prefix"
   touch "$prefix.unfinished"
   rm -rf "$prefix"
-  quietly micromamba create -y -p "$prefix" --override-channels -c conda-forge "${packages[@]}" ||
-    die "could not install Python $1"
+  quietly micromamba create -y -p "$prefix" --override-channels -c conda-forge "${@:3}" ||
+    die "could not install ${*:3}"
   rm "$prefix.unfinished"
 )
+
+# install_python VERSION: puts it in $cache/python-VERSION. 3.13t is the free-threaded 3.13.
+install_python() {
+  local packages=("python=${1%t}")
+  [[ $1 != *t ]] || packages+=(python-freethreading)
+  install_from_conda_forge "python-$1" bin/python "${packages[@]}"
+}

@@ -28,6 +28,7 @@ def pytest_addoption(parser):
     parser.addoption("--python", action="append", default=[], help="another interpreter to test")
     parser.addoption("--full", action="store_true", help="add the long runs, and run all live")
     parser.addoption("--prometheus", help="a folder that has prometheus and promtool")
+    parser.addoption("--real-driver", help="NVIDIA's libcuda.so.1, which needs no GPU")
     parser.addoption("--record", action="store_true", help="for scripts/record")
     parser.addoption("--old-torch-python", action="append", default=[], help="has an older PyTorch")
 

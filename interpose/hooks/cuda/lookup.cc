@@ -1,4 +1,5 @@
 // cuGetProcAddress, through which the runtime and every library with a copy of it reach the driver.
+#include <algorithm>
 #include <cstring>
 
 #include "interpose/hooks/cuda/driver.h"
@@ -16,10 +17,13 @@ constexpr auto kLookUp = [](Call&, auto real, const char* name, void** function,
 DRIVER(cuGetProcAddress, , 11030, format::kCudaCall, kLookUp)
 DRIVER(cuGetProcAddress, _v2, 12000, format::kCudaCall, kLookUp)
 
+// Older functions got their twins for per-thread streams in this version.
+constexpr int kFirstWithThreadStreams = 7000;
+
 bool IsVariant(const Wrapped& row, const void* function) {
   return LookUpInDriver(row.function(), row.version(), CU_GET_PROC_ADDRESS_LEGACY_STREAM) ==
              function ||
-         LookUpInDriver(row.function(), row.version(),
+         LookUpInDriver(row.function(), std::max(row.version(), kFirstWithThreadStreams),
                         CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM) == function;
 }
 
