@@ -130,6 +130,21 @@ class KeepingJob {
   std::map<uint8_t, uint64_t> held_;
 };
 
+TEST_CASE("A partial look has the line that an earlier one found for the same keeper") {
+  const std::string path = GENERATE("history", "other");
+  const bool partial = GENERATE(true, false);
+  Keeper earlier = ListOf(path);
+  earlier.site = {"train.py", 77, "main"};
+  KeepingJob job;
+  job.Keep();
+  job.LookAt({{earlier}});
+  job.Keep();
+  job.LookAt({{ListOf("history")}}, std::vector<std::string>(partial ? 1 : 0, "It is partial."));
+  const std::string said = job.End();
+  CHECK_THAT(said, Contains("`history`"));
+  CHECK((said.find("train.py:77") != std::string::npos) == (partial && path == "history"));
+}
+
 TEST_CASE("A leak is told by its keeper, and by the line that adds to that") {
   Keeper seen = ListOf("seen");
   seen.site = {"hooks.py", 8, "watch"};

@@ -127,6 +127,18 @@ bool WasGivenBack(const Floors& floors, Time seen, Time until, uint64_t weight) 
   return std::any_of(first, top, [&](const Level& level) { return level.amount < weight / 2; });
 }
 
+// A look that ran out of time may not have read the sources, which an earlier one has.
+void RecallSite(const std::vector<Look>& looks, Time seen, inspect::Keeper& keeper) {
+  for (const Look& look : looks) {
+    for (const auto& [earlier, contents] : look.keepers) {
+      const bool same = std::tie(earlier.how, earlier.path, earlier.owner, earlier.type) ==
+                        std::tie(keeper.how, keeper.path, keeper.owner, keeper.type);
+      if (look.time < seen && same && (earlier.site || look.gaps.empty()))
+        keeper.site = earlier.site;
+    }
+  }
+}
+
 std::shared_ptr<KeptBy> KeeperOf(const Blame& blame, const Holder& holder, const Window& window) {
   const std::vector<Look>& looks = blame.process(holder.process).looks.all;
   if (looks.empty() || holder.stack == 0) return nullptr;
@@ -145,6 +157,7 @@ std::shared_ptr<KeptBy> KeeperOf(const Blame& blame, const Holder& holder, const
                    .share = share->weight,
                    .outdated = line->weight < held / 4 * kUpToDateQuarters};
     if (kept.keeper.how == inspect::How::kNative && !MayBeNative(blame, holder)) return nullptr;
+    if (!kept.keeper.site && !look->gaps.empty()) RecallSite(looks, look->time, kept.keeper);
     Weigh(*look, share->keeper, key->resource, kept);
     kept.of_library = IsLibrarys(blame.ledger().stacks, kept.keeper);
     if (const auto& site = kept.keeper.site; site && IsUsersPython(site->file))
