@@ -176,8 +176,12 @@ std::vector<const Source*> Sources::OfUser() {
   for (const auto& [file, number] : CellNumbers()) modules.emplace(file, "__main__");
   std::vector<const Source*> all;
   if (modules.size() > kMostSourceFiles) return {};
+  // On a busy machine the search has used up a question's time, and most jobs have few sources.
+  if (!grace_) grace_ = Deadline::Clock::now() + std::chrono::milliseconds(100);
+  const auto end = std::max(*grace_, reader_->deadline().end());
   for (const auto& [file, module] : modules) {
-    if (bytes_ >= kMostSourceBytes || Deadline::Clock::now() > reader_->deadline().end()) return {};
+    const bool late = !sources_.contains(file) && Deadline::Clock::now() > end;
+    if (bytes_ >= kMostSourceBytes || late) return {};
     all.push_back(&Of(file));
     sources_[file].module = module;
   }

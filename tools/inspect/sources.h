@@ -60,6 +60,7 @@ class Sources {
   std::optional<std::map<std::string, uint32_t, std::less<>>> cell_numbers_;
   std::map<std::string, Source> sources_;
   uint64_t bytes_ = 0;
+  std::optional<Deadline::Clock::time_point> grace_;
 };
 
 }  // namespace gputrace::inspect
