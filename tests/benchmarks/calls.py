@@ -11,7 +11,7 @@ import statistics
 import subprocess
 import sys
 
-from harness import HERE, ROOT, bench, estimate, tell
+from harness import HERE, ROOT, await_monitors, bench, estimate, tell
 
 BATCH_SECONDS = 0.01
 WARMING_SECONDS = 0.3
@@ -64,6 +64,7 @@ def one_round(setup, work, contenders):
         for turn in range(TURNS):
             for name in list(workers)[:: 1 if turn % 2 else -1]:
                 times[name].append(workers[name].batch())
+    await_monitors()
     shutil.rmtree(setup.folder / "run", ignore_errors=True)
     pairs = {name: zip(times[name], times["untraced"]) for name in contenders}
     ratios = {name: statistics.median(a / b for a, b in pairs[name]) for name in contenders}

@@ -5,7 +5,6 @@ machine. The traced one's CPU time includes its monitor's, and so with live anal
 verdict with symbols.
 """
 
-import ctypes
 import os
 import re
 import subprocess
@@ -14,18 +13,16 @@ import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
 
-from harness import HERE, bench, cpu_time, estimate, finish, tell, written
+from harness import HERE, adopt_monitors, bench, cpu_time, estimate, finish, tell, written
 
 TRAINING_SECONDS = 30
-PR_SET_CHILD_SUBREAPER = 36
 
 
 def side_by_side(setup, arguments, number, settings):
     """The traced job's CPU time and its monitor's over the untraced one, that, and each output."""
     cores = sorted(os.sched_getaffinity(os.getppid()))
     os.sched_setaffinity(0, {cores[number % len(cores)]})
-    # The detached monitor then becomes this process's to wait for.
-    assert ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1) == 0
+    adopt_monitors()
     outputs = {traced: tempfile.TemporaryFile() for traced in (False, True)}
     jobs = {
         traced: subprocess.Popen(

@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import ctypes
 import os
 import statistics
 import subprocess
@@ -13,6 +14,7 @@ from pathlib import Path
 HERE = Path(__file__).resolve().parent
 ROOT = HERE.parents[2]
 
+PR_SET_CHILD_SUBREAPER = 36
 # Student's t for a two-sided 95% interval, by degrees of freedom.
 T_95 = {1: 12.71, 2: 4.30, 3: 3.18, 4: 2.78, 5: 2.57, 7: 2.36, 9: 2.26, 14: 2.14, 19: 2.09}
 
@@ -55,6 +57,17 @@ class Bench:
         subprocess.run(arguments, check=True, stdout=subprocess.DEVNULL)
 
 
+def adopt_monitors():
+    """A job's detached monitor then becomes this process's to wait for."""
+    assert ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1) == 0
+
+
+def await_monitors():
+    with contextlib.suppress(ChildProcessError):
+        while True:
+            os.wait()
+
+
 @contextlib.contextmanager
 def bench(description, rounds):
     parser = argparse.ArgumentParser(description=description)
@@ -62,8 +75,10 @@ def bench(description, rounds):
     parser.add_argument("--rounds", type=int, default=rounds, choices=range(2, 1000), metavar="N")
     parser.add_argument("only", nargs="*", help="the parts to run (default: all)")
     options = parser.parse_args()
+    adopt_monitors()
     with tempfile.TemporaryDirectory(prefix="gputrace-bench-") as folder:
         yield Bench(options.build_dir.resolve(), Path(folder), options.rounds, options.only)
+        await_monitors()
 
 
 def finish(process):
