@@ -44,7 +44,10 @@ std::span<Lane> Lane::UsedLanes() { return {lanes_.data(), lanes_used_.load()}; 
 // the resource over, which makes its time visible here. And a later record of another thread is
 // stamped by the clock, which has moved on by more than 1 ns for each of ours, or passes this test.
 bool Lane::IsAheadOfOthers() {
-  if (pause_ != 0) return --pause_, false;
+  if (pause_ != 0) {
+    --pause_;
+    return false;
+  }
   const std::span<Lane> lanes = UsedLanes();
   const bool ahead =
       lanes.size() <= kMostLanesCompared && std::ranges::all_of(lanes, [&](const Lane& lane) {

@@ -6,9 +6,8 @@
 //
 // - The last access found it so, and marked the context, which a signal handler does not inherit.
 // - No hook has seen the mask change since.
-// - That was within a millisecond, or a scheduler tick for an access that reads no fine clock,
-// which
-//   bounds what a change past the hooks can do.
+// - That was within a millisecond, or a scheduler tick for an access that reads no fine clock.
+//   This bounds what a change past the hooks can do.
 #pragma once
 
 #include <csignal>
