@@ -10,7 +10,9 @@ namespace gputrace::interpose {
 
 SampledSet::Bucket* SampledSet::BucketOf(uintptr_t address, int level, bool grow) {
   const int bits = kFirstLevelBits + 3 * level;
-  const size_t index = Mix(Mix(level, address), 0) >> (64 - bits);
+  // As with the counters, neighbouring blocks have neighbouring buckets.
+  const size_t page = Mix(Mix(level, address >> 12), 0) >> (64 - bits);
+  const size_t index = (page + (address >> 7) % 32) % (size_t{1} << bits);
   if (level == 0) return &first_level_[index];
   std::atomic<Bucket*>& published = further_levels_[level - 1];
   Bucket* buckets = published.load(std::memory_order_acquire);

@@ -90,7 +90,19 @@ def tell_of_memory(outputs):
     tell("  MiB more of other libraries' files", estimate(more, 1))
 
 
-def tell_of_trace(setup, runs):
+def memray_file(setup, job):
+    """The bytes that memray leaves of the same job with its workers, compressed."""
+    folder = setup.folder / "memray"
+    folder.mkdir()
+    memray = ["-m", "memray", "run", "--quiet", "--native", "--follow-fork", "-o", folder / "job"]
+    environment = setup.environment(False, OMP_NUM_THREADS="1")
+    subprocess.run(
+        [sys.executable, *memray, *job], env=environment, check=True, capture_output=True
+    )
+    return sum(path.stat().st_size for path in folder.iterdir())
+
+
+def tell_of_trace(setup, runs, peer):
     sizes, packed, seconds = [], [], []
     for run in runs:
         pack = run.with_suffix(".gtpack")
@@ -103,6 +115,7 @@ def tell_of_trace(setup, runs):
         seconds.append(time.perf_counter() - start)
     tell("  MB of trace", estimate(sizes, 2))
     tell("  MB of pack", estimate(packed, 2))
+    tell("  `memray --native` over the trace", estimate([peer / 1e6 / mb for mb in sizes], 0) + "x")
     tell("  seconds for its report, with symbols", estimate(seconds, 2))
 
 
@@ -119,7 +132,8 @@ def main():
             results = rounds_of(setup, job, setup.rounds)
             tell_of_time(f"CPU training, {results[0][2]:.0f} s", results)
             tell_of_memory([outputs for *_, outputs in results])
-            tell_of_trace(setup, [setup.folder / f"run-{n}" for n in range(setup.rounds)])
+            runs = [setup.folder / f"run-{n}" for n in range(setup.rounds)]
+            tell_of_trace(setup, runs, memray_file(setup, job))
 
 
 if __name__ == "__main__":

@@ -7,6 +7,7 @@
 #include <string_view>
 #include <vector>
 
+#include "tools/diagnose/ledger_index.h"
 #include "tools/diagnose/report.h"
 #include "tools/ledger/live_holdings.h"
 
@@ -21,9 +22,10 @@ inline uint64_t Weight(const Amount& amount, Order order) {
 class Blame {
  public:
   Blame(const Ledger& ledger, StackSource& stacks, std::vector<SuppressionRule> rules = {})
-      : ledger_(ledger), stacks_(stacks), rules_(std::move(rules)) {}
+      : ledger_(ledger), index_(ledger), stacks_(stacks), rules_(std::move(rules)) {}
 
   const Ledger& ledger() const { return ledger_; }
+  const LedgerIndex& index() const { return index_; }
   const Process& process(ProcessId id) const { return ledger_.processes[id]; }
   const std::vector<SuppressionRule>& rules() const { return rules_; }
   std::vector<Frame> FramesOf(StackId stack) const { return stacks_.FramesOf(stack); }
@@ -89,6 +91,7 @@ class Blame {
   bool DiedOfOwnBug(const Failure& failure) const;
 
   const Ledger& ledger_;
+  LedgerIndex index_;
   StackSource& stacks_;
   std::vector<SuppressionRule> rules_;
 };

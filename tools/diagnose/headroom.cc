@@ -109,12 +109,12 @@ class Survey {
   void AddTasks() {
     const uint64_t own = held_.count + 1;
     uint64_t job = own;
-    for (ProcessId id = 0; id < blame_.ledger().processes.size(); ++id) {
+    for (const ProcessId id : blame_.index().ProcessesOn(process_.host)) {
       const Process& other = blame_.process(id);
       const Time end = process_.work_end();
       const bool together =
           other.start <= end && (!other.ending.over() || other.ending.time >= end - kSecond);
-      if (id == id_ || other.host != process_.host || !together) continue;
+      if (id == id_ || !together) continue;
       const Account* threads = FindAccount(other, resources::kThread);
       job += 1 + (threads != nullptr ? threads->peak.count : 0);
     }

@@ -53,13 +53,12 @@ class ProcessTree {
   // beside one of them is a helper that was orphaned early.
   std::vector<ProcessId> Leaders() const {
     std::vector<ProcessId> leaders;
+    std::map<std::pair<size_t, std::optional<int>>, ProcessId> latest;  // By place and rank.
     for (const ProcessId id : roots_) {
-      const auto covers = [&](ProcessId leader) {
-        const Process& other = At(leader);
-        return other.memory.place == At(id).memory.place && other.rank == At(id).rank &&
-               (other.ending.traced_on() || other.ending.time > born_[id]);
-      };
-      if (std::ranges::none_of(leaders, covers)) leaders.push_back(id);
+      const auto [known, first] = latest.try_emplace({At(id).memory.place, At(id).rank}, id);
+      const Ending& earlier = At(known->second).ending;
+      if (first || (!earlier.traced_on() && earlier.time <= born_[id]))
+        leaders.push_back(known->second = id);
     }
     return leaders;
   }

@@ -2,6 +2,7 @@
 // as NCCL's error on every rank. The table below says which finding is an effect of which.
 #include <algorithm>
 #include <array>
+#include <map>
 #include <optional>
 
 #include "tools/diagnose/diagnoses.h"
@@ -344,18 +345,60 @@ bool Joins(const Link& link, const Pair& p) {
                              [&](Relation holds) { return holds == nullptr || holds(p); });
 }
 
+// The findings that may be a link's cause, so that an effect is not compared with every host's.
+class Suspects {
+ public:
+  Suspects(const Link& link, const std::vector<Finding>& findings)
+      : by_process_(std::ranges::any_of(link.relations, [](Relation relation) {
+          return relation == SameProcess || relation == SameLine || relation == TakesHeap;
+        })) {
+    for (size_t index = 0; index < findings.size(); ++index) {
+      if (!link.cause.Has(findings[index])) continue;
+      all_.push_back(index);
+      for (const ProcessId id : findings[index].processes) of_process_[id].push_back(index);
+    }
+  }
+
+  std::optional<size_t> First(const Finding& effect, const auto& fits) {
+    std::optional<size_t> first;
+    const auto search = [&](const std::vector<size_t>& among) {
+      const auto found = std::ranges::find_if(among, fits);
+      if (found != among.end() && (!first || *found < *first)) first = *found;
+    };
+    if (!by_process_) search(all_);
+    if (by_process_) {
+      for (const ProcessId id : effect.processes) search(of_process_[id]);
+    }
+    return first;
+  }
+
+ private:
+  bool by_process_;
+  std::vector<size_t> all_;
+  absl::flat_hash_map<ProcessId, std::vector<size_t>> of_process_;
+};
+
 // The least severe effect goes first, and to the most severe cause.
 void Apply(const Blame& blame, const Link& link, std::vector<Finding>& findings) {
-  for (auto effect = findings.end(); effect != findings.begin();) {
-    if (!link.effect.Has(*--effect)) continue;
-    const auto cause = std::ranges::find_if(
-        findings, [&](const Finding& other) { return Joins(link, {blame, other, *effect}); });
-    if (cause == findings.end()) continue;
-    if (link.take != nullptr) link.take(*cause, *effect);
-    effect->mention = link.mention;
-    cause->effects.push_back(std::move(*effect));
-    effect = findings.erase(effect);
+  Suspects suspects(link, findings);
+  std::vector<bool> taken(findings.size());
+  for (size_t index = findings.size(); index-- > 0;) {
+    Finding& effect = findings[index];
+    if (!link.effect.Has(effect)) continue;
+    const auto cause = suspects.First(effect, [&](size_t other) {
+      return !taken[other] && Joins(link, {blame, findings[other], effect});
+    });
+    if (!cause) continue;
+    if (link.take != nullptr) link.take(findings[*cause], effect);
+    effect.mention = link.mention;
+    findings[*cause].effects.push_back(std::move(effect));
+    taken[index] = true;
   }
+  std::vector<Finding> left;
+  for (size_t index = 0; index < findings.size(); ++index) {
+    if (!taken[index]) left.push_back(std::move(findings[index]));
+  }
+  findings = std::move(left);
 }
 
 // Whatever the cause of a later refusal, it is of the shortage that the first one met.
@@ -366,23 +409,26 @@ bool Repeats(const Finding& later, const Finding& first) {
 
 void MergeRepeats(std::vector<Finding>& findings) {
   std::vector<Finding> merged;
-  const auto original = [](const Finding& finding, std::vector<Finding>& among) {
-    return std::ranges::find_if(among,
-                                [&](const Finding& first) { return Repeats(finding, first); });
-  };
+  std::map<std::tuple<std::string, std::string, uint64_t>, std::vector<size_t>> by_identity;
   for (Finding& finding : findings) {
-    const auto first = original(finding, merged);
-    if (first == merged.end()) {
+    const Identity identity = finding.identity.value_or(Identity());
+    std::vector<size_t>& alike = by_identity[{identity.site, identity.host, identity.number}];
+    const auto original =
+        std::ranges::find_if(alike, [&](size_t index) { return Repeats(finding, merged[index]); });
+    if (original == alike.end()) {
+      alike.push_back(merged.size());
       merged.push_back(std::move(finding));
       continue;
     }
+    Finding* const first = &merged[*original];
     const ProcessId teller =
         finding.failure ? finding.failure->process : *finding.processes.begin();
     if (!first->processes.contains(teller)) ++first->repeats;
     first->processes.merge(finding.processes);
     first->ranks.merge(finding.ranks);
     for (Finding& effect : finding.effects) {
-      if (original(effect, first->effects) == first->effects.end())
+      const auto repeated = [&](const Finding& known) { return Repeats(effect, known); };
+      if (std::ranges::none_of(first->effects, repeated))
         first->effects.push_back(std::move(effect));
     }
   }

@@ -20,7 +20,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr uint64_t kPage = 4096;
 constexpr uint64_t kBlock = 512;
 
 // A Python worker takes some 50 KiB, and a dead segment or socket 100 bytes, so each sort has about
@@ -188,10 +187,11 @@ class Folder {
 
   bool Punch(const TraceFile& folded) const {
     const File file(folded.path, O_WRONLY | O_NOFOLLOW);
+    const uint64_t page = getpagesize();
     bool marked = false;
     for (const auto& [from, to] : SpentRanges(folded)) {
-      const auto start = static_cast<off_t>(format::AlignUp(from, kPage));
-      const auto end = static_cast<off_t>(to / kPage * kPage);
+      const auto start = static_cast<off_t>(format::AlignUp(from, page));
+      const auto end = static_cast<off_t>(to / page * page);
       if (start >= end || !file.ok()) continue;
       if (!std::exchange(marked, true))
         file.Write(offsetof(format::FileHeader, reclaimed), BytesOf(folded.folded->from.resume));

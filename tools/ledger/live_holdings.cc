@@ -48,9 +48,9 @@ std::vector<Holding> LiveHoldings(const Ledger& ledger, ProcessId id, std::strin
   return holdings;
 }
 
-std::vector<Holding> LiveTasks(const Ledger& ledger, ProcessId id) {
+std::vector<Holding> LiveTasks(const Ledger& ledger, ProcessId id, ProcessId first_of_host) {
   std::vector<Holding> holdings;
-  for (ProcessId other = 0; other < ledger.processes.size(); ++other) {
+  for (ProcessId other = first_of_host; other < ledger.processes.size(); ++other) {
     const Process& process = ledger.processes[other];
     if (process.ending.over() || process.host != ledger.processes[id].host) continue;
     std::ranges::move(LiveHoldings(ledger, other, format::kThread), std::back_inserter(holdings));

@@ -25,6 +25,6 @@ std::vector<Holding> LiveHoldings(const Ledger& ledger, ProcessId id, std::strin
 
 // The threads and processes of the job that are running on the host of `id`. Each process is one
 // holding of its parent's.
-std::vector<Holding> LiveTasks(const Ledger& ledger, ProcessId id);
+std::vector<Holding> LiveTasks(const Ledger& ledger, ProcessId id, ProcessId first_of_host);
 
 }  // namespace gputrace

@@ -12,7 +12,7 @@ namespace {
 
 constexpr size_t kMostSpelledFrames = 1024;
 
-std::vector<FrameLink> OutermostFirst(const Interned<FrameLink>& links, uint32_t innermost) {
+std::vector<FrameLink> OutermostFirst(const FrameTree& links, uint32_t innermost) {
   std::vector<FrameLink> frames;
   for (uint32_t id = innermost; id != 0; id = links[id].caller) frames.push_back(links[id]);
   std::ranges::reverse(frames);

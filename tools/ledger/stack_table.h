@@ -69,6 +69,39 @@ struct FrameLink {
   auto Tie() const { return std::tuple(caller, code, at, entry); }
 };
 
+// As Interned. Most frames call only one place, which is then found beside them with no hashing.
+class FrameTree {
+ public:
+  uint32_t Add(const FrameLink& link) {
+    if (link.Tie() == FrameLink().Tie()) return 0;
+    const uint32_t first = link.caller < nodes_.size() ? nodes_[link.caller].first_callee : kNone;
+    const auto id = static_cast<uint32_t>(nodes_.size());
+    if (first == 0) {
+      nodes_[link.caller].first_callee = id;
+    } else if (first != kNone && nodes_[first].link.Tie() == link.Tie()) {
+      return first;
+    } else if (const auto [entry, added] = others_.try_emplace(link.Tie(), id); !added) {
+      return entry->second;
+    }
+    nodes_.push_back({link});
+    return id;
+  }
+  size_t size() const { return nodes_.size(); }
+  const FrameLink& operator[](uint32_t id) const { return nodes_[id].link; }
+  FrameLink& operator[](uint32_t id) { return nodes_[id].link; }
+
+ private:
+  static constexpr uint32_t kNone = UINT32_MAX;
+
+  struct Node {
+    FrameLink link;
+    uint32_t first_callee = 0;
+  };
+
+  std::vector<Node> nodes_ = std::vector<Node>(1);
+  absl::flat_hash_map<decltype(FrameLink().Tie()), uint32_t> others_;
+};
+
 struct StackParts {
   uint32_t python = 0;
   uint32_t native = 0;
@@ -110,8 +143,8 @@ struct StackTable {
 
   Interned<Library> libraries;
   Interned<PythonFunction> functions;
-  Interned<FrameLink> python_frames;
-  Interned<FrameLink> native_frames;
+  FrameTree python_frames;
+  FrameTree native_frames;
   Interned<StackParts> stacks;
   SourceEvidence sources;
 };

@@ -54,6 +54,7 @@ struct Context {
   Segments& segments;
   const Time& now;
   ProcessId process;
+  ProcessId first_of_host;  // No process before this one is of its host.
 };
 
 }  // namespace gputrace

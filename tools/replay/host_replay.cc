@@ -101,9 +101,11 @@ void HostReplay::Begin(size_t file) {
 Image& HostReplay::AddImage(size_t file) {
   Writer& writer = writers_[file];
   LiveImage& live = images_[*writer.process] = {
-      file, std::make_unique<Image>(Context{ledger_, segments_, now_, *writer.process}, sockets_,
-                                    cards_)};
+      file,
+      std::make_unique<Image>(Context{ledger_, segments_, now_, *writer.process, first_process_},
+                              sockets_, cards_)};
   live.image->marks().set_detail(options_.mark_detail);
+  live.image->marks().set_first_failure(first_failure_);
   return *(writer.image = live.image.get());
 }
 

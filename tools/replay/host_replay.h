@@ -154,6 +154,8 @@ class HostReplay {
   RunClock clock_;
   const ReplayOptions& options_;
   Ledger& ledger_;
+  const size_t first_failure_ = ledger_.failures.size();
+  const ProcessId first_process_ = ledger_.processes.size();
   Time now_ = 0;
   Time next_bound_ = ledger_.stretch.from;
   bool cut_short_ = false;  // The stretch has ended before the trace.

@@ -113,7 +113,7 @@ std::vector<Time> MarkTable::Moments() const {
     return id == id_;
   };
   std::vector<Time> moments;
-  for (const Failure& failure : ledger_.failures) {
+  for (const Failure& failure : ledger_.failures | std::views::drop(first_failure_)) {
     if (concerns(failure.process)) moments.push_back(failure.time);
   }
   for (ProcessId id = id_; id < ledger_.processes.size(); ++id) {

@@ -20,6 +20,9 @@ class MarkTable {
   // processes that have marks share that, down to what suffices for a report.
   void set_detail(size_t detail) { detail_ = detail; }
 
+  // The ledger's failures before this one are those of other hosts.
+  void set_first_failure(size_t first) { first_failure_ = first; }
+
   void Add(uint64_t tid, const format::Mark& record);
   void Add(uint64_t tid, const format::ScopeBegin& record);
   void Add(uint64_t tid, const format::ScopeEnd& record);
@@ -42,6 +45,7 @@ class MarkTable {
   ProcessId id_;
   const Time& now_;
   size_t detail_ = 0;
+  size_t first_failure_ = 0;
   std::array<absl::flat_hash_map<std::string, size_t>, 2>
       indexes_;                                 // By unit: of marks, and of scopes.
   absl::flat_hash_map<uint64_t, size_t> open_;  // The series of each scope.

@@ -38,9 +38,9 @@ std::vector<Finding> DiagnoseOwnPools(const Blame& blame) {
     const Raised* raised = process.FatalException();
     if (raised == nullptr || process.cards.empty() || !SaysOutOfGpuMemory(*raised)) continue;
     // The driver may refuse a pool its first size, and give it a smaller one.
-    const bool refused = std::ranges::any_of(blame.ledger().failures, [&](const Failure& failure) {
-      return failure.process == id && failure.shortage == Shortage::kGpuMemory &&
-             !failure.recovered && failure.last_time > raised->time - kRefusalToException;
+    const bool refused = std::ranges::any_of(blame.index().FailuresOf(id), [&](const Failure* own) {
+      return own->shortage == Shortage::kGpuMemory && !own->recovered &&
+             own->last_time > raised->time - kRefusalToException;
     });
     std::vector<Holder> holders = blame.Holders(
         resources::kGpuMemory, HoldingsOf(blame.ledger(), id, resources::kGpuMemory, HeldAt::kPeak),

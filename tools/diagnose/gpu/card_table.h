@@ -36,7 +36,7 @@ uint64_t BytesIn(const CardTable& table, std::string_view owner, CardRow::Part p
 const CardUse* UseOf(const Process& process, CardId card);
 
 // Whether the process has, or tried to make, a context there that belongs on another card.
-bool IsStray(const Ledger& ledger, ProcessId id, CardId card);
+bool IsStray(const Blame& blame, ProcessId id, CardId card);
 
 // Whether it is in a thread that the job started, which begins on GPU 0 whatever its maker set.
 bool IsOfOwnThread(const Ledger& ledger, StackId stack);

@@ -51,13 +51,13 @@ std::array<Rival, 5> SuspectsIn(const GpuEvidence& e) {
 }
 
 // The driver's refusal that a tensor's stands for, or else the failure itself.
-const Failure& RefusalBeneath(const Ledger& ledger, const Failure& failure) {
+const Failure& RefusalBeneath(const Blame& blame, const Failure& failure) {
   const Failure* nearest = &failure;
   Time least = INT64_MAX;
-  for (const Failure& other : ledger.failures) {
-    if (!failure.driver_refused || !other.superseded || other.process != failure.process) continue;
-    const Time distance = std::abs(other.time - failure.time);
-    if (distance < least) std::tie(nearest, least) = std::pair(&other, distance);
+  for (const Failure* other : blame.index().FailuresOf(failure.process)) {
+    if (!failure.driver_refused || !other->superseded) continue;
+    const Time distance = std::abs(other->time - failure.time);
+    if (distance < least) std::tie(nearest, least) = std::pair(other, distance);
   }
   return *nearest;
 }
@@ -127,8 +127,7 @@ GpuEvidence::GpuEvidence(const Blame& blame, const Failure& failure)
       asker(blame.OriginOf(failure.stack).owner),
       survived(blame.Survived(failure)),
       cache_emptied(failure.driver_refused && !failure.cache_kept),
-      expandable(ResourceId(RefusalBeneath(blame.ledger(), failure).resource) ==
-                 resources::kGpuHandle),
+      expandable(ResourceId(RefusalBeneath(blame, failure).resource) == resources::kGpuHandle),
       driver_missed(
           blame.process(failure.process).attach.value_or(format::Attach()).driver_missed != 0),
       free_bytes(BytesIn(table, kFree)),
@@ -142,7 +141,7 @@ GpuEvidence::GpuEvidence(const Blame& blame, const Failure& failure)
                              .stack = use->context.value_or(0),
                              .what = "context",
                              .amount = {1, other.traced}};
-    if (IsStray(blame.ledger(), other.process, scene.card)) strays.push_back(context);
+    if (IsStray(blame, other.process, scene.card)) strays.push_back(context);
     if (other.process == failure.process) {
       user = other;
     } else if (other.has_context || other.traced != 0) {
@@ -160,7 +159,7 @@ GpuEvidence::GpuEvidence(const Blame& blame, const Failure& failure)
   // PyTorch has just released all that it can. Whatever else looks free is in a private pool.
   if (cache_emptied) table.releasable = 0;
 
-  const Failure& beneath = RefusalBeneath(blame.ledger(), failure);
+  const Failure& beneath = RefusalBeneath(blame, failure);
   const bool had_room = table.measured && free_bytes >= beneath.size + kRounding;
   lacks_addresses = MayLackAddresses(blame, beneath) && (had_room || reserves());
   FindObjects(blame, *this);

@@ -67,9 +67,9 @@ std::string InModule(const Words& out) {
 bool IsHeldForPeer(const GpuEvidence& e, const Words& out) {
   const KeptBy* kept = out.top().kept_by.get();
   return kept != nullptr && kept->keeper.how == inspect::How::kNative &&
-         std::ranges::any_of(out.blame.ledger().processes, [&](const Process& other) {
-           const CardUse* use = UseOf(other, e.scene.card);
-           return &other != &out.process() && use != nullptr && use->imported;
+         std::ranges::any_of(out.blame.index().UsersOf(e.scene.card), [&](ProcessId id) {
+           const Process& other = out.blame.process(id);
+           return &other != &out.process() && UseOf(other, e.scene.card)->imported;
          });
 }
 

@@ -72,14 +72,12 @@ bool IsOfOwnThread(const Ledger& ledger, StackId stack) {
   return ledger.stacks.stacks[stack].thread_start != 0;
 }
 
-bool IsStray(const Ledger& ledger, ProcessId id, CardId card) {
-  const Process& process = ledger.processes[id];
-  const auto shared = [&](const CardUse& use) { return UseOf(process, use.card) != nullptr; };
-  CardContexts contexts(ledger);
-  for (ProcessId other = 0; other < ledger.processes.size(); ++other) {
-    const Process& neighbour = ledger.processes[other];
-    if (neighbour.host == process.host || std::ranges::any_of(neighbour.cards, shared))
-      contexts.Add(other);
+bool IsStray(const Blame& blame, ProcessId id, CardId card) {
+  CardContexts contexts(blame.ledger());
+  for (const ProcessId other : blame.index().ProcessesOn(blame.process(id).host))
+    contexts.Add(other);
+  for (const CardUse& use : blame.process(id).cards) {
+    for (const ProcessId other : blame.index().UsersOf(use.card)) contexts.Add(other);
   }
   return contexts.IsStray(id, card);
 }

@@ -82,8 +82,8 @@ Finding Explain(const Blame& blame, const HeapLeak& leak) {
     if (IsHarmless(leak.gain, growth) && !leak.lost) finding.severity = Severity::kNote;
     facts.rise.split = GainOfHost(blame, leak.process, growth.from, growth.top);
     finding.split = PartsOf(facts.rise.split);
-    finding.forecast = WithinSight(HostForecast(blame.ledger(), leak.process, resources::kHeap,
-                                                leak.gain, growth.from, growth.to));
+    finding.forecast = WithinSight(
+        HostForecast(blame, leak.process, resources::kHeap, leak.gain, growth.from, growth.to));
   }
   finding.facts.Set(facts);
   return finding;

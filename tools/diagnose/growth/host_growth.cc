@@ -121,7 +121,7 @@ class GrowthDiagnosis {
     facts.split = GainOfHost(blame_, id_, rise.from, rise.to);
     finding.split = PartsOf(facts.split);
     const Forecast& forecast = finding.forecast.emplace(
-        WithinSight(HostForecast(blame_.ledger(), id_, resource, rise.gain, rise.from, rise.to)));
+        WithinSight(HostForecast(blame_, id_, resource, rise.gain, rise.from, rise.to)));
     const bool slight = rise.gain < history_.At(rise.to).total() / kSlightShare &&
                         forecast.TimeLeft().value_or(INT64_MAX) > kSoon;
     if (slight) finding.severity = Severity::kNote;

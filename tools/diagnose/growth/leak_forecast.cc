@@ -87,7 +87,7 @@ LeakForecasts::Outlook LeakForecasts::Of(const std::vector<Leak>& story) const {
                     .per_second = Rate(*teller, in_bytes),
                     .level = in_bytes ? teller->amount.bytes : teller->amount.count};
   if (teller->resource == resources::kPinnedMemory) {
-    first = HostForecast(blame_.ledger(), teller->process, teller->resource, teller->gain.bytes,
+    first = HostForecast(blame_, teller->process, teller->resource, teller->gain.bytes,
                          teller->from, teller->to);
   }
   for (const Leak& leak : story) {

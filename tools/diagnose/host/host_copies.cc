@@ -61,8 +61,8 @@ std::optional<Forecast> ForecastOf(const Blame& blame, const Crowd& peak, const 
   const Growth rise =
       JudgeGrowth(floors, {floors.front().time, floors.back().time}, 2 * kOrdinaryCopies);
   if (!rise.lasting()) return std::nullopt;
-  Forecast forecast = HostForecast(blame.ledger(), peak.copied.begin()->first,
-                                   resources::kHostMemory, rise.gain, rise.from, rise.to);
+  Forecast forecast = HostForecast(blame, peak.copied.begin()->first, resources::kHostMemory,
+                                   rise.gain, rise.from, rise.to);
   if (Less(most, peak.total) < Less(forecast.limit, forecast.level)) forecast.limit = 0;
   return WithinSight(std::move(forecast));
 }

@@ -35,19 +35,20 @@ std::string LimitName(const MemoryScope& scope) {
   return scope.machine() ? "the machine's memory limit" : "the cgroup's memory limit";
 }
 
-Forecast HostForecast(const Ledger& ledger, ProcessId id, ResourceId resource, uint64_t bytes,
+Forecast HostForecast(const Blame& blame, ProcessId id, ResourceId resource, uint64_t bytes,
                       Time from, Time to) {
   Forecast forecast = {
       .resource = resource, .in_bytes = true, .measured_over = to - from, .measured_until = to};
-  if (const MemoryScope* scope = NearestLimit(ledger, id, to)) {
+  if (const MemoryScope* scope = NearestLimit(blame.ledger(), id, to)) {
     forecast.level = scope->used.At(to);
     forecast.limit = scope->limit;
     forecast.limit_name = LimitName(*scope);
     // Workers that come and go are no trend, so these are the ones that were there throughout.
     uint64_t by_others = 0;
-    for (const Process& other : ledger.processes) {
+    for (const ProcessId neighbour : blame.index().ProcessesOn(blame.process(id).host)) {
+      const Process& other = blame.process(neighbour);
       const Series& anonymous = other.memory.anonymous;
-      if (&other == &ledger.processes[id] || !scope->Holds(other.memory) || anonymous.empty() ||
+      if (neighbour == id || !scope->Holds(other.memory) || anonymous.empty() ||
           anonymous.At(from) == 0 || anonymous.points().back().time < to - (to - from) / 10) {
         continue;
       }

@@ -4,7 +4,7 @@
 #include <string>
 #include <string_view>
 
-#include "tools/diagnose/report.h"
+#include "tools/diagnose/blame.h"
 
 namespace gputrace {
 
@@ -19,7 +19,7 @@ std::string LimitName(const MemoryScope& scope);
 
 // For `bytes` of `resource` that the process gained from `from` to `to`. Where several processes
 // grow under one limit, the rate is that of them all. Pass the result to Foresee.
-Forecast HostForecast(const Ledger& ledger, ProcessId id, ResourceId resource, uint64_t bytes,
+Forecast HostForecast(const Blame& blame, ProcessId id, ResourceId resource, uint64_t bytes,
                       Time from, Time to);
 
 }  // namespace gputrace
