@@ -16,7 +16,7 @@ install(DIRECTORY python/gputrace DESTINATION ${data_folder}/python COMPONENT py
 if(GPUTRACE_PORTABLE)
   # elfutils stays a shared library so that it can be replaced, as the LGPL requires.
   foreach(name libdw.so.1 libelf.so.1 libbz2.so.1.0 liblzma.so.5 libz.so.1 libzstd.so.1)
-    configure_file("${toolchain}/lib/${name}" ${private_folder}/${name} COPYONLY)
+    configure_file("${target_libraries}/lib/${name}" ${private_folder}/${name} COPYONLY)
     install(FILES ${PROJECT_BINARY_DIR}/${private_folder}/${name} DESTINATION ${private_folder})
   endforeach()
   install(DIRECTORY "${toolchain}/licenses" DESTINATION ${data_folder})

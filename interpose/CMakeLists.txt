@@ -1,7 +1,7 @@
 # Constructors run in this order, and that of startup/ must be the last.
 gputrace_join(sources system state loader signals run log stack process facts heap hooks hooks/cuda
   startup)
-add_library(gputrace_library SHARED ${sources} arch/trampolines_${CMAKE_SYSTEM_PROCESSOR}.S)
+add_library(gputrace_library SHARED ${sources} arch/${CMAKE_SYSTEM_PROCESSOR}/trampolines.S)
 
 file(RELATIVE_PATH bin_from_lib ${CMAKE_INSTALL_FULL_LIBDIR} ${CMAKE_INSTALL_FULL_BINDIR})
 target_compile_definitions(gputrace_library PRIVATE GPUTRACE_BIN_FROM_LIB="${bin_from_lib}")

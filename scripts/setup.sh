@@ -14,8 +14,10 @@ system_python=/usr/bin/python3
 build_packages=(g++ cmake ninja-build pkg-config libabsl-dev libspdlog-dev libcli11-dev
   nlohmann-json3-dev libdw-dev libzstd-dev ca-certificates python3-venv)
 test_packages=(catch2 python3-dev iproute2 util-linux mount binutils libjemalloc2 procps git
-  google-perftools libtcmalloc-minimal4 openmpi-bin bindfs fuse3 zstd chromium fonts-dejavu-core
+  google-perftools libtcmalloc-minimal4 openmpi-bin bindfs fuse3 zstd fonts-dejavu-core
   libdevel-nytprof-perl clang libclang-rt-dev llvm)
+# Ubuntu's is a snap, which needs a daemon and cannot read /tmp. The page's tests skip without it.
+grep -qs ubuntu /etc/os-release || test_packages+=(chromium)
 
 say() { echo "gputrace: $*" >&2; }
 

@@ -31,6 +31,14 @@ def pytest_addoption(parser):
     parser.addoption("--real-driver", help="NVIDIA's libcuda.so.1, which needs no GPU")
     parser.addoption("--record", action="store_true", help="for scripts/record")
     parser.addoption("--old-torch-python", action="append", default=[], help="has an older PyTorch")
+    parser.addoption("--throwaway-machine", action="store_true", help="for scripts/systems")
+
+
+def pytest_ignore_collect(collection_path, config):
+    """Those fill disks, change the kernel's settings and start servers."""
+    if collection_path == ROOT / "tests/systems" and not config.getoption("--throwaway-machine"):
+        return True
+    return None
 
 
 def pytest_generate_tests(metafunc):

@@ -5,8 +5,9 @@ set_source_files_properties(${reading} PROPERTIES
   COMPILE_DEFINITIONS GPUTRACE_VERSION="${PROJECT_VERSION}")
 gputrace_join(cold system words symbolize views render dump monitor pack spool threads replay/saved diagnose
   diagnose/growth diagnose/fds diagnose/shm diagnose/limits diagnose/host diagnose/gpu diagnose/nccl
-  diagnose/keepers diagnose/hang diagnose/endings)
-gputrace_join(commands cli attach doctor live)
+  diagnose/keepers diagnose/hang diagnose/endings
+  system/${CMAKE_SYSTEM_PROCESSOR} threads/${CMAKE_SYSTEM_PROCESSOR})
+gputrace_join(commands cli attach attach/${CMAKE_SYSTEM_PROCESSOR} doctor live)
 add_library(analyzer STATIC ${hot} ${cold})
 include(render/html/assets.cmake)
 target_link_libraries(analyzer

@@ -1,32 +1,13 @@
-// One bit that belongs to what is running now: a signal handler starts without it, and the code
-// that it interrupted gets it back. It tells for free what would otherwise take a system call.
+// One bit that belongs to what is running now, and says that it has SIGBUS open. It tells for free
+// what would otherwise take a system call. A signal handler that blocks SIGBUS does not find it
+// set.
 //
-// The kernel gives every handler a fresh x87 unit, and the bit is a pattern of that unit's
-// condition codes. The ABI lets any call change those, so the program cannot rely on them; when it
-// does change them, the mark is merely lost.
+//   ContextIsMarked, MarkContext
+//   kHandlersInheritMark   If so, ExpectBlockingHandler must be called before there is such a one.
 #pragma once
 
-#include <array>
-#include <cstdint>
-
-namespace gputrace::interpose {
-
-inline constexpr uint16_t kConditionCodes = 0x4700;
-// C3, C2 and C1, which only examining a negative denormal leaves.
-inline constexpr uint16_t kContextMark = 0x4600;
-
-inline bool ContextIsMarked() {
-  uint16_t status = 0;
-  asm volatile("fnstsw %0" : "=a"(status));
-  return (status & kConditionCodes) == kContextMark;
-}
-
-inline void MarkContext(bool marked) {
-  if (ContextIsMarked() == marked) return;
-  std::array<uint32_t, 7> unit = {};
-  asm volatile("fnstenv %0" : "=m"(unit));
-  unit[1] = (unit[1] & ~uint32_t{kConditionCodes}) | (marked ? kContextMark : 0);
-  asm volatile("fldenv %0" : : "m"(unit));
-}
-
-}  // namespace gputrace::interpose
+#if defined(__x86_64__)
+#include "interpose/arch/x86_64/context_mark.h"
+#elif defined(__aarch64__)
+#include "interpose/arch/aarch64/context_mark.h"
+#endif

@@ -1,9 +1,16 @@
-// What the unwinder knows about the processor and its calling convention.
+// What the unwinder knows about the processor and its calling convention. Each registers.h defines:
+//
+//   kDwarf...          Numbers of registers in call frame information.
+//   kSignal...Offset   Where the kernel saves the interrupted registers, from the stack pointer of
+//                      the code that a handler returns to.
+//   kSignalReturn      That code, if it has no call frame information to be known by.
+//   CurrentRegisters   Those of the function that it is inlined into, as if it were interrupted.
+//   Unsigned           A return address without its signature.
+//   ThreadPointer      The calling thread's control block, or its end.
+//   IsUnderWay         Whether a call of the calling thread has yet to return, given its return
+//                      address and the word below its caller's stack pointer.
 #pragma once
 
-#include <sys/ucontext.h>
-
-#include <cstddef>
 #include <cstdint>
 
 #include "interpose/arch/cpu.h"
@@ -15,33 +22,13 @@ struct Registers {
   uintptr_t pc = 0;
   uintptr_t sp = 0;
   uintptr_t fp = 0;
+  uintptr_t link = 0;  // Where a call leaves the return address, if not on the stack. 0 if unknown.
 };
 
-// Their numbers in call frame information.
-inline constexpr uint64_t kDwarfFp = 6;
-inline constexpr uint64_t kDwarfSp = 7;
-inline constexpr uint64_t kDwarfPc = 16;
-
-// Where a call leaves the return address, from the caller's stack pointer.
-inline constexpr int64_t kReturnAddressOffset = -8;
-
-// Where the kernel saves the interrupted registers, from the signal trampoline's stack pointer.
-inline constexpr size_t kSignalRegisters = offsetof(ucontext_t, uc_mcontext.gregs);
-inline constexpr size_t kSignalPcOffset = kSignalRegisters + REG_RIP * sizeof(greg_t);
-inline constexpr size_t kSignalSpOffset = kSignalRegisters + REG_RSP * sizeof(greg_t);
-inline constexpr size_t kSignalFpOffset = kSignalRegisters + REG_RBP * sizeof(greg_t);
-
-// The registers that a function returns with, given its __builtin_frame_address(0).
-inline Registers CallerRegisters(const void* frame) {
-  const auto* words = static_cast<const uintptr_t*>(frame);
-  return {.pc = words[1], .sp = reinterpret_cast<uintptr_t>(words + 2), .fp = words[0]};
-}
-
-// The calling thread's control block.
-inline uintptr_t ThreadPointer() {
-  uintptr_t pointer = 0;
-  asm("mov %%fs:0, %0" : "=r"(pointer));
-  return pointer;
-}
-
 }  // namespace gputrace::interpose
+
+#if defined(__x86_64__)
+#include "interpose/arch/x86_64/registers.h"
+#elif defined(__aarch64__)
+#include "interpose/arch/aarch64/registers.h"
+#endif

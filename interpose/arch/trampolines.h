@@ -1,4 +1,4 @@
-// The C++ side of trampolines_x86_64.S.
+// The C++ side of each trampolines.S.
 #pragma once
 
 #include <cstdint>
@@ -11,12 +11,8 @@ long gputrace_clone(long flags, void* stack_top, void (*run)(void*), void* argum
 // The vfork hook keeps its return address here, since the child overwrites the shared stack.
 // Returns the real vfork.
 void* gputrace_before_vfork(uintptr_t return_address);
-
-struct VforkReturn {
-  long result;
-  uintptr_t address;
-};
-VforkReturn gputrace_after_vfork(int result);
+// Puts that address back in its slot, and returns `result`.
+int gputrace_after_vfork(int result, uintptr_t* return_slot);
 
 // Returns the function that the dlsym hook jumps to, with its arguments and its caller unchanged.
 void* gputrace_route_dlsym(void* handle, const char* name);

@@ -24,8 +24,8 @@ std::atomic<bool> locked_a_segment;
 
 Pages PagesOf(const void* start, size_t size) {
   const auto address = reinterpret_cast<uintptr_t>(start);
-  const uint64_t within = address % kPageSize;
-  return {address - within, format::AlignUp(size + within, kPageSize)};
+  const uint64_t within = address % PageSize();
+  return {address - within, WholePages(size + within)};
 }
 
 void Write(Recording& recording, Call& call, uint64_t key, uint64_t size, uint64_t traits = 0) {
@@ -73,7 +73,7 @@ int RecordSegmentLock(int result, int id) {
   static constinit Call call("shmctl(SHM_LOCK)", kLockedMemory);
   shmid_ds state = {};
   if (CurrentRole() != Role::kTraced || Sys(SYS_shmctl, id, IPC_STAT, &state) != 0) return result;
-  const uint64_t size = format::AlignUp(state.shm_segsz, kPageSize);
+  const uint64_t size = WholePages(state.shm_segsz);
   if (result != 0) {
     Refused(call, size);
   } else if (Recording recording; recording) {

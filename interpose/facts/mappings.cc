@@ -14,7 +14,6 @@ namespace {
 constexpr int kRemapKeepsOld = 4;  // MREMAP_DONTUNMAP
 
 format::Key KeyOf(const void* start) { return {reinterpret_cast<uintptr_t>(start)}; }
-uint64_t WholePages(size_t size) { return format::AlignUp(size, kPageSize); }
 
 bool Unmaps(const Remap& remap) {
   return remap.old_size != 0 && (remap.flags & kRemapKeepsOld) == 0;

@@ -48,8 +48,8 @@ format::Usage ReadUsage(std::span<char> buffer, bool of_memory) {
     return usage;
   }
   const std::string_view pages = read("/proc/self/statm");
-  usage.address_space = NumberIn(pages, 0) * kPageSize;
-  usage.data = NumberIn(pages, 5) * kPageSize;
+  usage.address_space = NumberIn(pages, 0) * PageSize();
+  usage.data = NumberIn(pages, 5) * PageSize();
   usage.max_mappings = NumberIn(read("/proc/sys/vm/max_map_count"));
   const std::string_view status = read("/proc/self/status");
   if (const size_t at = status.find("\nVmLck:"); at != std::string_view::npos)

@@ -43,7 +43,7 @@ void RecordSpace(Recording& recording) {
   if (Sys(SYS_statfs, kShmFolder.data(), &system) != 0) return;
   const uint64_t unit = system.f_bsize;
   recording.Write(format::ShmSpace{ShmDevice(), system.f_blocks * unit, system.f_bfree * unit,
-                                   system.f_files, system.f_ffree});
+                                   system.f_files, system.f_ffree, 0, unit});
   space_recorded_at.store(Now(), std::memory_order_relaxed);
   space_recorded_in.store(image_generation, std::memory_order_relaxed);
 }

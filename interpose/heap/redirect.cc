@@ -11,8 +11,6 @@
 namespace gputrace::interpose {
 namespace {
 
-uintptr_t PageOf(uintptr_t address) { return address & ~(kPageSize - 1); }
-
 // As the loader left it.
 int ProtectionAt(const link_map& map, uintptr_t address) {
   int protection = 0;
@@ -32,7 +30,8 @@ int ProtectionAt(const link_map& map, uintptr_t address) {
 bool Store(const link_map& map, uintptr_t address, uintptr_t value) {
   const int protection = ProtectionAt(map, address);
   const auto protect = [&](int to) {
-    return (protection & PROT_WRITE) != 0 || Sys(SYS_mprotect, PageOf(address), kPageSize, to) == 0;
+    return (protection & PROT_WRITE) != 0 ||
+           Sys(SYS_mprotect, PageOf(address), PageSize(), to) == 0;
   };
   if (protection == 0 || !protect(protection | PROT_WRITE)) return false;
   std::atomic_ref(*reinterpret_cast<uintptr_t*>(address)).store(value);

@@ -72,20 +72,26 @@ HOOK_EVEN_DORMANT(int, clone, (int (*run)(void*), void* stack, int flags, void* 
   });
 }
 
-// The old versions hand a file that is no program to the shell.
-#define SPAWN(name)                                                                                \
-  HOOK_OLD_AND_NEW(int, name,                                                                      \
-                   (pid_t * pid, const char* program, const void* actions, const void* attributes, \
-                    char* const* arguments, char* const* environment),                             \
-                   "GLIBC_2.2.5", "GLIBC_2.15", {                                                  \
-                     pid_t own_pid = 0;                                                            \
-                     pid_t* where = pid != nullptr ? pid : &own_pid;                               \
-                     const int error = WithFollowing(environment, [&](char* const* given) {        \
-                       return real(where, program, actions, attributes, arguments, given);         \
-                     });                                                                           \
-                     RecordSpawn(real, error == 0 ? *where : -1, error, program);                  \
-                     return error;                                                                 \
-                   })
+#define SPAWN_PARAMETERS                                                          \
+  (pid_t * pid, const char* program, const void* actions, const void* attributes, \
+   char* const* arguments, char* const* environment)
+#define SPAWN_BODY                                                       \
+  pid_t own_pid = 0;                                                     \
+  pid_t* where = pid != nullptr ? pid : &own_pid;                        \
+  const int error = WithFollowing(environment, [&](char* const* given) { \
+    return real(where, program, actions, attributes, arguments, given);  \
+  });                                                                    \
+  RecordSpawn(real, error == 0 ? *where : -1, error, program);           \
+  return error;
+
+// The old versions hand a file that is no program to the shell. Arm's glibc is younger than they.
+#if defined(__x86_64__)
+#define SPAWN(name) \
+  HOOK_OLD_AND_NEW(int, name, SPAWN_PARAMETERS, "GLIBC_2.2.5", "GLIBC_2.15", SPAWN_BODY)
+#else
+#define SPAWN(name) \
+  HOOK_VERSION(int, name, SPAWN_PARAMETERS, new, "@@GLIBC_2.17", nullptr, SPAWN_BODY)
+#endif
 SPAWN(posix_spawn)
 SPAWN(posix_spawnp)
 
@@ -132,16 +138,16 @@ extern "C" void* gputrace_before_vfork(uintptr_t return_address) {
   return reinterpret_cast<void*>(real_vfork.real());
 }
 
-extern "C" VforkReturn gputrace_after_vfork(int result) {
+extern "C" int gputrace_after_vfork(int result, uintptr_t* return_slot) {
   const auto& returns = thread_state.vfork_returns;
-  const uintptr_t address = returns[(thread_state.vfork_depth - 1) % returns.size()];
+  *return_slot = returns[(thread_state.vfork_depth - 1) % returns.size()];
   if (result != 0) {
     --thread_state.vfork_depth;
     --thread_state.sharing;
     thread_state.child_is_sandboxed = false;
     RecordSpawn(real_vfork, result, errno);
   }
-  return {result, address};
+  return result;
 }
 
 }  // namespace gputrace::interpose

@@ -24,7 +24,7 @@ int TraceExec(Call& call, const char* program, Strings given, auto real) {
 }
 
 // Calls `exec` with the listed arguments as an array, and `rest` just past their terminator.
-int WithArray(const char* first, va_list rest, auto exec) {
+int WithArray(const char* first, va_list& rest, auto exec) {
   size_t count = 0;
   va_list counting;
   va_copy(counting, rest);
@@ -107,7 +107,12 @@ HOOK(kNoResource, int, raise, (int signal)) {
 }
 
 // The old version runs the destructors of thread-local variables.
-HOOK_OLD_AND_NEW(void, quick_exit, (int status), "GLIBC_2.10", "GLIBC_2.24", {
+#if defined(__x86_64__)
+#define OLD_QUICK_EXIT "GLIBC_2.10"
+#else
+#define OLD_QUICK_EXIT "GLIBC_2.17"
+#endif
+HOOK_OLD_AND_NEW(void, quick_exit, (int status), OLD_QUICK_EXIT, "GLIBC_2.24", {
   RecordExit(real, status);
   real(status);
 })

@@ -71,7 +71,7 @@ void RecordSemaphore(Call& call, void* semaphore, const char* path, bool created
       .stack = StackOf(recording),
       .key = {reinterpret_cast<uintptr_t>(semaphore)},
       .traits = PROT_READ | PROT_WRITE | format::kMappingShared | format::kMappingCounted,
-      .size = kPageSize,
+      .size = PageSize(),
       .device = file.segment_device(),
       .inode = file.segment_inode()});
 }
@@ -101,7 +101,7 @@ HOOK(kMapping, void*, sem_open, (const char* name, int flags, ...)) {
   if (semaphore != nullptr) {
     RecordSemaphore(real_sem_open, semaphore, path.c_str(), creates);
   } else if (errno == ENOMEM) {
-    RecordOutOfMemory(real_sem_open, kPageSize);
+    RecordOutOfMemory(real_sem_open, PageSize());
   } else {
     RecordOpen(real_sem_open, -1, AT_FDCWD, path.c_str(), flags);
   }

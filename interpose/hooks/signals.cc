@@ -26,6 +26,13 @@ int SetBusAction(SetAction& real, const Action* action, Action* old) {
   return result;
 }
 
+int SetAnyAction(SetAction& real, int signal, const Action* action, Action* old) {
+  if (signal == SIGBUS) return SetBusAction(real, action, old);
+  if (kHandlersInheritMark && action != nullptr)
+    NoticeHandlerMask(reinterpret_cast<uintptr_t>(action->sa_handler), action->sa_mask.__val[0]);
+  return real(signal, action, old);
+}
+
 }  // namespace
 
 // CPython restores its signal handlers as the first step of shutting down. That dates the end of
@@ -36,13 +43,11 @@ HOOK_EVEN_DORMANT(int, sigaction, (int signal, const Action* action, Action* old
     if (Recording recording; recording && (NoticeTeardown(recording) || signal == SIGINT))
       AwaitLastLook();
   }
-  return signal == SIGBUS ? SetBusAction(real_sigaction, action, old)
-                          : real_sigaction(signal, action, old);
+  return SetAnyAction(real_sigaction, signal, action, old);
 }
 
 HOOK_EVEN_DORMANT(int, __sigaction, (int signal, const Action* action, Action* old)) {
-  return signal == SIGBUS ? SetBusAction(real___sigaction, action, old)
-                          : real___sigaction(signal, action, old);
+  return SetAnyAction(real___sigaction, signal, action, old);
 }
 
 // libc's simpler functions reach its sigaction past the hook. Were they to set SIGBUS, it would be

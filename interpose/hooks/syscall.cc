@@ -75,6 +75,11 @@ HOOK_EVEN_DORMANT(long, syscall, (long number, ...)) {
       return real_syscall(number, a[0].value, action, a[2].value, a[3].value);
     });
   }
+  if (kHandlersInheritMark && number == SYS_rt_sigaction && !Sandboxed() &&
+      Readable(a[1], sizeof(KernelAction))) {
+    const KernelAction* action = a[1];
+    NoticeHandlerMask(action->handler, action->mask);
+  }
   if (number == SYS_mlockall) {
     static constinit Call call("mlockall", format::kLockedMemory);
     return TraceLockOfEverything(call, a[0], real);

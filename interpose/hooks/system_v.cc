@@ -32,7 +32,7 @@ uint64_t RecordSegment(Recording& recording, Call& call, ShmAction action, int i
                               kSystemVDevice,
                               static_cast<uint64_t>(id) + 1,
                               size,
-                              format::AlignUp(size, kPageSize),
+                              WholePages(size),
                               (state.shm_perm.mode & SHM_DEST) == 0,
                               {NameOf(recording, state.shm_perm.__key)}});
   return size;
@@ -45,12 +45,12 @@ void RecordRefusedGet(Recording& recording, Call& call, key_t key, size_t size, 
   Sys(SYS_shmctl, 0, SHM_INFO, &use);
   const bool full = error == ENOSPC || (error == EINVAL && size > limits.shmmax);
   if (!full && error != EEXIST && error != ENOENT) return;
-  const uint64_t pages = std::min<uint64_t>(limits.shmall, UINT64_MAX / kPageSize);
+  const uint64_t pages = std::min<uint64_t>(limits.shmall, UINT64_MAX / PageSize());
   const uint64_t used_ids = use.used_ids;
-  recording.Write(
-      format::ShmSpace{kSystemVDevice, pages * kPageSize,
-                       (pages - std::min<uint64_t>(pages, use.shm_tot)) * kPageSize, limits.shmmni,
-                       limits.shmmni - std::min<uint64_t>(limits.shmmni, used_ids), limits.shmmax});
+  recording.Write(format::ShmSpace{
+      kSystemVDevice, pages * PageSize(),
+      (pages - std::min<uint64_t>(pages, use.shm_tot)) * PageSize(), limits.shmmni,
+      limits.shmmni - std::min<uint64_t>(limits.shmmni, used_ids), limits.shmmax, PageSize()});
   RecordRefusal(recording, call,
                 {.error = static_cast<uint64_t>(error),
                  .size = size,
@@ -83,7 +83,7 @@ HOOK(kMapping, void*, shmat, (int id, const void* address, int flags)) {
                                     .stack = StackOf(recording),
                                     .key = {reinterpret_cast<uintptr_t>(start)},
                                     .traits = PROT_READ | format::kMappingShared,
-                                    .size = format::AlignUp(size, kPageSize),
+                                    .size = WholePages(size),
                                     .device = kSystemVDevice,
                                     .inode = static_cast<uint64_t>(id) + 1});
   }

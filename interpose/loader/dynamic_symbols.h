@@ -9,6 +9,8 @@
 #include <cstring>
 #include <span>
 
+#include "interpose/arch/cpu.h"
+
 namespace gputrace::interpose {
 
 class DynamicSymbols {
@@ -40,9 +42,7 @@ class DynamicSymbols {
     }
     if (index == 0) return nullptr;
     const uintptr_t address = map_.l_addr + symbols_[index].st_value;
-    if (ELF64_ST_TYPE(symbols_[index].st_info) == STT_GNU_IFUNC) {
-      return reinterpret_cast<void* (*)()>(address)();
-    }
+    if (ELF64_ST_TYPE(symbols_[index].st_info) == STT_GNU_IFUNC) return ResolveIndirect(address);
     return reinterpret_cast<void*>(address);
   }
 

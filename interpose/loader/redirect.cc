@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <atomic>
 
-#include "interpose/arch/relocations.h"
+#include "interpose/arch/registers.h"
 #include "interpose/arch/trampolines.h"
 #include "interpose/loader/dynamic_symbols.h"
 #include "interpose/loader/link_maps.h"
@@ -57,7 +57,7 @@ struct Layout {
       const Range range = {map.l_addr + header.p_vaddr,
                            map.l_addr + header.p_vaddr + header.p_memsz};
       if (header.p_type == PT_GNU_RELRO) {
-        sealed = {range.start & ~(kPageSize - 1), range.end & ~(kPageSize - 1)};
+        sealed = {PageOf(range.start), PageOf(range.end)};
       } else if (header.p_type == PT_LOAD) {
         whole = {whole.end == 0 ? range.start : whole.start, range.end};
       }
@@ -201,11 +201,8 @@ bool Redirect(Which which, const link_map* last = nullptr) {
   return whole;
 }
 
-// The caller's frame would have reused the slot, or lie above it.
 bool OwnLoadIsOver() {
-  const uintptr_t* slot = thread_state.load_return_slot;
-  return Word(__builtin_frame_address(0)) > Word(slot) || !Readable(Word(slot)) ||
-         *slot != load_return_address;
+  return !IsUnderWay(load_return_address, thread_state.load_return_slot, Readable);
 }
 
 }  // namespace

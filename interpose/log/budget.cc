@@ -122,19 +122,19 @@ Stop AwaitRoomToStart(const format::FileHeader& header) {
   LookAtDisk(true);
   // A monitor that is running has not seen this process's setting yet.
   if (Budget().limit.load() > own_max_size) Budget().limit.store(own_max_size);
-  for (; !Take(kPageSize); WaitForRoom()) {
+  for (; !Take(PageSize()); WaitForRoom()) {
     if (!RestoreIfWiped() && !RoomMayCome()) return GiveUp(WhyNoBytes());
   }
   // No fold helps while the files are those of living processes, who need the rest of the patience.
   for (; !TakeFile(); WaitForRoom()) {
     if (RestoreIfWiped() || MayWait(kPatience / 2)) continue;
-    ReturnToBudget(kPageSize);
+    ReturnToBudget(PageSize());
     return GiveUp(Stop::kFewInodes);
   }
   return Stop::kNone;
 }
 
-uint64_t LargestStep() { return Budget().limit.load() / kStepsPerBudget / kPageSize * kPageSize; }
+uint64_t LargestStep() { return PageOf(Budget().limit.load() / kStepsPerBudget); }
 
 bool TakeFromBudget(uint64_t bytes) {
   LookAtDisk(false);

@@ -3,6 +3,17 @@
 // A hook borrows one for as long as it records, never across the real call. A thread goes back to
 // the lane it had last, so in practice it has its own, but ten thousand short threads need only a
 // few, and a signal handler that interrupts a hook simply takes another.
+//
+// Nothing here relies on the order in which a processor performs plain loads and stores:
+//
+// - Taking `owner_` acquires and returning it releases, so each owner sees all that the last wrote.
+// - `committed` is stored by a release after the records, `seal` after `committed`, and the file's
+//   `end` after a segment's header. A reader loads each before a fence, and what it counts after
+//   that: see TraceBytes. So it never decodes a byte that was not yet written.
+// - An id is published by a release after its definition is committed, and loaded by an acquire. A
+//   use is therefore committed after the definition, whichever lanes the two are in.
+// - A thread that is killed has drained its stores before the kernel tells anyone of its end, and
+//   they are a prefix of its program. So the log then ends with a whole record.
 #pragma once
 
 #include <array>

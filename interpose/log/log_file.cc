@@ -19,8 +19,6 @@
 namespace gputrace::interpose {
 namespace {
 
-using format::AlignUp;
-
 // A file begins with one page, which is all that a short process needs. Its steps then double.
 constexpr uint64_t kLeastStep = 16 << 10;
 constexpr uint64_t kMaxStep = 1 << 20;
@@ -34,8 +32,6 @@ bool AddressSpaceIsLimited() {
   rlimit limit = {};
   return Sys(SYS_getrlimit, RLIMIT_AS, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY;
 }
-
-constexpr uint64_t PageOf(uint64_t offset) { return offset / kPageSize * kPageSize; }
 
 }  // namespace
 
@@ -54,7 +50,7 @@ long LogFile::Create(std::string_view folder, const format::FileHeader& header) 
   long page = -1;
   auto create = [&] {
     const File file(path(), O_RDWR | O_CREAT | O_EXCL);
-    result = file.ok() ? page = Map(file, 0, kPageSize) : file.fd();
+    result = file.ok() ? page = Map(file, 0, PageSize()) : file.fd();
     if (result >= 0) result = MapWindow(file);
   };
   create();
@@ -63,8 +59,8 @@ long LogFile::Create(std::string_view folder, const format::FileHeader& header) 
     // A file that is truncated just now fails as on a full disk, but has lost its length.
     int tries = 0;
     do {
-      result = GrowTo(kPageSize);
-    } while (result == -ENOSPC && SizeOf(path()) < kPageSize && ++tries < kTriesToBegin);
+      result = GrowTo(PageSize());
+    } while (result == -ENOSPC && SizeOf(path()) < PageSize() && ++tries < kTriesToBegin);
   }
   if (page >= 0) header_ = reinterpret_cast<format::FileHeader*>(page);
   if (result != 0) {
@@ -117,7 +113,7 @@ long LogFile::GrowTo(uint64_t size) {
 }
 
 long LogFile::Grow(uint64_t needed) {
-  const uint64_t least = AlignUp(needed, kPageSize);
+  const uint64_t least = WholePages(needed);
   const uint64_t step = std::min(std::clamp(file_size_, kLeastStep, kMaxStep), LargestStep());
   const uint64_t wanted = std::clamp(file_size_ + step, least, window_.offset + window_.size);
   long result = 0;
@@ -236,7 +232,7 @@ void LogFile::Abandon(bool still_written) {
   };
   for (Window& window : old_windows_) abandon(window);
   abandon(window_);
-  Window page = {.start = reinterpret_cast<char*>(header_.exchange(nullptr)), .size = kPageSize};
+  Window page = {.start = reinterpret_cast<char*>(header_.exchange(nullptr)), .size = PageSize()};
   still_written |= counting_.load() != 0;
   abandon(page);
   log_loss.store(Loss::kNone);

@@ -19,7 +19,7 @@ constexpr int kAllOnFault = 4;    // MCL_ONFAULT
 constexpr int kRangeOnFault = 1;  // MLOCK_ONFAULT
 // The loader's records of this library, and our variables on the first stack, cannot be told from
 // the program's. The kernel counts more than this, for the vDSO, that it then does not lock.
-constexpr uint64_t kUnlistedSize = 4 * kPageSize;
+constexpr uint64_t kUnlistedPages = 4;
 
 std::atomic<bool> future_was_locked;
 
@@ -33,8 +33,8 @@ Extent OwnImage() {
   for (const auto& header : ProgramHeaders(OwnLinkMap())) {
     if (header.p_type != PT_LOAD) continue;
     const uintptr_t start = OwnLinkMap().l_addr + header.p_vaddr;
-    image = {std::min(image.start, start & ~(kPageSize - 1)),
-             std::max(image.end, format::AlignUp(start + header.p_memsz, kPageSize))};
+    image = {std::min(image.start, PageOf(start)),
+             std::max(image.end, WholePages(start + header.p_memsz))};
   }
   return image;
 }
@@ -87,12 +87,13 @@ void LockAllButOwn(const File& maps, std::span<char> buffer, const Extent& image
 // It runs with fds of its own.
 LockOutcome LockOneByOne(const Extent& image, int flags) {
   std::array<char, 2048> buffer = {};
-  uint64_t size = NumberIn(File("/proc/self/statm", O_RDONLY).Read(buffer)) * kPageSize;
+  uint64_t size = NumberIn(File("/proc/self/statm", O_RDONLY).Read(buffer)) * PageSize();
   ForEachOwn(image, [&](const Extent& own) { size -= std::min(size, own.end - own.start); });
   rlimit limit = {};
   Sys(SYS_getrlimit, RLIMIT_MEMLOCK, &limit);
   const File maps("/proc/self/maps", O_RDONLY);
-  if (size == 0 || !maps.ok() || size - kUnlistedSize > limit.rlim_cur) return {-1, size};
+  if (size == 0 || !maps.ok() || size - kUnlistedPages * PageSize() > limit.rlim_cur)
+    return {-1, size};
   // First, so that what other threads map meanwhile is locked too.
   if ((flags & MCL_FUTURE) != 0) {
     Sys(SYS_mlockall, flags & ~MCL_CURRENT);

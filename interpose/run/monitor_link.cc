@@ -107,7 +107,7 @@ bool MonitorListens() {
 // With a page already there, in its place.
 long MapControl(const File& file) {
   return MapOwnFile(
-      {reinterpret_cast<uintptr_t>(control), kPageSize, Backing::kControl, control_path.c_str()},
+      {reinterpret_cast<uintptr_t>(control), PageSize(), Backing::kControl, control_path.c_str()},
       file.fd());
 }
 
@@ -147,7 +147,7 @@ void JoinControl(const format::FileHeader& header) {
   format::AppendPlace(now, header);
   // An attached child keeps the page, and so the lease, even in another pid namespace.
   if (now.view() == place.view() || attachable) return;
-  if (control != nullptr) UnmapOwn(control, kPageSize);
+  if (control != nullptr) UnmapOwn(control, PageSize());
   control = nullptr;
   place = now;
   control_path.Clear() << LogFolder() << "/" << place.view() << format::kControlSuffix;
@@ -160,10 +160,10 @@ void JoinControl(const format::FileHeader& header) {
   Sys(SYS_fcntl, file.fd(), F_OFD_SETLK, &format::kPresence);
   const long page = MapControl(file);
   if (page < 0) return;
-  if (Populate(reinterpret_cast<char*>(page), kPageSize) == 0) {
+  if (Populate(reinterpret_cast<char*>(page), PageSize()) == 0) {
     control = reinterpret_cast<format::ControlPage*>(page);
   } else {
-    UnmapOwn(reinterpret_cast<void*>(page), kPageSize);
+    UnmapOwn(reinterpret_cast<void*>(page), PageSize());
   }
 }
 
@@ -183,7 +183,7 @@ const std::atomic<uint32_t>* JoinAttach(const format::FileHeader& header) {
 }
 
 bool LeaveControl() {
-  return control == nullptr || CoverOwn(reinterpret_cast<uintptr_t>(control), kPageSize);
+  return control == nullptr || CoverOwn(reinterpret_cast<uintptr_t>(control), PageSize());
 }
 
 bool CanStartMonitor() {

@@ -140,6 +140,7 @@ void ResetOneShot(size_t slot) {
 // Returns the program's handler, if that is to run. Someone who calls an entry may pass it nulls.
 Handler Dispatch(size_t slot, siginfo_t* info, void* context) {
   const uintptr_t handler = slots[slot].handler.load();
+  if (handler > kIgnore) MarkContext(false);
   if (info == nullptr || context == nullptr) {
     return handler > kIgnore ? reinterpret_cast<Handler>(handler) : nullptr;
   }
@@ -164,6 +165,15 @@ void GuardBus() {
   bus_guarded.store(true);
   programs_starting.store(0);  // They may be threads of the process that this was forked from.
   KeepBusGuarded();
+  for (int signal = 1; kHandlersInheritMark && signal < NSIG; ++signal) {
+    KernelAction action;
+    Sys(SYS_rt_sigaction, signal, nullptr, &action, kKernelSigsetSize);
+    if (signal != SIGBUS) NoticeHandlerMask(action.handler, action.mask);
+  }
+}
+
+void NoticeHandlerMask(uintptr_t handler, uint64_t mask) {
+  if (handler > kIgnore && (mask >> (SIGBUS - 1) & 1) != 0) ExpectBlockingHandler();
 }
 
 void StopGuardingBus() {

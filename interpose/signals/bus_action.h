@@ -37,6 +37,9 @@ bool BusIsGuarded();
 // Wraps an action that was set past the hooks.
 void KeepBusGuarded();
 
+// For the mask of an action, of any signal, that is about to be set.
+void NoticeHandlerMask(uintptr_t handler, uint64_t mask);
+
 // What to give the kernel for the program's action, and to tell the program of the kernel's.
 void WrapBusAction(struct sigaction& action);
 void WrapBusAction(KernelAction& action);

@@ -4,7 +4,7 @@
 // therefore opens SIGBUS for as long as it lives, at two system calls, unless it is known to be
 // open:
 //
-// - The last access found it so, and marked the context, which a signal handler does not inherit.
+// - The last access found it so, and marked the context: see context_mark.h.
 // - No hook has seen the mask change since.
 // - That was within a millisecond, or a scheduler tick for an access that reads no fine clock.
 //   This bounds what a change past the hooks can do.

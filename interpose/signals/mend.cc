@@ -13,17 +13,17 @@ bool MendOwnMapping(uintptr_t address) {
   const auto own = NextOwnMapping(address);
   if (!own || own->start > address || own->backing == Backing::kMemory) return false;
   const SignalsBlocked blocked;
-  const uintptr_t page = address & ~(kPageSize - 1);
+  const uintptr_t page = PageOf(address);
   const uint64_t offset = own->offset + (page - own->start);
   const bool truncated = SizeOf(own->path) <= offset;
   const auto regrow = [&] {
-    if (truncated) Resize(own->path, offset + kPageSize);
-    return Populate(reinterpret_cast<char*>(page), kPageSize) == 0;
+    if (truncated) Resize(own->path, offset + PageSize());
+    return Populate(reinterpret_cast<char*>(page), PageSize()) == 0;
   };
-  if (own->backing == Backing::kControl) return regrow() || CoverOwn(page, kPageSize);
+  if (own->backing == Backing::kControl) return regrow() || CoverOwn(page, PageSize());
   if (!truncated && regrow()) return true;  // The trouble has passed.
   NoteLoss(truncated ? Loss::kTruncated : Loss::kNoRoom);
-  return CoverOwn(own->start, own->size) || regrow() || CoverOwn(page, kPageSize);
+  return CoverOwn(own->start, own->size) || regrow() || CoverOwn(page, PageSize());
 }
 
 }  // namespace gputrace::interpose

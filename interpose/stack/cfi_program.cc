@@ -32,6 +32,7 @@ enum Instruction : uint8_t {
   kValOffset = 0x14,
   kValOffsetSf = 0x15,
   kValExpression = 0x16,
+  kNegateSigned = 0x2d,  // Arm's: the return address is now signed, or no longer.
   kGnuArgsSize = 0x2e,
   kGnuNegativeOffsetExtended = 0x2f,
   // These three carry an operand in their low six bits.
@@ -59,7 +60,7 @@ using Fp = FrameRule::Fp;
 
 struct Row {
   FrameRule rule;
-  bool return_address_in_place = false;
+  bool return_address_known = kHasLinkRegister;
   bool sp_is_cfa = true;
 };
 
@@ -73,7 +74,7 @@ class Interpreter {
     initial_ = row_;
     if (!Execute(program_.instructions)) return {};
     const bool passable =
-        row_.rule.cfa != Cfa::kStop && row_.return_address_in_place && row_.sp_is_cfa;
+        row_.rule.cfa != Cfa::kStop && row_.return_address_known && row_.sp_is_cfa;
     return passable ? row_.rule : FrameRule{};
   }
 
@@ -88,6 +89,7 @@ class Interpreter {
     const uint8_t operand = byte & kOperandMask;
     switch (byte > kOperandMask ? byte - operand : byte) {
       case kNop:
+      case kNegateSigned:  // Every return address is stripped.
         return;
       case kGnuArgsSize:
         code.Uleb();
@@ -183,7 +185,8 @@ class Interpreter {
     row_.rule.cfa_offset = static_cast<int32_t>(offset);
   }
 
-  // Toolchains emit two expressions: GCC's for a realigned stack, and the linker's for the PLT.
+  // x86-64's toolchains emit two expressions: GCC's for a realigned stack, and the linker's for the
+  // PLT.
   void SetCfaExpression(DwarfReader code) {
     const auto next_is = [&code](auto... bytes) { return ((code.Byte() == bytes) && ...); };
     const uint8_t base = code.Byte();
@@ -191,7 +194,7 @@ class Interpreter {
     Cfa cfa = Cfa::kStop;
     if (base == kBreg0 + kDwarfFp && next_is(kDeref)) {
       cfa = Cfa::kSavedAtFp;
-    } else if (base == kBreg0 + kDwarfSp && next_is(kBreg0 + kDwarfPc, 0, kLit0 + 15, kAnd)) {
+    } else if (base == kBreg0 + kDwarfSp && next_is(kBreg0 + kDwarfReturn, 0, kLit0 + 15, kAnd)) {
       // Part-way through each 16-byte entry, the PLT pushes one word.
       const uint8_t after_push = code.Byte() - kLit0;
       if (address_ % 16 >= after_push) offset += sizeof(uintptr_t);
@@ -210,10 +213,12 @@ class Interpreter {
   void Save(uint64_t column, Fp where, uint64_t raw_offset = 0) {
     const auto offset = static_cast<int64_t>(raw_offset);
     if (column == kDwarfFp) {
-      row_.rule.fp = std::in_range<int16_t>(offset) ? where : Fp::kLost;
-      row_.rule.fp_offset = static_cast<int16_t>(offset);
-    } else if (column == kDwarfPc) {
-      row_.return_address_in_place = where == Fp::kSavedAtCfa && offset == kReturnAddressOffset;
+      row_.rule.fp = std::in_range<int32_t>(offset) ? where : Fp::kLost;
+      row_.rule.fp_offset = static_cast<int32_t>(offset);
+    } else if (column == kDwarfReturn) {
+      const bool saved = where == Fp::kSavedAtCfa && offset < 0 && std::in_range<int32_t>(offset);
+      row_.return_address_known = saved || (kHasLinkRegister && where == Fp::kUnchanged);
+      row_.rule.return_offset = saved ? static_cast<int32_t>(offset) : FrameRule::kInLink;
     } else if (column == kDwarfSp) {
       row_.sp_is_cfa = false;
     }
@@ -223,8 +228,9 @@ class Interpreter {
     if (column == kDwarfFp) {
       row_.rule.fp = initial_.rule.fp;
       row_.rule.fp_offset = initial_.rule.fp_offset;
-    } else if (column == kDwarfPc) {
-      row_.return_address_in_place = initial_.return_address_in_place;
+    } else if (column == kDwarfReturn) {
+      row_.return_address_known = initial_.return_address_known;
+      row_.rule.return_offset = initial_.rule.return_offset;
     } else if (column == kDwarfSp) {
       row_.sp_is_cfa = initial_.sp_is_cfa;
     }

@@ -19,8 +19,8 @@ class Image {
     if (offset > tables_.image.size() || size > tables_.image.size() - offset || size == 0) {
       return {};
     }
-    const uintptr_t last_page = (address + size - 1) / kPageSize;
-    if (tables_.readable != nullptr && (address / kPageSize != page_ || last_page != page_)) {
+    const uintptr_t last_page = (address + size - 1) / kLeastPageSize;
+    if (tables_.readable != nullptr && (address / kLeastPageSize != page_ || last_page != page_)) {
       if (!tables_.readable(address, size)) return {};
       page_ = last_page;
     }
@@ -80,7 +80,7 @@ enum class CieKind { kMalformed, kPlain, kAugmented, kSignalFrame };
   while (cie.Byte() != 0) continue;
   program.code_alignment = cie.Uleb();
   program.data_alignment = cie.Sleb();
-  if ((version == 1 ? cie.Byte() : cie.Uleb()) != kDwarfPc) return CieKind::kMalformed;
+  if ((version == 1 ? cie.Byte() : cie.Uleb()) != kDwarfReturn) return CieKind::kMalformed;
 
   CieKind kind = CieKind::kPlain;
   if (const uint8_t first = letters.Byte(); first != 0) {
@@ -96,7 +96,7 @@ enum class CieKind { kMalformed, kPlain, kAugmented, kSignalFrame };
         data.Byte();
       } else if (letter == 'S') {
         kind = CieKind::kSignalFrame;
-      } else {
+      } else if (letter != 'B' && letter != 'G') {  // Arm's second key, and its tagged stacks.
         return CieKind::kMalformed;
       }
     }

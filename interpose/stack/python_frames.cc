@@ -47,7 +47,7 @@ ThreadSnapshot ReadThread(const PythonThreadLayout& layout, uintptr_t thread) {
 }
 
 bool LooksLikePointer(uintptr_t value) {
-  return value >= 16 * kPageSize && value >> 47 == 0 && value % alignof(void*) == 0;
+  return value >= 16 * kLeastPageSize && value >> kAddressBits == 0 && value % alignof(void*) == 0;
 }
 
 bool IsCode(const PythonInterpreter& python, uintptr_t object) {
@@ -220,7 +220,7 @@ class Sketch {
         continue;
       }
       const uintptr_t code = Read(frame, own.at_.code) & ~kReferenceTags;
-      if (code < kPageSize) break;
+      if (code < kLeastPageSize) break;
       own.Add(frame, code);
     }
     hash_ = own.hash_;

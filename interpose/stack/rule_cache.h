@@ -1,6 +1,7 @@
 // Frame rules by address, shared by all threads.
 #pragma once
 
+#include <array>
 #include <atomic>
 #include <bit>
 #include <cstddef>
@@ -14,14 +15,16 @@ namespace gputrace::interpose {
 // One whose writer never finishes (a fork, a jump out of a signal handler) just stays unused.
 class RuleCache {
  public:
-  bool Find(uintptr_t address, uint64_t epoch, FrameRule& rule) const {
+  // Each load acquires, so the second reading of the version comes after all the others.
+  bool Find(uintptr_t address, uint32_t epoch, FrameRule& rule) const {
     for (const Entry& entry : sets_[SetOf(address)]) {
-      const uint64_t version = entry.version.load(std::memory_order_acquire);
+      const uint32_t version = entry.version.load(std::memory_order_acquire);
       if (entry.address.load(std::memory_order_acquire) != address) continue;
-      const uint64_t bits = entry.rule.load(std::memory_order_acquire);
+      const Words words = {entry.rule[0].load(std::memory_order_acquire),
+                           entry.rule[1].load(std::memory_order_acquire)};
       if (entry.epoch.load(std::memory_order_acquire) == epoch && version % 2 == 0 &&
           entry.version.load(std::memory_order_relaxed) == version) {
-        rule = std::bit_cast<FrameRule>(bits);
+        rule = std::bit_cast<FrameRule>(words);
         return true;
       }
     }
@@ -30,24 +33,28 @@ class RuleCache {
 
   void Prefetch(uintptr_t address) const { __builtin_prefetch(sets_[SetOf(address)]); }
 
-  void Insert(uintptr_t address, uint64_t epoch, FrameRule rule) {
+  void Insert(uintptr_t address, uint32_t epoch, FrameRule rule) {
     // Taking the entry with fewer writes alternates between the two, which evicts the older.
     auto& [first, second] = sets_[SetOf(address)];
     Entry& entry = Rank(first) <= Rank(second) ? first : second;
-    uint64_t version = entry.version.load(std::memory_order_relaxed);
+    uint32_t version = entry.version.load(std::memory_order_relaxed);
     if (version % 2 != 0 || !entry.version.compare_exchange_strong(version, version + 1)) return;
     entry.address.store(address, std::memory_order_release);
     entry.epoch.store(epoch, std::memory_order_release);
-    entry.rule.store(std::bit_cast<uint64_t>(rule), std::memory_order_release);
+    const auto words = std::bit_cast<Words>(rule);
+    entry.rule[0].store(words[0], std::memory_order_release);
+    entry.rule[1].store(words[1], std::memory_order_release);
     entry.version.store(version + 2, std::memory_order_release);
   }
 
  private:
+  using Words = std::array<uint64_t, 2>;
+
   struct Entry {
-    std::atomic<uint64_t> version;  // Odd during a write.
+    std::atomic<uint32_t> version;  // Odd during a write.
+    std::atomic<uint32_t> epoch;
     std::atomic<uintptr_t> address;
-    std::atomic<uint64_t> epoch;
-    std::atomic<uint64_t> rule;
+    std::array<std::atomic<uint64_t>, 2> rule;
   };
 
   static constexpr int kSetBits = 13;
@@ -57,7 +64,7 @@ class RuleCache {
   }
 
   // Entries that are being written rank last.
-  static uint64_t Rank(const Entry& entry) {
+  static uint32_t Rank(const Entry& entry) {
     return std::rotr(entry.version.load(std::memory_order_relaxed), 1);
   }
 

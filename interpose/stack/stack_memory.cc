@@ -27,10 +27,8 @@ constinit thread_local OwnStack own_stack;
 // Once known, tells the initial thread from one that has the pid as its id because it forked.
 constinit std::atomic<uintptr_t> initial_thread;
 
-uintptr_t PageOf(uintptr_t address) { return address & ~(kPageSize - 1); }
-
 uintptr_t InitialStackTop() {
-  return PageOf(reinterpret_cast<uintptr_t>(__libc_stack_end)) + kPageSize;
+  return PageOf(reinterpret_cast<uintptr_t>(__libc_stack_end)) + PageSize();
 }
 
 // glibc puts the control block of every thread but the initial one at the top of its stack.
@@ -48,7 +46,7 @@ uintptr_t OwnStackTop() {
   const uintptr_t low = known ? own_stack.low.load() : high;
   if (sp >= low || low - sp > kMaxGrowth || PageOf(sp) <= own_stack.gap) return;
   // Upwards, because probing below the initial stack would make the kernel extend it.
-  for (uintptr_t page = PageOf(sp); page < low; page += kPageSize) {
+  for (uintptr_t page = PageOf(sp); page < low; page += PageSize()) {
     if (!Readable(page)) {
       own_stack.gap = page;
       return;
@@ -80,7 +78,7 @@ StackMemory::Window StackMemory::WindowForStack(uintptr_t sp) {
 StackMemory::Window StackMemory::WindowForSlot(uintptr_t address) {
   if (const Window own = OwnWindow(); own.Holds(address)) return own;
   if (!Readable(address, sizeof(uintptr_t))) return {};
-  return Window::Between(PageOf(address), PageOf(address + sizeof(uintptr_t) - 1) + kPageSize);
+  return Window::Between(PageOf(address), PageOf(address + sizeof(uintptr_t) - 1) + PageSize());
 }
 
 }  // namespace gputrace::interpose

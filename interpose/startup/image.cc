@@ -72,16 +72,16 @@ void OwnImage() {
 
 // The library's tables are large and mostly untouched, and huge pages would make them resident.
 void KeepTablesSparse() {
-  const uintptr_t start = format::AlignUp(reinterpret_cast<uintptr_t>(kOwnZeros), kPageSize);
+  const uintptr_t start = WholePages(reinterpret_cast<uintptr_t>(kOwnZeros));
   Sys(SYS_madvise, start, reinterpret_cast<uintptr_t>(kOwnEnd) - start, MADV_NOHUGEPAGE);
 }
 
 bool StartFirst() {
   FindFastStrings();
   if (FindInExecutable(format::kUntracedSymbol) != nullptr) return false;
-  const long page = MapOwnMemory(kPageSize);
+  const long page = MapOwnMemory(PageSize());
   if (page < 0) return false;
-  Sys(SYS_madvise, page, kPageSize, MADV_WIPEONFORK);  // Before Linux 4.14, BeforeFork must do.
+  Sys(SYS_madvise, page, PageSize(), MADV_WIPEONFORK);  // Before Linux 4.14, BeforeFork must do.
   wiped_on_fork = reinterpret_cast<std::atomic<uint32_t>*>(page);
   KeepTablesSparse();
   UseFastClock(FindAnywhere(kVdsoClockName));

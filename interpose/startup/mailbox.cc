@@ -23,7 +23,7 @@ bool HalfTheIdsAreFree() {
 long MakeSegment(uint32_t pid) {
   long id = HalfTheIdsAreFree() ? -EEXIST : -ENOSPC;
   for (uint32_t i = 0; i < kKeysTried && id == -EEXIST; ++i) {
-    id = Sys(SYS_shmget, format::kMailboxKeys | ((pid + i) & 0xffff), kPageSize,
+    id = Sys(SYS_shmget, format::kMailboxKeys | ((pid + i) & 0xffff), PageSize(),
              IPC_CREAT | IPC_EXCL | S_IRUSR | S_IWUSR);
   }
   return id;
@@ -42,7 +42,7 @@ format::Mailbox* OpenMailbox(format::Mailbox* inherited) {
   const long address = Sys(SYS_shmat, id, nullptr, 0);
   Sys(SYS_shmctl, id, IPC_RMID, nullptr);
   if (address < 0) return nullptr;
-  ListOwn({static_cast<uintptr_t>(address), kPageSize});
+  ListOwn({static_cast<uintptr_t>(address), PageSize()});
   auto* opened = reinterpret_cast<format::Mailbox*>(address);
   opened->pid = pid;
   opened->injected = LoadedLate();

@@ -36,8 +36,8 @@ inline constexpr size_t kKernelSigsetSize = 8;
 // Whether the bytes can be read right now, at one system call a page. The kernel copies a signal
 // set in before it rejects the invalid operation, so the error tells which it met.
 inline bool Readable(uintptr_t address, size_t size = 1) {
-  if (address < kPageSize || address + size < address) return false;
-  for (uintptr_t page = address & ~(kPageSize - 1); page < address + size; page += kPageSize) {
+  if (address < kLeastPageSize || address + size < address) return false;
+  for (uintptr_t page = PageOf(address); page < address + size; page += PageSize()) {
     if (Sys(SYS_rt_sigprocmask, -1, page, nullptr, kKernelSigsetSize) != -EINVAL) return false;
   }
   return true;

@@ -39,19 +39,19 @@ long MapUnlocked(uintptr_t at, size_t size, int flags, long fd, uint64_t offset)
     if (start != -EAGAIN) return start;
   }
   // A new mapping is locked, but one that grows stays as it is.
-  const long page = Sys(SYS_mmap, 0, kPageSize, kAccess, flags, fd, offset);
+  const long page = Sys(SYS_mmap, 0, PageSize(), kAccess, flags, fd, offset);
   if (page < 0) return page;
-  Sys(SYS_munlock, page, kPageSize);
+  Sys(SYS_munlock, page, PageSize());
   const long start =
-      Sys(SYS_mremap, page, kPageSize, size, MREMAP_MAYMOVE | (at != 0 ? MREMAP_FIXED : 0), at);
-  if (start < 0) Sys(SYS_munmap, page, kPageSize);
+      Sys(SYS_mremap, page, PageSize(), size, MREMAP_MAYMOVE | (at != 0 ? MREMAP_FIXED : 0), at);
+  if (start < 0) Sys(SYS_munmap, page, PageSize());
   return start;
 }
 
 }  // namespace
 
 long MapOwnMemory(size_t size, int flags) {
-  size = format::AlignUp(size, kPageSize);
+  size = WholePages(size);
   const long start = MapUnlocked(0, size, MAP_PRIVATE | MAP_ANONYMOUS | flags, -1, 0);
   if (start >= 0) ListOwn({static_cast<uintptr_t>(start), size});
   return start;

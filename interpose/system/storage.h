@@ -43,7 +43,7 @@ inline long Populate(char* start, size_t size) {
   long result = Sys(SYS_madvise, start, size, kPopulateWrite);
   if (result == -EINVAL) {
     result = 0;
-    for (char* page = start; page < start + size && result >= 0; page += kPageSize) {
+    for (char* page = start; page < start + size && result >= 0; page += PageSize()) {
       result = Sys(SYS_futex, page, FUTEX_WAKE_OP_PRIVATE, 0, 0, page,
                    FUTEX_OP(FUTEX_OP_ADD, 0, FUTEX_OP_CMP_EQ, 0));
     }

@@ -1,13 +1,18 @@
 """Loading the library into a running process leaves it as it was, whatever happens meanwhile."""
 
 import itertools
+import platform
 import signal
 from pathlib import Path
 
 import pytest
 from attaching import eventually, maps_of, status_of
 
-RESTART_SYSCALL = "219"
+# The number of restart_syscall, and the calls that go on in it. Arm's poll keeps its own time.
+RESTART_SYSCALL, RESTARTED = {
+    "x86_64": ("219", ["nanosleep", "poll"]),
+    "aarch64": ("128", ["nanosleep"]),
+}[platform.machine()]
 WOKEN_BY_SIGNAL = ["nanosleep", "sigwaitinfo", "sigsuspend", "running"]
 
 
@@ -46,7 +51,7 @@ def test_the_borrowed_thread_goes_on_as_it_would_have(bench, call):
     assert status_of(job.pid, "TracerPid") == "0"
     if call != "running":
         await_asleep(job)
-    if call in ("nanosleep", "poll"):  # With the time that was left, not all over again.
+    if call in RESTARTED:  # With the time that was left, not all over again.
         assert Path(f"/proc/{job.pid}/syscall").read_text().split()[0] == RESTART_SYSCALL
     wake(job, call)
     assert attach.report()["processes"][0]["end"]["how"] == "exited"
@@ -79,8 +84,9 @@ def test_the_command_may_be_killed_at_any_step(bench, call):
     assert survives_kills(bench, call, itertools.count(1)) > 30
 
 
-def test_a_signal_that_comes_meanwhile_still_interrupts_the_wait(bench):
-    job = waiting(bench, "nanosleep")
+@pytest.mark.parametrize("call", ["nanosleep", "pause"])
+def test_a_signal_that_comes_meanwhile_still_interrupts_the_wait(bench, call):
+    job = waiting(bench, call)
     bench.begin_attach(job.pid, env=signal_at(bench, 12, signal.SIGUSR1, SIGNAL_TARGET=job.pid))
     job.finish()
 

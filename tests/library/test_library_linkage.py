@@ -26,7 +26,7 @@ def names(path, which):
 
 def test_needs_only_libc_and_the_loader(tracer):
     needed = re.findall(r"\(NEEDED\).*\[(.*)\]", output("readelf", "-d", tracer.library))
-    assert set(needed) - {"ld-linux-x86-64.so.2"} == {"libc.so.6"}
+    assert set(needed) - {"ld-linux-x86-64.so.2", "ld-linux-aarch64.so.1"} == {"libc.so.6"}
 
 
 def test_needs_no_version_newer_than_centos_7(tracer):
@@ -55,7 +55,10 @@ def test_every_system_call_is_listed_for_judging_seccomp_filters():
     listed = set(re.findall(r"SYS_\w+", (ROOT / "interpose/system/own_calls.h").read_text()))
     made = set()
     # A hook also names the calls that it makes for the program.
-    for top, call in [("interpose", r"(?:\bSys\(\s*|\$)(SYS_\w+)"), ("trace_format", r"\bSYS_\w+")]:
+    for top, call in [
+        ("interpose", r"(?:\bSys\(\s*|[$#])(SYS_\w+)"),
+        ("trace_format", r"\bSYS_\w+"),
+    ]:
         for path in (ROOT / top).rglob("*.*"):
             made.update(re.findall(call, path.read_text()))
     assert made == listed

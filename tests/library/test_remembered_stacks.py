@@ -1,10 +1,11 @@
 """A stack that is recognised, and not unwound again, is never taken for a look-alike."""
 
+import mmap
 from collections import defaultdict
 
 ROUTES = """
 import mmap, random, time
-def call(route): mmap.mmap(-1, 4096 * (100 + route)).close()
+def call(route): mmap.mmap(-1, mmap.PAGESIZE * (100 + route)).close()
 def first(inner, route): inner(route)
 def second(inner, route): inner(route)
 def two_lines(inner, route):
@@ -26,7 +27,7 @@ for _ in range(80):
 # Each function is freed before the next is made, which then gets its addresses.
 REGENERATED = """
 import mmap, time
-def call(route): mmap.mmap(-1, 4096 * (100 + route)).close()
+def call(route): mmap.mmap(-1, mmap.PAGESIZE * (100 + route)).close()
 for route in range(100):
     names = {"call": call}
     exec(compile("def made(route): call(route)", f"<generated {route:03}>", "exec"), names)
@@ -52,7 +53,7 @@ def assert_one_stack_for_each_route(tracer, sizes):
 
 
 def pages(first, count):
-    return range(4096 * first, 4096 * (first + count), 4096)
+    return range(mmap.PAGESIZE * first, mmap.PAGESIZE * (first + count), mmap.PAGESIZE)
 
 
 def test_native_routes_of_one_depth(jobs, tracer):

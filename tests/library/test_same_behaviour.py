@@ -1,6 +1,8 @@
 """A traced program gets the results that an untraced one gets."""
 
 import errno
+import mmap
+import platform
 import signal
 import subprocess
 from pathlib import Path
@@ -59,13 +61,14 @@ def test_death_by_signal_is_kept(jobs):
     assert jobs.traced("ends_by", "signal").returncode == -signal.SIGTERM
 
 
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="elsewhere it has one version")
 def test_each_version_of_posix_spawn_keeps_its_meaning(jobs):
     assert jobs.unchanged("old_posix_spawn").split() == ["0", "0", *[str(errno.ENOEXEC)] * 2]
     assert jobs.calls()["posix_spawn"] == 1
 
 
 def test_auxiliary_vector_still_follows_the_environment(jobs):
-    assert jobs.unchanged("auxiliary_vector") == "4096\n"
+    assert jobs.unchanged("auxiliary_vector") == f"{mmap.PAGESIZE}\n"
 
 
 @pytest.mark.parametrize("scope", ["local", "global"])

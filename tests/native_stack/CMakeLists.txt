@@ -11,10 +11,11 @@ function(add_stack_fixture name source)
 endfunction()
 set(fixtures FIXTURES="${CMAKE_CURRENT_BINARY_DIR}")
 
-add_stack_fixture(small_frame sized_frame.S -DFRAME_SIZE=24)
-add_stack_fixture(large_frame sized_frame.S -DFRAME_SIZE=104)
+add_stack_fixture(small_frame ${CMAKE_SYSTEM_PROCESSOR}/sized_frame.S -DFRAME_SIZE=24)
+add_stack_fixture(large_frame ${CMAKE_SYSTEM_PROCESSOR}/sized_frame.S -DFRAME_SIZE=104)
 gputrace_add_catch_test(unwinder_test
-  SOURCES unwinder_test.cc unwinder_stacks_test.cc rule_cache_test.cc odd_frames.S
+  SOURCES unwinder_test.cc unwinder_stacks_test.cc rule_cache_test.cc
+          ${CMAKE_SYSTEM_PROCESSOR}/odd_frames.S
           ${parser_sources} ${stack}/stack_memory.cc ${stack}/unwinder.cc
           ${loader}/link_maps.cc ${loader}/modules.cc
   LIBRARIES Threads::Threads ${CMAKE_DL_LIBS})
@@ -26,6 +27,10 @@ add_dependencies(unwinder_test small_frame large_frame)
 
 gputrace_add_catch_test(eh_frame_test LABEL analyzer SOURCES eh_frame_test.cc ${parser_sources})
 
+if(NOT GPUTRACE_COMMAND)
+  return()
+endif()
+
 add_stack_fixture(with_dwarf5 symbols_fixture.cc -gdwarf-5)
 add_stack_fixture(with_dwarf4 symbols_fixture.cc -gdwarf-4 -gz)
 add_stack_fixture(without_dwarf symbols_fixture.cc -g0)
@@ -33,7 +38,6 @@ add_custom_command(TARGET with_dwarf5 POST_BUILD
   COMMAND ${CMAKE_OBJCOPY} --remove-section=.debug_aranges with_dwarf5.so without_aranges.so
   COMMAND ${CMAKE_OBJCOPY} --strip-all with_dwarf5.so stripped.so)
 
-find_package(absl REQUIRED)
 file(GLOB elf_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/tools/symbolize/elf_*.cc)
 gputrace_add_catch_test(elf_symbols_test LABEL analyzer
   SOURCES elf_symbols_test.cc function_name_test.cc ${elf_sources}

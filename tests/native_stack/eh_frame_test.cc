@@ -43,11 +43,11 @@ const Bytes kTwoExits = {0x41, 0x0e, 16,   0x86, 2, 0x43, 0x0d, 6,
 
 TEST_CASE("each instruction of a function has its own rule") {
   const Bytes image = ImageWith(kTwoExits);
-  const FrameRule entry = {Cfa::kSp, Fp::kUnchanged, 0, 8};
-  const FrameRule body = {Cfa::kFp, Fp::kSavedAtCfa, -16, 16};
+  const FrameRule entry = {Cfa::kSp, Fp::kUnchanged, 0, 8, -8};
+  const FrameRule body = {Cfa::kFp, Fp::kSavedAtCfa, -16, 16, -8};
   CHECK(RuleAt(image, -1) == kStop);
   CHECK(RuleAt(image, 0) == entry);
-  CHECK(RuleAt(image, 1) == FrameRule{Cfa::kSp, Fp::kSavedAtCfa, -16, 16});
+  CHECK(RuleAt(image, 1) == FrameRule{Cfa::kSp, Fp::kSavedAtCfa, -16, 16, -8});
   CHECK(RuleAt(image, 8) == body);
   CHECK(RuleAt(image, 9) == entry);
   CHECK(RuleAt(image, 10) == body);
@@ -57,19 +57,19 @@ TEST_CASE("each instruction of a function has its own rule") {
 
 TEST_CASE("a realigned stack is found through the frame pointer") {
   const Bytes image = ImageWith({0x10, 6, 2, 0x76, 0, 0x0f, 3, 0x76, 0x78, 0x06});
-  CHECK(RuleAt(image, 0) == FrameRule{Cfa::kSavedAtFp, Fp::kSavedAtFp, 0, -8});
+  CHECK(RuleAt(image, 0) == FrameRule{Cfa::kSavedAtFp, Fp::kSavedAtFp, 0, -8, -8});
 }
 
 TEST_CASE("a PLT entry's frame grows after its push") {
   const Bytes image =
       ImageWith({0x0f, 11, 0x77, 8, 0x80, 0, 0x3f, 0x1a, 0x3b, 0x2a, 0x33, 0x24, 0x22});
   REQUIRE(reinterpret_cast<uintptr_t>(image.data()) % 16 == 0);
-  CHECK(RuleAt(image, 10) == FrameRule{Cfa::kSp, Fp::kUnchanged, 0, 8});
-  CHECK(RuleAt(image, 11) == FrameRule{Cfa::kSp, Fp::kUnchanged, 0, 16});
+  CHECK(RuleAt(image, 10) == FrameRule{Cfa::kSp, Fp::kUnchanged, 0, 8, -8});
+  CHECK(RuleAt(image, 11) == FrameRule{Cfa::kSp, Fp::kUnchanged, 0, 16, -8});
 }
 
 TEST_CASE("a frame pointer kept in another register does not end the walk yet") {
-  CHECK(RuleAt(ImageWith({0x09, 6, 9}), 0) == FrameRule{Cfa::kSp, Fp::kLost, 0, 8});
+  CHECK(RuleAt(ImageWith({0x09, 6, 9}), 0) == FrameRule{Cfa::kSp, Fp::kLost, 0, 8, -8});
 }
 
 TEST_CASE("what a rule cannot express stops the walk") {

@@ -14,7 +14,8 @@ namespace {
 FrameRule RuleFor(uintptr_t address, uint64_t epoch) {
   return {.cfa = FrameRule::Cfa::kSp,
           .fp_offset = static_cast<int16_t>(epoch),
-          .cfa_offset = static_cast<int32_t>(address)};
+          .cfa_offset = static_cast<int32_t>(address),
+          .return_offset = static_cast<int32_t>(epoch)};
 }
 
 TEST_CASE("a cached rule belongs to one address and epoch") {

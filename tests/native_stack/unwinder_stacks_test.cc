@@ -107,7 +107,7 @@ TEST_CASE("a signal handler unwinds into the interrupted code") {
   struct sigaction action = {};
   action.sa_flags = SA_SIGINFO | SA_RESETHAND | flags;
   action.sa_sigaction = [](int, siginfo_t*, void* context) {
-    interrupted = static_cast<ucontext_t*>(context)->uc_mcontext.gregs[REG_RIP];
+    interrupted = InterruptedAt(context);
     Recurse(20);
   };
   REQUIRE(sigaction(SIGUSR1, &action, nullptr) == 0);

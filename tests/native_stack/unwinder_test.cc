@@ -7,6 +7,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <atomic>
 #include <cstdlib>
 #include <cstring>
 #include <random>
@@ -20,6 +21,7 @@ void CallWithoutCfi(void (*callback)());
 void CallWithFramePointer(void (*callback)(), uintptr_t fp);
 void CallAsSignalFrame(void (*callback)(), uintptr_t sp, uintptr_t pc);
 void CallSingleStepping(void (*callback)());
+void CallSigned(void (*callback)());
 }
 
 namespace gputrace::interpose {
@@ -84,6 +86,42 @@ TEST_CASE("a callback from libc unwinds through it") {
   witness.CheckAgrees(6);
 }
 
+TEST_CASE("a frame too large for a short offset is passed") {
+  [] [[gnu::noinline]] () {
+    char bytes[200'000] = {};
+    Capture();
+    KeepFrame(bytes);
+  }();
+  witness.CheckAgrees(5);
+}
+
+#if defined(__aarch64__)
+TEST_CASE("a return address that is signed with either key is passed") {
+  WithAlloca([] { CallSigned(Capture); });
+  witness.CheckAgrees(6);
+}
+
+// A program cannot step itself here, so a timer picks the instructions.
+TEST_CASE("a signal in a prologue, an epilogue or a function without a frame unwinds") {
+  static std::array<std::pair<Witness, uintptr_t>, 400> samples;
+  static std::atomic<size_t> taken;
+  Capture();
+  struct sigaction action = {};
+  action.sa_flags = SA_SIGINFO;
+  action.sa_sigaction = [](int, siginfo_t*, void* context) {
+    if (taken == samples.size()) return;
+    samples[taken].second = InterruptedAt(context);
+    samples[taken].first.Capture();
+    ++taken;
+    ualarm(200, 0);
+  };
+  REQUIRE(sigaction(SIGALRM, &action, nullptr) == 0);
+  ualarm(200, 0);
+  while (taken < samples.size()) WithAlloca([] { OverAligned([] { KeepFrame(); }); });
+  signal(SIGALRM, SIG_IGN);
+  for (const auto& [sample, pc] : samples) sample.CheckAgrees(5, pc);
+}
+#else
 TEST_CASE("a signal at any instruction of a prologue, epilogue or PLT entry unwinds") {
   struct Step {
     Witness witness;
@@ -97,7 +135,7 @@ TEST_CASE("a signal at any instruction of a prologue, epilogue or PLT entry unwi
   action.sa_flags = SA_SIGINFO;
   action.sa_sigaction = [](int, siginfo_t*, void* context) {
     if (step_count == steps.size()) return;
-    steps[step_count].pc = static_cast<ucontext_t*>(context)->uc_mcontext.gregs[REG_RIP];
+    steps[step_count].pc = InterruptedAt(context);
     steps[step_count++].witness.Capture();
   };
   REQUIRE(sigaction(SIGTRAP, &action, &previous) == 0);
@@ -110,6 +148,7 @@ TEST_CASE("a signal at any instruction of a prologue, epilogue or PLT entry unwi
     steps[i].witness.CheckAgrees(6, steps[i].pc);
   }
 }
+#endif
 
 TEST_CASE("a library loaded where another was gets its own rules") {
   std::vector<void*> functions;
@@ -131,7 +170,12 @@ TEST_CASE("the walk ends at code without call frame information") {
 }
 
 TEST_CASE("the walk ends at generated code") {
+#if defined(__aarch64__)
+  constexpr uint32_t kCode[] = {0xa9bf7bfd, 0xd63f0000, 0xa8c17bfd,
+                                0xd65f03c0};  // As CallWithoutCfi.
+#else
   constexpr uint8_t kCode[] = {0x55, 0xff, 0xd7, 0x5d, 0xc3};  // push rbp; call rdi; pop rbp; ret
+#endif
   void* const page = mmap(nullptr, 1, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   REQUIRE(page != MAP_FAILED);
   memcpy(page, kCode, sizeof kCode);
@@ -154,14 +198,14 @@ TEST_CASE("garbage stacks and addresses never fault") {
   REQUIRE(libc != nullptr);
   const auto any_address = [&] { return libc->start + random() % (libc->end - libc->start); };
 
-  constexpr size_t kSize = 4096;
+  const size_t size = getpagesize();
   auto* const mapping =
-      static_cast<char*>(mmap(nullptr, 3 * kSize, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
-  REQUIRE(mprotect(mapping + kSize, kSize, PROT_READ | PROT_WRITE) == 0);
+      static_cast<char*>(mmap(nullptr, 3 * size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
+  REQUIRE(mprotect(mapping + size, size, PROT_READ | PROT_WRITE) == 0);
   const auto any_slot = [&] {
-    return reinterpret_cast<uintptr_t>(mapping) + random() % (3 * kSize);
+    return reinterpret_cast<uintptr_t>(mapping) + random() % (3 * size);
   };
-  const std::span words(reinterpret_cast<uintptr_t*>(mapping + kSize), kSize / sizeof(uintptr_t));
+  const std::span words(reinterpret_cast<uintptr_t*>(mapping + size), size / sizeof(uintptr_t));
 
   size_t longest = 0;
   for (int round = 0; round < 5000; ++round) {
@@ -171,7 +215,7 @@ TEST_CASE("garbage stacks and addresses never fault") {
     longest = std::max(longest, frame_count);
   }
   CHECK(longest > 6);
-  munmap(mapping, 3 * kSize);
+  munmap(mapping, 3 * size);
 }
 
 }  // namespace

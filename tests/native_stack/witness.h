@@ -2,6 +2,7 @@
 #pragma once
 
 #include <execinfo.h>
+#include <ucontext.h>
 
 #include <algorithm>
 #include <array>
@@ -15,6 +16,14 @@ namespace gputrace::interpose {
 
 // Keeps the call before it from becoming a jump.
 inline void KeepFrame(const void* local = nullptr) { asm volatile("" : : "r"(local) : "memory"); }
+
+inline uintptr_t InterruptedAt(const void* context) {
+#if defined(__aarch64__)
+  return static_cast<const ucontext_t*>(context)->uc_mcontext.pc;
+#else
+  return static_cast<const ucontext_t*>(context)->uc_mcontext.gregs[REG_RIP];
+#endif
+}
 
 class Witness {
  public:

@@ -124,7 +124,7 @@ class Search {
     memory_ = File(fmt::format("/proc/{}/mem", pid_), O_RDWR);
     if (!memory_.ok()) return PtraceRefusal(pid_, errno);
     points_.emplace(pid_, memory_);
-    if (points_->libc() != nullptr) gadgets_ = Gadgets::In(*points_->libc());
+    if (points_->libc() != nullptr) gadgets_ = Gadgets::In(*points_->libc(), points_->vdso());
     refreshed_ = MonotonicNow();
     return absl::OkStatus();
   }

@@ -6,7 +6,12 @@
 
 namespace gputrace {
 
+// The largest that the processor has.
+#if defined(__aarch64__)
+inline constexpr uint64_t kStubPage = 65536;
+#else
 inline constexpr uint64_t kStubPage = 4096;
+#endif
 
 // The code refers to these by offset.
 struct StubData {

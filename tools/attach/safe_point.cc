@@ -28,9 +28,9 @@ constexpr std::array kWaits = {"pthread_mutex_lock",
                                "syscall"};
 
 // Calls that a program which never waits may spend all its time in. Their wrappers take no lock.
-constexpr std::array<long, 12> kPlainCalls = {
-    SYS_read,  SYS_write, SYS_pread64, SYS_pwrite64, SYS_openat,     SYS_close,
-    SYS_lseek, SYS_poll,  SYS_ioctl,   SYS_recvfrom, SYS_epoll_wait, SYS_sched_yield};
+constexpr std::array<long, 14> kPlainCalls = {
+    SYS_read, SYS_write, SYS_pread64,  SYS_pwrite64,   SYS_openat,      SYS_close, SYS_lseek,
+    SYS_poll, SYS_ioctl, SYS_recvfrom, SYS_epoll_wait, SYS_sched_yield, SYS_ppoll, SYS_epoll_pwait};
 
 // The same file as the process mapped: its root may not be ours. Else its memory must do.
 int FindElf(Dwfl_Module* module, void** root, const char* name, Dwarf_Addr base, char** file_name,
@@ -58,7 +58,8 @@ bool IsNamed(const RemoteModule& module, std::string_view stem) {
 }  // namespace
 
 SafePoints::SafePoints(pid_t pid, const File& memory)
-    : root_(fmt::format("/proc/{}/root", pid)),
+    : memory_(memory),
+      root_(fmt::format("/proc/{}/root", pid)),
       ranges_(MappingsOf(pid)),
       modules_(ModulesOf(memory, ranges_)),
       unwinder_(dwfl_begin(&kCallbacks), dwfl_end) {
@@ -67,6 +68,7 @@ SafePoints::SafePoints(pid_t pid, const File& memory)
       std::filesystem::read_symlink(fmt::format("/proc/{}/exe", pid), error);
   for (const RemoteModule& module : modules_) {
     const MappedRange& first = module.first();
+    if (first.path == "[vdso]") vdso_ = &module;
     Owner owner = Owner::kProgram;
     if (module.Find("gnu_get_libc_version").address != 0) {
       if (libc_ == nullptr || first.start > libc_->first().start) libc_ = &module;
@@ -94,10 +96,38 @@ SafePoints::SafePoints(pid_t pid, const File& memory)
     return DWARF_CB_OK;
   };
   dwfl_getmodules(unwinder_.get(), set_root, &root_, 0);
-  dwfl_linux_proc_attach(unwinder_.get(), pid, true);
+  AttachUnwinder(pid);
 }
 
-SafePoints::Frames SafePoints::Unwind(pid_t tid) {
+// With its own way of reading a process, libdw before 0.193 stops at a signed return address.
+void SafePoints::AttachUnwinder(pid_t pid) {
+  static constexpr Dwfl_Thread_Callbacks kReading = {
+      .next_thread = [](Dwfl*, void*, void**) -> pid_t { return 0; },
+      .get_thread =
+          [](Dwfl*, pid_t, void* self, void** for_thread) {
+            *for_thread = self;
+            return true;
+          },
+      .memory_read =
+          [](Dwfl*, Dwarf_Addr address, Dwarf_Word* word, void* self) {
+            const size_t size = static_cast<SafePoints*>(self)
+                                    ->memory_.Read(address, sizeof *word)
+                                    .copy(reinterpret_cast<char*>(word), sizeof *word);
+            *word = Unsigned(*word);
+            return size == sizeof *word;
+          },
+      .set_initial_registers =
+          [](Dwfl_Thread* thread, void* self) {
+            const RegisterValues& values = static_cast<SafePoints*>(self)->registers_;
+            dwfl_thread_state_register_pc(thread, values[kInstructionPointer]);
+            return dwfl_thread_state_registers(
+                thread, 0, std::max(kStackPointer, kReturnColumn) + 1, values.data());
+          }};
+  dwfl_attach_state(unwinder_.get(), nullptr, pid, &kReading, this);
+}
+
+SafePoints::Frames SafePoints::Unwind(const HeldThread& thread) {
+  registers_ = thread.registers();
   Frames frames;
   const auto add = [](Dwfl_Frame* frame, void* argument) -> int {
     auto& so_far = *static_cast<Frames*>(argument);
@@ -108,7 +138,11 @@ SafePoints::Frames SafePoints::Unwind(pid_t tid) {
     so_far.addresses.push_back(interrupted ? address : address - 1);
     return so_far.addresses.size() < kMaxFrames ? DWARF_CB_OK : DWARF_CB_ABORT;
   };
-  dwfl_getthread_frames(unwinder_.get(), tid, add, &frames);
+  dwfl_getthread_frames(unwinder_.get(), thread.tid(), add, &frames);
+  frames.in_handler |=
+      !kBareSignalReturn.empty() && std::ranges::any_of(frames.addresses, [&](uint64_t at) {
+        return memory_.Read(at + 1, kBareSignalReturn.size()) == kBareSignalReturn;
+      });
   return frames;
 }
 
@@ -145,14 +179,14 @@ bool SafePoints::IsHarmless(const HeldThread& thread,
   }
   if (thread.syscall() != SYS_futex) return true;
   // Conditions, semaphores and joins. Their entry points leave no frame to be known by.
-  if ((thread.argument(1) & FUTEX_CMD_MASK) == FUTEX_WAIT_BITSET) return true;
+  if ((thread.second_argument() & FUTEX_CMD_MASK) == FUTEX_WAIT_BITSET) return true;
   return !executable_allocates_ && std::ranges::any_of(waits_, [&](const RemoteSymbol& wait) {
     return wait.Holds(libc_frames.back());
   });
 }
 
 std::string_view SafePoints::Obstacle(const HeldThread& thread) {
-  auto [frames, in_handler] = Unwind(thread.tid());
+  auto [frames, in_handler] = Unwind(thread);
   if (in_handler) return "in a signal handler";
   const auto has = [&, &all = frames](Owner owner) {
     return std::ranges::any_of(all, [&](uint64_t at) { return OwnerOf(at) == owner; });

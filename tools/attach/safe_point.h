@@ -23,6 +23,7 @@ class SafePoints {
 
   // Null while the process is only starting.
   const RemoteModule* libc() const { return libc_; }
+  const RemoteModule* vdso() const { return vdso_; }
 
   // Empty if it is safe, else where the thread is, as in "inside the allocator".
   std::string_view Obstacle(const HeldThread& thread);
@@ -34,16 +35,20 @@ class SafePoints {
     bool in_handler = false;
   };
 
-  Frames Unwind(pid_t tid);
+  void AttachUnwinder(pid_t pid);
+  Frames Unwind(const HeldThread& thread);
   Owner OwnerOf(uint64_t address) const;
   bool HasRoom(uint64_t stack_pointer) const;
   bool IsHarmless(const HeldThread& thread, const std::vector<uint64_t>& libc_frames) const;
 
+  const File& memory_;
+  RegisterValues registers_ = {};  // Of the thread that is being unwound.
   std::string root_;
   std::vector<MappedRange> ranges_;
   std::vector<RemoteModule> modules_;
   std::vector<Owner> owners_;
   const RemoteModule* libc_ = nullptr;
+  const RemoteModule* vdso_ = nullptr;
   RemoteSymbol start_main_;
   std::vector<RemoteSymbol> waits_;
   bool executable_allocates_ = false;

@@ -1,6 +1,5 @@
 #include "tools/attach/seccomp.h"
 
-#include <linux/audit.h>
 #include <linux/filter.h>
 #include <linux/seccomp.h>
 #include <sched.h>
@@ -15,6 +14,7 @@
 #include <vector>
 
 #include "tools/attach/target.h"
+#include "tools/system/processor.h"
 
 namespace gputrace {
 namespace {
@@ -111,7 +111,7 @@ absl::Status CheckSeccomp(pid_t pid, pid_t tid) {
        ++index) {
     for (const Needed& call : kNeeded) {
       const auto verdict =
-          Verdict(filter, {call.number, AUDIT_ARCH_X86_64, 0, {call.first, 0, call.third}});
+          Verdict(filter, {call.number, kAuditArchitecture, 0, {call.first, 0, call.third}});
       if (verdict && !IsPunishment(*verdict)) continue;
       return Refusal(pid,
                      fmt::format("its seccomp filter {} kill it for calling {}",

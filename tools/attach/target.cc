@@ -8,6 +8,7 @@
 #include <fstream>
 
 #include "tools/system/file.h"
+#include "tools/system/processor.h"
 
 namespace gputrace {
 namespace {
@@ -73,7 +74,7 @@ absl::Status CheckInjectable(pid_t pid) {
   }
   const std::string ident = File(fmt::format("/proc/{}/exe", pid)).Read(0, EI_NIDENT);
   if (ident.size() == EI_NIDENT && ident[EI_CLASS] != ELFCLASS64)
-    return Refusal(pid, "it is a 32-bit program", "build it for x86-64");
+    return Refusal(pid, "it is a 32-bit program", fmt::format("build it for {}", kProcessorName));
   const std::vector<MappedRange> ranges = MappingsOf(pid);
   const auto maps = [&](std::string_view prefix) {
     return std::ranges::any_of(

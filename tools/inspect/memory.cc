@@ -1,6 +1,7 @@
 #include "tools/inspect/memory.h"
 
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <bit>
@@ -13,14 +14,15 @@ Memory::Memory(MemorySource& source, std::span<const Region> regions, uint64_t m
       slots_(std::bit_floor(std::clamp<uint64_t>(most_bytes / kPage, 16, kMostCachedPages))),
       pages_(std::make_unique_for_overwrite<char[]>(bytes())) {
   // Faulting small pages in would take as long as filling them.
-  const size_t skipped = -std::bit_cast<uintptr_t>(pages_.get()) % kPage;
-  madvise(&pages_[skipped], bytes() - kPage, MADV_HUGEPAGE);
+  const size_t skipped = -std::bit_cast<uintptr_t>(pages_.get()) % getpagesize();
+  madvise(&pages_[skipped], bytes() - getpagesize(), MADV_HUGEPAGE);
 }
 
 Region Memory::RegionOf(Address address) const {
   const auto next = std::ranges::upper_bound(regions_, address, {}, &Region::end);
   if (next != regions_.end() && next->start <= address) return *next;
-  return {.start = address, .end = next == regions_.end() ? Address{1} << 47 : next->start};
+  return {.start = address,
+          .end = next == regions_.end() ? Address{1} << kAddressBits : next->start};
 }
 
 void Memory::Load(uint64_t page) {
@@ -57,7 +59,7 @@ bool Memory::Copy(Address address, std::span<char> out) {
 }
 
 bool Memory::CopyFresh(Address address, std::span<char> out) {
-  if (address >> 47 != 0) return false;
+  if (address >> kAddressBits != 0) return false;
   for (Address at = address; at < address + out.size();) {
     const Region region = RegionOf(at);
     if (region.kind == Region::Kind::kForbidden || region.end <= at) return false;

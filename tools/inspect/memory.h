@@ -9,15 +9,17 @@
 #include <string>
 #include <vector>
 
+#include "tools/system/processor.h"
+
 namespace gputrace::inspect {
 
 using Address = uint64_t;
 
 inline constexpr uint64_t kWord = 8;
-inline constexpr uint64_t kPage = 4096;
+inline constexpr uint64_t kPage = 4096;  // The least of any kernel, and the unit of the cache.
 
 constexpr bool LooksLikePointer(uint64_t value) {
-  return value >= 16 * kPage && value >> 47 == 0 && value % kWord == 0;
+  return value >= 16 * kPage && value >> kAddressBits == 0 && value % kWord == 0;
 }
 
 struct Region {

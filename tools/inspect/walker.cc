@@ -176,7 +176,8 @@ void Walker::OnPiece(Address start, uint64_t size) {
 }
 
 void Walker::OnBlock(Address start, uint64_t size, Block block) {
-  if (edges_only_ || start == 0 || start >> 47 != 0 || size == 0 || size > kLargestBlock) return;
+  if (edges_only_ || start == 0 || start >> kAddressBits != 0 || size == 0 || size > kLargestBlock)
+    return;
   // An object that is changing can have any size for a moment.
   Memory& memory = reader_->memory();
   char last = 0;

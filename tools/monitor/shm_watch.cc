@@ -44,7 +44,7 @@ void ShmWatch::Sample() {
     const uint64_t unit = system.f_bsize;
     writer_.Write(MonotonicNow(),
                   format::ShmSpace{device, system.f_blocks * unit, system.f_bfree * unit,
-                                   system.f_files, system.f_ffree});
+                                   system.f_files, system.f_ffree, 0, unit});
   }
 }
 

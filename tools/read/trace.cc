@@ -1,6 +1,7 @@
 #include "tools/read/trace.h"
 
 #include <algorithm>
+#include <atomic>
 #include <cstring>
 #include <set>
 #include <tuple>
@@ -58,6 +59,10 @@ absl::StatusOr<format::FileHeader> ReadHeader(const fs::path& path) {
   if (!file.ok()) {
     return absl::PermissionDeniedError(fmt::format("cannot be read: {}", std::strerror(errno)));
   }
+  auto header = ParseHeader(file.Read(0, sizeof(format::FileHeader)));
+  if (!absl::IsDataLoss(header.status())) return header;
+  // A writer stores the magic last, but one copy may load the rest before that.
+  std::atomic_thread_fence(std::memory_order_acquire);
   return ParseHeader(file.Read(0, sizeof(format::FileHeader)));
 }
 

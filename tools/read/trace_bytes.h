@@ -2,6 +2,7 @@
 // just its name.
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <string>
 
@@ -17,7 +18,12 @@ class TraceBytes {
       : stored_(file.stored.get()), file_(stored_ == nullptr ? File(file.path) : File()) {}
 
   // Shorter at the end of the file. A hole reads as zeros.
+  //
+  // A live writer stores records, and then the `committed` or `end` that counts them, by a release.
+  // The kernel copies those out by plain loads, and a system call is no barrier on Arm. With the
+  // fence, what a read finds is no older than what an earlier read was told is there.
   std::string Read(uint64_t offset, size_t size) const {
+    std::atomic_thread_fence(std::memory_order_acquire);
     return stored_ != nullptr ? stored_->Read(offset, size) : file_.Read(offset, size);
   }
 

@@ -109,7 +109,7 @@ void AddressSpace::Unmap(uint64_t tid, const format::Release& record) {
   cut.released = 0;
   cut.split_first = cut.split_last = false;
   cut.pieces.clear();
-  if (start % kPageSize != 0) return;  // The call is bound to fail.
+  if (start % kLeastPageSize != 0) return;  // The call is bound to fail.
   if (record.size != 0) return Cut(start, EndOfRange(start, record.size), cut);
   const auto whole = mappings_.find(start);
   if (whole != mappings_.end() && --whole->second.opens == 0) Cut(start, whole->second.end, cut);

@@ -6,7 +6,7 @@
 
 namespace gputrace {
 
-inline constexpr uint64_t kPageSize = 4096;
+inline constexpr uint64_t kLeastPageSize = 4096;
 
 // A damaged size must not wrap around.
 constexpr uint64_t EndOfRange(uint64_t start, uint64_t size) {

@@ -122,7 +122,7 @@ void Image::Describe(Shortage shortage, Act act, uint64_t device, Scene& scene) 
   } else if (shortage == Shortage::kMemory) {
     scene.holdings = address_space_.Holdings();
     locks_.Describe(scene);
-    scene.job_tasks = LiveTasks(context_.ledger, context_.process);
+    scene.job_tasks = LiveTasks(context_.ledger, context_.process, context_.first_of_host);
     scene.joinable_threads =
         LiveHoldings(context_.ledger, context_.process, format::kJoinableThread);
   } else if (shortage == Shortage::kShmSpace) {

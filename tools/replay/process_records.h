@@ -43,7 +43,7 @@ class ProcessRecords {
   void Apply(const AnyOf<format::ShmSpace, format::Usage> auto& record) { image_.Observe(record); }
 
   void Apply(const format::InheritMapping& record) {
-    if (record.start % kPageSize != 0 || record.start + record.size <= record.start) return;
+    if (record.start % kLeastPageSize != 0 || record.start + record.size <= record.start) return;
     AddressSpace& space = image_.address_space();
     space.Unmap(0, {.key = {record.start}, .size = record.size});
     space.Inherit({{record.start,

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "tools/replay/addresses.h"
 #include "tools/replay/holdings.h"
 
 namespace gputrace {
@@ -12,8 +11,6 @@ using format::ShmAction;
 
 constexpr size_t kRetiredKept = 16384;
 constexpr size_t kOutsideGroupsKept = 1024;
-
-uint64_t WholePages(uint64_t size) { return (size + kPageSize - 1) / kPageSize * kPageSize; }
 
 Account& ShmAccount(Process& process) {
   Account& account = process.accounts[std::string(format::kShm)];
@@ -39,7 +36,8 @@ std::string PatternOf(std::string_view path) {
 // Pages written through a mapping make no call, so a mapped segment counts at its size until the
 // monitor has looked.
 uint64_t Segments::Segment::bytes() const {
-  return listed || promise == nullptr ? allocated : std::max(allocated, WholePages(size));
+  if (listed || promise == nullptr) return allocated;
+  return std::max(allocated, format::AlignUp(size, promise->space.page()));
 }
 
 What Segments::Segment::what() const {

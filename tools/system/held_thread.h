@@ -2,25 +2,40 @@
 //
 // At no moment does it depend on its tracer. Before its registers change, all its state goes into a
 // signal frame on its stack, and what it is made to run returns into rt_sigreturn. If this process
-// is killed, it finishes by itself. All that is specific to x86-64 is here and in loader_stub.cc.
+// is killed, it finishes by itself.
 #pragma once
 
 #include <sys/types.h>
 #include <sys/user.h>
 
 #include <array>
+#include <csignal>
 #include <cstdint>
 #include <optional>
 #include <string>
 #include <string_view>
 
+#include "tools/system/processor.h"
 #include "tools/system/remote_modules.h"
+#include "tools/system/tasks.h"
 
 namespace gputrace {
 
-// Instructions that every glibc has.
+#if defined(__x86_64__)
+using KernelRegisters = user_regs_struct;
+#else
+// The kernel's user_pt_regs, which glibc 2.17 lacks.
+struct KernelRegisters {
+  uint64_t regs[31];
+  uint64_t sp;
+  uint64_t pc;
+  uint64_t pstate;
+};
+#endif
+
+// Instructions that every process with glibc has.
 struct Gadgets {
-  static Gadgets In(const RemoteModule& libc);
+  static Gadgets In(const RemoteModule& libc, const RemoteModule* vdso);
   bool StillIn(const File& memory) const;
 
   uint64_t syscall_and_return = 0;
@@ -44,18 +59,13 @@ class HeldThread {
   Outcome Stop(uint64_t deadline);
 
   pid_t tid() const { return tid_; }
-  uint64_t stack_pointer() const { return saved_.rsp; }
-  // In DWARF's order, which ends with the instruction pointer.
-  std::array<uint64_t, 17> registers() const {
-    const user_regs_struct& r = saved_;
-    return {r.rax, r.rdx, r.rcx, r.rbx, r.rsi, r.rdi, r.rbp, r.rsp, r.r8,
-            r.r9,  r.r10, r.r11, r.r12, r.r13, r.r14, r.r15, r.rip};
-  }
-  // The system call that it is in or has just made, and one of that call's arguments.
-  std::optional<long> syscall() const;
-  uint64_t argument(size_t index) const;
+  uint64_t stack_pointer() const { return registers()[kStackPointer]; }
+  RegisterValues registers() const;
+  // The system call that it is in or has just made, and that call's second argument.
+  std::optional<long> syscall() const { return syscall_; }
+  uint64_t second_argument() const;
   // Whether that call was waiting, and is to be restarted.
-  bool blocked() const;
+  bool blocked() const { return blocked_; }
 
   // Saves its state. Until Finish it gets no signal that can wait.
   bool Borrow(const File& memory, const Gadgets& gadgets);
@@ -68,19 +78,48 @@ class HeldThread {
   Outcome Call(uint64_t function, uint64_t deadline);
 
  private:
+  static constexpr uint64_t kLongestStop = 5'000'000'000;
+
   // Leaves the stop's code in `stop_`.
   Outcome Await(uint64_t deadline);
   Outcome RunToSyscall(uint64_t deadline);
-  bool Redirect(user_regs_struct registers, uint64_t address);
-  void ResumeWithTimeLeft() const;
-  void ResumeAsInterrupted();
+  bool Redirect(const KernelRegisters& registers);
+  bool SetRegisters(const KernelRegisters& registers) const;
+  bool SetMask(uint64_t mask) const;
+  // Empty if the thread has no such set of registers.
+  std::string ReadSet(int set) const;
+  bool WriteSet(int set, std::string_view bytes) const;
+  // The signal that it has stopped to be given, or 0.
+  long signal() const { return stop_ < NSIG ? stop_ : 0; }
+  bool AtSyscall() const { return stop_ == (SIGTRAP | 0x80); }
+  static bool FailsAfterStop(long call);
+
+  // These are each processor's own.
+
+  // Finds the call that the stop met, and takes back an EINTR that only the stop caused. `before`
+  // is what /proc showed a moment earlier.
+  void Examine(const std::optional<BlockedCall>& before);
+  // Writes the signal frame, and sets `frame_`.
+  bool WriteFrame(const File& memory);
+  // With which it runs `address` and then returns into the frame.
+  KernelRegisters ForCall(uint64_t address) const;
+  KernelRegisters ForSyscall(long number, const std::array<uint64_t, 6>& arguments) const;
+  // At a system call's stop: whether the call is that one of ours, and what it gave.
+  bool IsOwnSyscall(long number) const;
+  long Result() const;
+  // Puts it back into the call that it was blocked in. Otherwise a signal that came meanwhile would
+  // be handled before that call and not end it, and a sleep would start over.
+  void Resume();
 
   pid_t tid_;
   bool stopped_ = false;
   bool returned_ = false;
+  std::optional<long> syscall_;
+  bool blocked_ = false;
+  bool borrowed_ = false;
   int stop_ = 0;
-  user_regs_struct saved_ = {};
-  user_regs_struct now_ = {};
+  KernelRegisters saved_ = {};
+  KernelRegisters now_ = {};
   std::string vector_state_;
   uint64_t mask_ = 0;
   uint64_t frame_ = 0;

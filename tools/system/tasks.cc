@@ -9,6 +9,7 @@
 #include "spdlog/fmt/fmt.h"
 #include "tools/ledger/time.h"
 #include "tools/system/proc_files.h"
+#include "tools/system/processor.h"
 
 namespace gputrace {
 namespace {

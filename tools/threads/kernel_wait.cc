@@ -9,7 +9,7 @@
 #include <algorithm>
 
 #include "tools/system/proc.h"
-#include "tools/threads/processor.h"
+#include "tools/system/processor.h"
 
 namespace gputrace::inspect {
 namespace {
@@ -18,6 +18,7 @@ using format::Wait;
 
 constexpr uint64_t kMostFdsRead = 1024;
 constexpr uint64_t kContendedMutex = 2;
+constexpr uint64_t kOwnerInMutex = 8;
 constexpr long kEpollPwait2 = 441;
 
 class WaitReader {

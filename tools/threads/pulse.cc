@@ -7,6 +7,7 @@
 #include "absl/hash/hash.h"
 #include "tools/ledger/time.h"
 #include "tools/symbolize/ownership.h"
+#include "tools/system/processor.h"
 
 namespace gputrace::inspect {
 namespace {
@@ -30,6 +31,14 @@ bool Remember(std::deque<uint64_t>& states, uint64_t state) {
   if (states.size() == kStatesRemembered) states.pop_front();
   states.push_back(state);
   return true;
+}
+
+// 0 for any other call.
+uint64_t TimeoutOfPoll(const BlockedCall& call, Remote* remote) {
+  if (call.number == SYS_poll) return static_cast<uint32_t>(call.arguments[2]) * kMillisecond;
+  if (call.number != SYS_ppoll || remote == nullptr) return 0;
+  const auto time = remote->memory().Read<timespec>(call.arguments[2]);
+  return time.tv_sec * kSecond + time.tv_nsec;
 }
 
 }  // namespace
@@ -123,8 +132,8 @@ void Pulse::Glance(pid_t tid, PythonThread* python, uint64_t now) {
     const auto call = BlockedCall::Of(pid_, tid);
     moved = call ? !call->timed() : python == nullptr;
     // So has a poll that woke long before its timeout, as for each piece of a download.
-    if (call && call->number == SYS_poll && call->timed())
-      moved |= 2 * (now - woke_before) < static_cast<uint32_t>(call->arguments[2]) * kMillisecond;
+    if (call && call->timed())
+      moved |= 2 * (now - woke_before) < TimeoutOfPoll(*call, remote_.get());
     if (call && python == nullptr)
       moved |= Remember(thread.states, Stirred(call->stack_pointer, call->address));
   }

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <ranges>
 
-#include "tools/threads/processor.h"
+#include "tools/system/processor.h"
 
 namespace gputrace::inspect {
 

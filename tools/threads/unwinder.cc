@@ -7,22 +7,13 @@
 #include <ranges>
 
 #include "spdlog/fmt/fmt.h"
+#include "tools/threads/frame_rules.h"
 
 namespace gputrace::inspect {
 namespace {
 
 constexpr uint64_t kMostStackCopied = 256 << 10;
 constexpr size_t kDeepestNativeStack = 256;
-// Variables of a size that is known only at run time may take so much.
-constexpr uint64_t kMostStackSearched = 16 << 10;
-
-using Rules = std::unique_ptr<Dwarf_Frame, decltype(&free)>;
-
-Rules RulesAt(Dwarf_CFI* tables, Address address) {
-  Dwarf_Frame* rules = nullptr;
-  if (tables != nullptr) dwarf_cfi_addrframe(tables, address, &rules);
-  return {rules, free};
-}
 
 // The few operations that compilers and glibc use for frames.
 std::optional<uint64_t> Evaluate(std::span<const Dwarf_Op> operations, const Registers& registers,
@@ -61,39 +52,12 @@ std::optional<uint64_t> Restored(Dwarf_Frame* rules, size_t number, const Regist
   if (dwarf_frame_register(rules, static_cast<int>(number), room.data(), &operations, &count) != 0)
     return std::nullopt;
   // One that a function does not mention is as it was, and the outermost has no return address.
-  if (count == 0) return number == kInstructionPointer ? std::nullopt : registers[number];
+  const bool undefined = operations != nullptr || kReturnColumn == kInstructionPointer;
+  if (count == 0) return number == kReturnColumn && undefined ? std::nullopt : registers[number];
   if (operations[0].atom == DW_OP_regx)
     return operations[0].number < registers.size() ? registers[operations[0].number] : std::nullopt;
   const auto value = Evaluate({operations, count}, registers, stack, cfa);
   return !value || operations[count - 1].atom == DW_OP_stack_value ? value : stack.Word(*value);
-}
-
-// How far below its frame pointer a function has saved registers.
-uint64_t SavedBelow(Dwarf_Frame* rules) {
-  int64_t lowest = -2 * static_cast<int64_t>(kWord);
-  for (int number = 0; number < static_cast<int>(kInstructionPointer); ++number) {
-    std::array<Dwarf_Op, 3> room = {};
-    Dwarf_Op* operations = nullptr;
-    size_t count = 0;
-    dwarf_frame_register(rules, number, room.data(), &operations, &count);
-    if (count == 2 && operations[1].atom == DW_OP_plus_uconst)
-      lowest = std::min(lowest, static_cast<int64_t>(operations[1].number));
-  }
-  return -lowest - 2 * kWord;
-}
-
-// Where the function has just set its frame pointer. Its rules change there.
-std::optional<Address> StartOfFunction(Dwarf_CFI* tables, Address address,
-                                       const std::function<bool(Address)>& is_prologue) {
-  constexpr int kMostRows = 256;
-  for (int rows = 0; rows < kMostRows; ++rows) {
-    const Rules rules = RulesAt(tables, address);
-    Dwarf_Addr start = 0;
-    if (rules == nullptr || dwarf_frame_info(rules.get(), &start, nullptr, nullptr) < 0) break;
-    if (is_prologue(start)) return start;
-    address = std::min<Address>(start, address) - 1;
-  }
-  return std::nullopt;
 }
 
 }  // namespace
@@ -164,52 +128,38 @@ Unwinder::Module* Unwinder::ModuleAt(Address address) {
   return &entry->second;
 }
 
-// The kernel does not show a waiting thread's frame pointer. It lies above the function's saved
-// registers and variables, just below a return address.
-std::optional<Address> Unwinder::GuessFramePointer(Module& module, Dwarf_Frame* rules,
-                                                   Address address, const StackCopy& stack,
-                                                   Address stack_pointer) {
-  const auto code_at = [&](Address at, size_t size) {
-    std::string code(size, '\0');
-    remote_.memory().Copy(at, code);
-    return code;
-  };
-  const auto start = StartOfFunction(module.tables.get(), address - module.bias, [&](Address at) {
-    return SetsUpFrame(code_at(at + module.bias - kFrameSetup, kFrameSetup));
-  });
-  const Address lowest = stack_pointer + SavedBelow(rules) +
-                         (start ? RoomMadeBy(code_at(*start + module.bias, kLongestPrologue)) : 0);
-  for (Address at = lowest; at < lowest + kMostStackSearched; at += kWord) {
-    const auto caller = stack.Word(at + kWord);
-    if (!caller) break;
-    if (at % (2 * kWord) == 0 && ModuleAt(*caller) != nullptr &&
-        EndsWithCall(code_at(*caller - kLongestCall, kLongestCall))) {
-      return at;
-    }
-  }
-  return std::nullopt;
+std::string Unwinder::CodeAt(Address address, size_t size) {
+  std::string code(size, '\0');
+  remote_.memory().Copy(address, code);
+  return code;
 }
 
 bool Unwinder::Step(Address address, Registers& registers, const StackCopy& stack,
                     bool& interrupted) {
+  const Address stack_pointer = registers[kStackPointer].value_or(0);
+  if (!kBareSignalReturn.empty() &&
+      CodeAt(*registers[kInstructionPointer], kBareSignalReturn.size()) == kBareSignalReturn) {
+    for (size_t number = 0; number < registers.size(); ++number)
+      registers[number] = stack.Word(stack_pointer + kRegistersInSignalFrame + number * kWord);
+    return interrupted = true;
+  }
   Module* module = ModuleAt(address);
   if (module == nullptr) return false;
   const Rules rules = RulesAt(module->tables.get(), address - module->bias);
   Dwarf_Op* operations = nullptr;
   size_t count = 0;
   if (rules == nullptr || dwarf_frame_cfa(rules.get(), &operations, &count) != 0) return false;
+  // Only a function that has made no call can do without a frame.
+  const Address least = stack_pointer + (interrupted ? 0 : 1);
   dwarf_frame_info(rules.get(), nullptr, nullptr, &interrupted);
-  const Address stack_pointer = registers[kStackPointer].value_or(0);
-  if (!registers[kFramePointer] && count == 1 && operations[0].atom == DW_OP_bregx &&
-      operations[0].number == kFramePointer) {
-    registers[kFramePointer] =
-        GuessFramePointer(*module, rules.get(), address, stack, stack_pointer);
-  }
+  if (!registers[kFramePointer] && Guess(*module, rules.get(), address, registers, stack))
+    return true;
   const auto cfa = Evaluate({operations, count}, registers, stack, std::nullopt);
-  if (!cfa || *cfa <= stack_pointer) return false;
+  if (!cfa || *cfa < least) return false;
   Registers caller;
-  for (size_t number = 0; number < caller.size(); ++number)
+  for (size_t number = 0; number <= kReturnColumn; ++number)
     caller[number] = Restored(rules.get(), number, registers, stack, *cfa);
+  caller[kInstructionPointer] = Unsigned(std::exchange(caller[kReturnColumn], {}).value_or(0));
   caller[kStackPointer] = cfa;
   registers = caller;
   return true;

@@ -9,10 +9,13 @@
 #include <vector>
 
 #include "tools/symbolize/elf_file.h"
-#include "tools/threads/processor.h"
+#include "tools/system/processor.h"
 #include "tools/threads/remote.h"
 
 namespace gputrace::inspect {
+
+// The kernel shows only the stack pointer and the instruction pointer of a thread that waits.
+using Registers = std::array<std::optional<uint64_t>, kInstructionPointer + 1>;
 
 // A thread's stack from `start` up, as it was at one moment.
 struct StackCopy {
@@ -51,8 +54,14 @@ class Unwinder {
   Module* ModuleAt(Address address);
   void Load(const MappedRange& first, Module& module);
   bool Step(Address address, Registers& registers, const StackCopy& stack, bool& interrupted);
-  std::optional<Address> GuessFramePointer(Module& module, Dwarf_Frame* rules, Address address,
-                                           const StackCopy& stack, Address stack_pointer);
+  std::string CodeAt(Address address, size_t size);
+  // Each processor's own. Finds on the stack what this frame needs and the kernel does not show of
+  // a waiting thread. True if that took it to an outer frame, whose `registers` they then are.
+  bool Guess(Module& module, Dwarf_Frame* rules, Address address, Registers& registers,
+             const StackCopy& stack);
+
+  // Variables of a size that is known only at run time may take so much.
+  static constexpr uint64_t kMostStackSearched = 16 << 10;
 
   Remote& remote_;
   std::map<Address, Module> modules_;

@@ -193,8 +193,12 @@ struct ShmSpace {
   uint64_t inodes = 0;
   uint64_t free_inodes = 0;
   uint64_t max_size = 0;
+  uint64_t page_size = 0;
   GPUTRACE_RECORD(14, "shm-space",
-                  F(device) F(bytes) F(free_bytes) F(inodes) F(free_inodes) F(max_size))
+                  F(device) F(bytes) F(free_bytes) F(inodes) F(free_inodes) F(max_size)
+                      F(page_size))
+
+  uint64_t page() const { return page_size != 0 ? page_size : 4096; }
 };
 
 // The process bound a Unix socket, from which others may fetch its fds.

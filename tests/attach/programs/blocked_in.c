@@ -63,6 +63,8 @@ static void Wait(const char* call) {
     CHECK(epoll_wait(poller, &event, 1, -1) == 1);
   } else if (strcmp(call, "nanosleep") == 0) {
     Interrupted(nanosleep(&(struct timespec){kHour, 0}, NULL));
+  } else if (strcmp(call, "pause") == 0) {
+    Interrupted(pause());
   } else if (strcmp(call, "sigwaitinfo") == 0) {
     CHECK(sigwaitinfo(&wakes, NULL) == SIGUSR1);
   } else {

@@ -33,7 +33,7 @@ all_reduce.argtypes = [c_uint64] * 7
 
 def shared_id(name):
     unique, path = opaque(128), FOLDER / name
-    if RANK == 0:
+    if RANK == 0 and not path.exists():
         nccl.call("ncclGetUniqueId", byref(unique))
         path.with_suffix(".new").write_bytes(bytes(unique))
         path.with_suffix(".new").rename(path)

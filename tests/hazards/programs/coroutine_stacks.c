@@ -1,4 +1,4 @@
-// Makes calls on one-page stacks between guard pages, each of which is unmapped afterwards.
+// Makes calls on stacks of 4 KiB above a guard page, each of which is unmapped afterwards.
 #include <ucontext.h>
 
 #include "tests/library/check.h"
@@ -21,7 +21,7 @@ int main(void) {
     ucontext_t home;
     ucontext_t coroutine;
     CHECK(getcontext(&coroutine) == 0);
-    coroutine.uc_stack = (stack_t){.ss_sp = guarded + kPage, .ss_size = kPage};
+    coroutine.uc_stack = (stack_t){.ss_sp = guarded + kPage, .ss_size = 4096};
     coroutine.uc_link = &home;
     makecontext(&coroutine, Run, 0);
     CHECK(swapcontext(&home, &coroutine) == 0 && munmap(guarded, 3L * kPage) == 0);

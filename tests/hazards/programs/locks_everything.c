@@ -22,7 +22,7 @@ static int Lock(int flags, int by_number) {
 int main(int argc, char** argv) {
   const int flags = (int)strtol(argv[1], NULL, 10);
   static char untouched[64 * kPage] __attribute__((aligned(kPage)));
-  unsigned char resident[64];
+  unsigned char resident[sizeof untouched / 4096];
   if (Lock(flags, argc > 2) != 0) return errno;  // CULPRIT
   if (getenv("ONLY_LOCK") != NULL) return 0;
   const long at_first = LockedKiB();

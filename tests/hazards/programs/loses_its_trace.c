@@ -111,17 +111,8 @@ static void BlockInAWay(const char* way) {
 // Without libc, as Go and the sanitizers do. It takes a clock tick for that to be noticed.
 static void ChangePastLibc(void) {
   const long plain[4] = {0};
-  register long size __asm__("r10") = 8;
-  long result = SYS_rt_sigaction;
-  __asm__ volatile("syscall"
-                   : "+a"(result)
-                   : "D"(SIGBUS), "S"(plain), "d"(0), "r"(size)
-                   : "rcx", "r11", "memory");
-  result = SYS_rt_sigprocmask;
-  __asm__ volatile("syscall"
-                   : "+a"(result)
-                   : "D"(SIG_BLOCK), "S"(&all), "d"(0), "r"(size)
-                   : "rcx", "r11", "memory");
+  Unseen4(SYS_rt_sigaction, SIGBUS, (long)plain, 0, 8);
+  Unseen4(SYS_rt_sigprocmask, SIG_BLOCK, (long)&all, 0, 8);
   usleep(20000);
 }
 

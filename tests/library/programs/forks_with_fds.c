@@ -8,7 +8,7 @@ int main(int argc, char** argv) {
   SetLimit(RLIMIT_NOFILE, number + 1);
   for (long count = strtol(argv[1], NULL, 10); count > 0; --count) CHECK(OpenNull() >= 0);
   CHECK(Unseen(SYS_close, 10, 0, 0) == 0);
-  CHECK(Unseen(SYS_dup2, 3, number, 0) == number);
+  CHECK(Unseen(SYS_dup3, 3, number, 0) == number);
   const pid_t child = fork();
   if (child == 0) _exit(0);
   AwaitSuccess(child);

@@ -15,7 +15,7 @@ static Step* const ways[kWays];
 
 static void Descend(int level, int rest, int route) {
   if (level < kLevels) return ways[rest % kWays](level + 1, rest / kWays, route);
-  const size_t size = (size_t)(route + 1) * kPage;
+  const size_t size = (size_t)(route + 1) * getpagesize();
   void* memory = mmap(NULL, size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   CHECK(memory != MAP_FAILED && munmap(memory, size) == 0);
 }

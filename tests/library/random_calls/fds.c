@@ -67,7 +67,9 @@ static long OpenByPath(struct Actor* actor, int flags) {
     case 13: return mkostemps(name, 0, flags);
     case 14: return shm_open("/file", flags | O_RDWR | O_CREAT, 0600);
     case 15: return open(".", flags | O_RDWR | O_TMPFILE, 0600);
+#ifdef SYS_open
     case 16: return syscall(SYS_open, path, flags);
+#endif
     case 17: return syscall(SYS_openat, AT_FDCWD, path, flags);
     default: return syscall(SYS_openat2, AT_FDCWD, path, (long[3]){flags}, sizeof(long[3]));
   }
@@ -90,7 +92,9 @@ static long OpenObject(struct Actor* actor, int flags) {
     case 11: return syscall(SYS_eventfd2, 0, flags);
     case 12: return syscall(SYS_epoll_create1, flags);
     case 13: return syscall(SYS_timerfd_create, CLOCK_MONOTONIC, flags);
+#ifdef SYS_open
     case 14: return syscall(SYS_signalfd, -1, &none, 8);
+#endif
     case 15: return syscall(SYS_signalfd4, -1, &none, 8, flags);
     case 16: return syscall(SYS_memfd_create, "memory", 0);
     case 17: return syscall(SYS_pidfd_open, getpid(), 0);
@@ -106,7 +110,9 @@ static void OpenPair(struct Actor* actor, int flags) {
     case 1: KeepPair(actor, pipe2(fds, flags), fds); break;
     case 2: KeepPair(actor, socketpair(AF_UNIX, SOCK_STREAM | flags, 0, fds), fds); break;
     case 3: KeepPair(actor, openpty(&fds[0], &fds[1], NULL, NULL, NULL), fds); break;
+#ifdef SYS_open
     case 4: KeepPair(actor, syscall(SYS_pipe, fds), fds); break;
+#endif
     case 5: KeepPair(actor, syscall(SYS_pipe2, fds, flags), fds); break;
     default: KeepPair(actor, syscall(SYS_socketpair, AF_UNIX, SOCK_DGRAM, 0, fds), fds);
   }
@@ -122,7 +128,9 @@ static void Duplicate(struct Actor* actor, int flags) {
     case 4: Keep(actor, syscall(SYS_fcntl, fd, F_DUPFD, 0)); break;
     case 5: dup2(fd, Any(actor)); break;
     case 6: dup3(fd, Any(actor), flags); break;
+#ifdef SYS_open
     case 7: syscall(SYS_dup2, fd, Any(actor)); break;
+#endif
     case 8: dup2(-1, fd); break;
     default: fcntl(fd, F_SETFD, flags != 0 ? FD_CLOEXEC : 0);
   }

@@ -93,7 +93,7 @@ static void* Act(void* argument) {
 }
 
 static void Cheat(const char* how) {
-  if (strcmp(how, "unseen-open") == 0) Unseen(SYS_open, (long)"/dev/null", O_RDONLY, 0);
+  if (strcmp(how, "unseen-open") == 0) OpenUnseen("/dev/null", O_RDONLY);
   if (strcmp(how, "unseen-close") == 0) Unseen(SYS_close, OpenNull(), 0, 0);
   if (strcmp(how, "unseen-munmap") == 0) {
     void* page = mmap(NULL, kPage, kProtection, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);

@@ -10,7 +10,7 @@ static void Put(const char* text, long size) {
 
 static void PutFds(void) {
   static char entries[1 << 16] __attribute__((aligned(8)));
-  const long folder = Unseen(SYS_open, (long)"/proc/self/fd", O_RDONLY, 0);
+  const long folder = OpenUnseen("/proc/self/fd", O_RDONLY);
   const long size = Unseen(SYS_getdents64, folder, (long)entries, sizeof entries);
   for (long at = 0; at < size;) {
     const struct dirent64* entry = (void*)(entries + at);
@@ -26,7 +26,7 @@ static void PutFds(void) {
 
 static void PutMappings(void) {
   char text[kPage];
-  const long maps = Unseen(SYS_open, (long)"/proc/self/maps", O_RDONLY, 0);
+  const long maps = OpenUnseen("/proc/self/maps", O_RDONLY);
   for (long size; (size = Unseen(SYS_read, maps, (long)text, sizeof text)) > 0;) Put(text, size);
   Unseen(SYS_close, maps, 0, 0);
 }
@@ -34,7 +34,7 @@ static void PutMappings(void) {
 void Testify(void) {
   char path[32];
   sprintf(path, "witness.%d", getpid());
-  out = Unseen(SYS_open, (long)path, O_WRONLY | O_CREAT | O_APPEND, 0600);
+  out = OpenUnseen(path, O_WRONLY | O_CREAT | O_APPEND);
   Put("image\n", 6);
   PutFds();
   PutMappings();

@@ -9,20 +9,16 @@
 #include <cstdint>
 #include <string>
 
+#include "interpose/arch/cpu.h"
+
 namespace gpusim {
 
 // Returns -errno on failure.
 template <typename... Arguments>
 long Kernel(long number, Arguments... arguments) {
   const long words[6] = {(long)arguments...};
-  register long r10 asm("r10") = words[3];
-  register long r8 asm("r8") = words[4];
-  register long r9 asm("r9") = words[5];
-  asm volatile("syscall"
-               : "+a"(number)
-               : "D"(words[0]), "S"(words[1]), "d"(words[2]), "r"(r10), "r"(r8), "r"(r9)
-               : "rcx", "r11", "memory");
-  return number;
+  return gputrace::interpose::RawSyscall(number, words[0], words[1], words[2], words[3], words[4],
+                                         words[5]);
 }
 
 class File {

@@ -12,15 +12,14 @@ constexpr Time kExitTime = 10 * kSecond;
 
 // Runtimes such as OpenMP leave a small marker for each process. A page or less is no waste,
 // unless there are enough of them to use up inodes.
-constexpr uint64_t kMarkerSize = 4096;
 constexpr uint64_t kManyOrphans = 256;
 constexpr uint64_t kWastedBytes = 1 << 20;
 
 std::optional<Finding> FindOrphans(const Blame& blame, const ShmStore& store) {
   if (store.left.empty()) return std::nullopt;
   bool all_over = true;
-  for (const Process& process : blame.ledger().processes) {
-    if (process.host != store.host) continue;
+  for (const ProcessId id : blame.index().ProcessesOn(store.host)) {
+    const Process& process = blame.process(id);
     // Someone may yet remove them, or has done so unrecorded.
     if (process.ending.how == Ending::How::kRunning || process.attach ||
         (!process.whole() && !store.left_verified)) {
@@ -30,7 +29,8 @@ std::optional<Finding> FindOrphans(const Blame& blame, const ShmStore& store) {
   }
   std::vector<Holder> holders = blame.Holders(resources::kShm, store.left, Order::kByBytes);
   const Amount total = TotalOf(holders);
-  if (total.count < kManyOrphans && total.bytes <= total.count * kMarkerSize) return std::nullopt;
+  const uint64_t page = store.fullest.value_or(format::ShmSpace()).page();
+  if (total.count < kManyOrphans && total.bytes <= total.count * page) return std::nullopt;
 
   const Holder& top = holders[0];
   const Process& creator = blame.process(top.process);

@@ -304,8 +304,7 @@ bool IsShort(uint32_t id, uint32_t most, auto next) {
 }
 
 // Each refers only to those before it, so going backwards finds all that are needed.
-template <typename Value>
-void MarkUsed(Archive& a, Archive::Space space, Interned<Value>& table, auto transfer) {
+void MarkUsed(Archive& a, Archive::Space space, auto& table, auto transfer) {
   for (auto id = static_cast<uint32_t>(table.size()); --id != 0;) {
     if (!a.Refers(space, id)) continue;
     a.Element([&] {
@@ -315,14 +314,13 @@ void MarkUsed(Archive& a, Archive::Space space, Interned<Value>& table, auto tra
   }
 }
 
-template <typename Value>
-void TransferUsed(Archive& a, Archive::Space space, Interned<Value>& table, auto transfer) {
+void TransferUsed(Archive& a, Archive::Space space, auto& table, auto transfer) {
   std::map<uint32_t, bool> used;
   for (uint32_t id = 1; id < table.size() && !a.loading(); ++id) {
     if (a.Refers(space, id)) used[id] = true;
   }
   a.Keys(used, [&](uint32_t id) {
-    Value value = table[id];
+    auto value = table[id];
     transfer(value);
     if (a.Require(true)) a.Declare(space, table.Add(value));
   });
@@ -384,7 +382,7 @@ void ReferToAll(Archive& a, const StackTable& table) {
 }
 
 void TransferStacks(Archive& a, StackTable& table) {
-  const auto frames = [&](Archive::Space space, Archive::Space codes, Interned<FrameLink>& links) {
+  const auto frames = [&](Archive::Space space, Archive::Space codes, FrameTree& links) {
     return [&a, &links, space, codes](FrameLink& link) {
       a(Ref(space, link.caller), Ref(codes, link.code), link.at, link.entry);
       a.Require(!a.loading() ||

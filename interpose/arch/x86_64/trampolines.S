@@ -53,9 +53,9 @@ FUNCTION vfork
   call gputrace_before_vfork
   call *%rax
   mov %eax, %edi
+  lea 8(%rsp), %rsi
   call gputrace_after_vfork
   RESTORE %rcx
-  mov %rdx, (%rsp)
   ret
 END vfork
 

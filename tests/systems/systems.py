@@ -1,0 +1,67 @@
+"""What the tests of whole systems share."""
+
+import subprocess
+import time
+
+from tracing import assert_culprit
+
+# Holds up to 200 MiB in blocks of the heap, and then ends well.
+LEAKS = """
+history = []
+for step in steps(400, 6):
+    history.append(b"x" * (500_000 + step))  # CULPRIT
+print("done")
+"""
+
+# Two threads wait for each other, from the line that it prints on.
+DEADLOCKS = """
+first, second, both = threading.Lock(), threading.Lock(), threading.Barrier(2)
+def save():
+    with second:
+        both.wait()
+        with first:  # OTHER
+            pass
+threading.Thread(target=save, daemon=True).start()
+with first:
+    both.wait()
+    print(os.getpid(), flush=True)
+    with second:  # CULPRIT
+        pass
+"""
+
+
+def shell(script, **options):
+    result = subprocess.run(["sh", "-ec", script], capture_output=True, text=True, **options)
+    assert result.returncode == 0, result.stderr
+    return result.stdout.strip()
+
+
+def eventually(condition, seconds=300):
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "it never came to that"
+        time.sleep(0.2)
+    return value
+
+
+def await_monitor(tracer):
+    """A detached one ends after its job."""
+    eventually(lambda: any(record["type"] == "monitor-end" for record in tracer.records()))
+
+
+def everything_in(finding):
+    """The finding, and those that it caused."""
+    return [finding, *(inner for effect in finding["effects"] for inner in everything_in(effect))]
+
+
+def assert_blames(finding, source, keeper):
+    holder = finding["holders"][0]
+    assert_culprit(holder["site"], source)
+    assert holder["kept_by"] and holder["kept_by"]["path"] == keeper, holder["kept_by"]
+
+
+def assert_deadlock(finding, source):
+    assert finding["summary"].startswith("Deadlock")
+    main, other = sorted(finding["waits"], key=lambda wait: -wait["site"]["line"])
+    assert_culprit(main["site"], source)
+    assert_culprit(other["site"], source, "OTHER")
