@@ -75,6 +75,15 @@ def collect_licenses(packages: list[Package], prefix: Path, scratch: Path) -> No
         shutil.copytree(info["elfutils"] / "recipe", licenses / "elfutils/recipe")
 
 
+def build_arm_libraries(prefix: Path) -> None:
+    # A wheel's build names this machine's compilers, which `configure` would prefer.
+    environment = {name: value for name, value in os.environ.items() if name not in ("CC", "CXX")}
+    # Like conda-forge's, they find each other in their own folder.
+    environment["LD_RUN_PATH"] = "$ORIGIN"
+    if subprocess.call([BUILD_ARM_LIBRARIES, prefix], stdout=sys.stderr, env=environment):
+        sys.exit("gputrace: could not build Abseil and elfutils for aarch64")
+
+
 def install(processor: str, prefix: Path) -> None:
     print(f"gputrace: installing a compiler and libraries into {prefix}", file=sys.stderr)
     shutil.rmtree(prefix, ignore_errors=True)
@@ -87,8 +96,8 @@ def install(processor: str, prefix: Path) -> None:
     # All that conda adds to GCC's own specs is an RPATH to this folder, in everything it links.
     for specs in prefix.glob("lib/gcc/*/*/specs"):
         specs.unlink()
-    if processor == "aarch64" and subprocess.call([BUILD_ARM_LIBRARIES, prefix], stdout=sys.stderr):
-        sys.exit("gputrace: could not build Abseil and elfutils for aarch64")
+    if processor == "aarch64":
+        build_arm_libraries(prefix)
     collect_licenses(read_packages(processor), prefix, scratch)
     shutil.rmtree(scratch)
 

@@ -7,6 +7,7 @@
 
 #include "interpose/log/recording.h"
 #include "interpose/process/forks.h"
+#include "interpose/signals/mapped_access.h"
 
 namespace gputrace::interpose {
 
@@ -31,6 +32,7 @@ auto TraceClone(Call& call, unsigned long flags, auto real) {
   if (shares_memory && ((flags & CLONE_VFORK) != 0 || result < 0)) {
     --thread_state.sharing;
     thread_state.child_is_sandboxed = false;
+    ForgetSignalState();
   }
   if (result != 0) RecordSpawn(call, result, errno);
   return result;

@@ -24,7 +24,7 @@ class HeapFunction {
   // A sanitizer names a block by its callers, and knows the loader's blocks by theirs. A hook must
   // therefore jump to its function, and leave no frame.
   bool StandsAside() {
-    real();
+    if (real_.load(std::memory_order_acquire) == nullptr) Resolve();
     return stands_aside_.load(std::memory_order_relaxed);
   }
 

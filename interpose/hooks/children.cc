@@ -9,6 +9,7 @@
 #include "interpose/hooks/hook.h"
 #include "interpose/process/following.h"
 #include "interpose/process/forks.h"
+#include "interpose/signals/mapped_access.h"
 
 namespace gputrace::interpose {
 namespace {
@@ -145,6 +146,7 @@ extern "C" int gputrace_after_vfork(int result, uintptr_t* return_slot) {
     --thread_state.vfork_depth;
     --thread_state.sharing;
     thread_state.child_is_sandboxed = false;
+    ForgetSignalState();  // The child may have noted its own mask there.
     RecordSpawn(real_vfork, result, errno);
   }
   return result;

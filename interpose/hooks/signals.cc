@@ -130,4 +130,24 @@ MAY_SET_MASK(void, _longjmp, (void* to, int value), (to, value))
 MAY_SET_MASK(void, __longjmp_chk, (void* to, int value), (to, value))
 // clang-format on
 
+#if defined(__aarch64__)
+// A handler that ends one of these waits runs under the wait's mask, and shares the thread's mark.
+#define WAITS_UNDER_MASK(name, parameters, ...)           \
+  HOOK(kNoResource, int, name, parameters) {              \
+    if (mask == nullptr) return real_##name(__VA_ARGS__); \
+    ForgetSignalState();                                  \
+    const int result = real_##name(__VA_ARGS__);          \
+    ForgetSignalState();                                  \
+    return result;                                        \
+  }
+// clang-format off
+WAITS_UNDER_MASK(sigsuspend, (void* mask), mask)
+WAITS_UNDER_MASK(ppoll, (void* fds, size_t n, void* time, void* mask), fds, n, time, mask)
+WAITS_UNDER_MASK(__ppoll_chk, (void* fds, size_t n, void* time, void* mask, size_t room), fds, n, time, mask, room)
+WAITS_UNDER_MASK(pselect, (int n, void* in, void* out, void* odd, void* time, void* mask), n, in, out, odd, time, mask)
+WAITS_UNDER_MASK(epoll_pwait, (int fd, void* events, int n, int time, void* mask), fd, events, n, time, mask)
+WAITS_UNDER_MASK(epoll_pwait2, (int fd, void* events, int n, void* time, void* mask), fd, events, n, time, mask)
+// clang-format on
+#endif
+
 }  // namespace gputrace::interpose

@@ -10,6 +10,7 @@ EMPTY_ALL = 'truncate -s 0 "$GPUTRACE_DIR"/*/*'
 WAYS = [
     *("plain", "own-handler", "ignored", "past-libc", "threads"),
     *(f"by-{way}" for way in ("mask", "syscall", "handler", "suspend", "jump", "context")),
+    *(f"open-in-{way}" for way in ("suspend", "ppoll", "pselect", "vfork")),
 ]
 
 

@@ -71,6 +71,15 @@ def test_every_missing_library_is_named(tracer):
     assert "apt-get install libabsl-dev libcli11-dev\n" in result.stderr
 
 
+@pytest.mark.parametrize("processor", ["ppc64le", "riscv64", "armv7l", "i686"])
+def test_an_unsupported_processor_is_named(tracer, processor):
+    target = ["-DCMAKE_SYSTEM_NAME=Linux", f"-DCMAKE_SYSTEM_PROCESSOR={processor}"]
+    result = tracer.call(["cmake", "-S", ROOT, "-B", "build", "-G", "Ninja", *target])
+    assert result.returncode != 0
+    expected = f"needs Linux on x86-64 or aarch64, and this build is for Linux on {processor}."
+    assert expected in " ".join(result.stderr.split())
+
+
 def test_notice_names_every_shipped_package():
     lines = (ROOT / "scripts/requirements/toolchain.txt").read_text().splitlines()
     shipped = {line.split()[0] for line in lines if line.endswith(" shipped")}

@@ -60,8 +60,9 @@ absl::StatusOr<format::FileHeader> ReadHeader(const fs::path& path) {
     return absl::PermissionDeniedError(fmt::format("cannot be read: {}", std::strerror(errno)));
   }
   auto header = ParseHeader(file.Read(0, sizeof(format::FileHeader)));
-  if (!absl::IsDataLoss(header.status())) return header;
-  // A writer stores the magic last, but one copy may load the rest before that.
+  if (!absl::IsDataLoss(header.status()) && !absl::IsInvalidArgument(header.status()))
+    return header;
+  // A writer stores the magic last, but one copy may load the fields in any order.
   std::atomic_thread_fence(std::memory_order_acquire);
   return ParseHeader(file.Read(0, sizeof(format::FileHeader)));
 }

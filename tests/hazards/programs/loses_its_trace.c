@@ -1,10 +1,12 @@
 // Usage: loses_its_trace WAY COMMAND. Has the shell run COMMAND, which takes the trace away, and
 // then makes traced calls in the way that is named. Last it opens /dev/zero.
 #pragma GCC diagnostic ignored "-Wdeprecated-declarations"
+#include <poll.h>
 #include <pthread.h>
 #include <setjmp.h>
 #include <signal.h>
 #include <stdatomic.h>
+#include <sys/select.h>
 #include <ucontext.h>
 
 #include "tests/library/check.h"
@@ -108,6 +110,32 @@ static void BlockInAWay(const char* way) {
   if (strcmp(way, "context") == 0) setcontext(&context);
 }
 
+static void WriteAndTruncate(int signal) {
+  Write(signal);
+  TruncateUnseen();
+}
+
+// SIGBUS is open only in a handler or a child, which shares this thread's variables.
+static void OpenForAWhile(const char* way) {
+  sigset_t none;
+  sigemptyset(&none);
+  FindOwnTrace();
+  signal(SIGUSR1, WriteAndTruncate);
+  sigprocmask(SIG_BLOCK, &all, NULL);
+  raise(SIGUSR1);
+  if (strcmp(way, "suspend") == 0) sigsuspend(&none);
+  if (strcmp(way, "ppoll") == 0) ppoll(NULL, 0, NULL, &none);
+  if (strcmp(way, "pselect") == 0) pselect(0, NULL, NULL, NULL, NULL, &none);
+  // NOLINTBEGIN(clang-analyzer-unix.Vfork): CPython's subprocess does as much.
+  if (strcmp(way, "vfork") == 0 && vfork() == 0) {
+    sigprocmask(SIG_SETMASK, &none, NULL);
+    execl("/nonexistent", "nothing", NULL);
+    TruncateUnseen();
+    Unseen(SYS_exit, 0, 0, 0);
+  }
+  // NOLINTEND(clang-analyzer-unix.Vfork)
+}
+
 // Without libc, as Go and the sanitizers do. It takes a clock tick for that to be noticed.
 static void ChangePastLibc(void) {
   const long plain[4] = {0};
@@ -131,6 +159,8 @@ int main(int argc, char** argv) {
   if (strcmp(way, "threads") == 0) AmongThreads();
   if (strncmp(way, "by-", 3) == 0) {
     BlockInAWay(way + 3);
+  } else if (strncmp(way, "open-in-", 8) == 0) {
+    OpenForAWhile(way + 8);
   } else {
     Lose();
   }

@@ -105,10 +105,12 @@ bool HasTimeLeft(const KernelRegisters& r) {
           (command == FUTEX_WAIT || command == FUTEX_WAIT_BITSET));
 }
 
-bool HasHandler(pid_t tid, long signal) {
-  const std::vector<std::string> caught = ProcStatus(tid).Words("SigCgt");
-  return !caught.empty() && (strtoull(caught[0].c_str(), nullptr, 16) >> (signal - 1) & 1) != 0;
+uint64_t SignalsIn(const ProcStatus& status, std::string_view field) {
+  const std::vector<std::string> words = status.Words(field);
+  return words.empty() ? 0 : strtoull(words[0].c_str(), nullptr, 16);
 }
+
+uint64_t BitOf(long signal) { return signal != 0 ? uint64_t{1} << (signal - 1) : 0; }
 
 }  // namespace
 
@@ -140,7 +142,8 @@ void HeldThread::Examine(const std::optional<BlockedCall>& before) {
   // One that only came as far as its `svc` looks the same, and may hold any lock.
   blocked_ = waited_before(saved_.pc + kInstructionSize);
   if (blocked_ || IsSvcAt(tid_, saved_.pc - kInstructionSize)) syscall_ = number;
-  if (blocked_ || !syscall_ || static_cast<long>(saved_.regs[0]) != -EINTR ||
+  // One that was not seen waiting may be on its way out of a handler, and its error real.
+  if (!waited_before(saved_.pc) || static_cast<long>(saved_.regs[0]) != -EINTR ||
       !FailsAfterStop(number))
     return;
 
@@ -148,11 +151,7 @@ void HeldThread::Examine(const std::optional<BlockedCall>& before) {
   WriteSet(kSyscallSet, BytesOf(static_cast<int>(number)));
   const auto call = BlockedCall::Of(tid_, tid_);
   WriteSet(kSyscallSet, BytesOf(kNoSyscall));
-  if (!call || call->number != number) return;
-  // On the way out of a handler the error is real. The kernel then left a frame record behind.
-  const bool handled = WordIn(tid_, saved_.sp - 16) == saved_.regs[kFramePointer] &&
-                       WordIn(tid_, saved_.sp - 8) == saved_.regs[kReturnColumn];
-  if (waited_before(saved_.pc) ? call->arguments != before->arguments : handled) return;
+  if (!call || call->arguments != before->arguments) return;
   saved_.regs[0] = call->arguments[0];
   saved_.pc -= kInstructionSize;
   blocked_ = SetRegisters(saved_);
@@ -223,14 +222,17 @@ void HeldThread::Resume() {
     }
     return;
   }
-  if (returned_ ? RunToSyscall(deadline) != Outcome::kDone
-                : ptrace(PTRACE_GETSIGMASK, tid_, sizeof mask_, &mask_) != 0) {
-    return;
-  }
+  if (!returned_ && ptrace(PTRACE_GETSIGMASK, tid_, sizeof mask_, &mask_) != 0) return;
+  // A thread that is let go inside its call is woken as if by a signal, so there must be one.
+  const ProcStatus status(tid_);
+  const uint64_t caught = SignalsIn(status, "SigCgt");
+  const uint64_t come = SignalsIn(status, "SigPnd") | SignalsIn(status, "ShdPnd") | BitOf(signal());
+  if ((come & caught & ~mask_) == 0) return;
+  if (returned_ && RunToSyscall(deadline) != Outcome::kDone) return;
   // Until it is inside its call. The kernel queues a signal again that has come to be blocked.
   uint64_t mask = mask_;
   do {
-    if (signal() != 0 && HasHandler(tid_, signal())) SetMask(mask |= uint64_t{1} << (signal() - 1));
+    if ((caught & BitOf(signal())) != 0) SetMask(mask |= BitOf(signal()));
   } while (ptrace(PTRACE_SYSCALL, tid_, 0, signal()) == 0 && Await(deadline) == Outcome::kDone &&
            !AtSyscall());
   if (mask != mask_) SetMask(mask_);
