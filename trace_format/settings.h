@@ -14,7 +14,7 @@ inline constexpr auto kSettings =
     std::to_array<std::string_view>({"DIR", "RUN", "MONITOR", "SUPPRESSIONS", "SPOOL", "HEAP",
                                      "HEAP_SEED", "MAX_SIZE", "START", "METRICS"});
 inline constexpr auto kOwnSettings =
-    std::to_array<std::string_view>({"NAMED", "SEAT", "WARNED", "ATTACH", "JOB_PID"});
+    std::to_array<std::string_view>({"NAMED", "SEAT", "SPOOLED", "WARNED", "ATTACH", "JOB_PID"});
 
 constexpr bool IsUnknownSetting(std::string_view name) {
   if (!name.starts_with(kSettingPrefix)) return false;

@@ -18,6 +18,8 @@
 namespace gputrace::format {
 
 inline constexpr const char* kSpoolVariable = "GPUTRACE_SPOOL";
+// KEY/SPOOL, which lets a descendant's program find the spool without asking the run's server.
+inline constexpr const char* kSpooledVariable = "GPUTRACE_SPOOLED";
 inline constexpr std::string_view kSpoolSuffix = ".spool";
 inline constexpr std::string_view kSpoolPrefix = "gputrace-spool-";
 inline constexpr std::string_view kCheckpointEnding = "-folded.gtrace";
@@ -77,13 +79,26 @@ class SpoolFinder {
     return Follow(run) == 0;
   }
 
+  // Whether an ancestor in this run and place has named a spool that is still in use.
+  bool Inherit(std::string_view run, const FileHeader& header) {
+    AppendPlace(place_.Clear(), header);
+    // Each job that sbatch starts is a run of its own.
+    path_.Clear() << run << "/" << place_.view() << "/" << System::Setting("SLURM_JOB_ID");
+    key_.Clear().Number(Checksum(path_.c_str(), path_.size()), 16, 16);
+    std::string_view given = System::Setting(kSpooledVariable);
+    if (MeansOff(System::Setting(kSpoolVariable)) || !given.starts_with(key_.view())) return false;
+    given.remove_prefix(key_.size());
+    folder_.Clear() << given;
+    return given.starts_with('/') && IsOwn() && Exists(InRun(given, kControlSuffix));
+  }
+
+  // What begins kSpooledVariable. Inherit finds it.
+  std::string_view key() const { return key_.view(); }
+
   // The monitor removes the spool when it finds no process, and one may be just starting.
   bool Remake() {
     System::Call(SYS_mkdirat, AT_FDCWD, folder_.c_str(), S_IRWXU);
-    struct stat found = {};
-    System::Call(SYS_newfstatat, AT_FDCWD, folder_.c_str(), &found, AT_SYMLINK_NOFOLLOW);
-    return S_ISDIR(found.st_mode) && (found.st_mode & (S_IRWXG | S_IRWXO)) == 0 &&
-           found.st_uid == System::Call(SYS_geteuid);
+    return IsOwn();
   }
 
   // Whether the run still names it. Otherwise no monitor would copy it again.
@@ -110,6 +125,13 @@ class SpoolFinder {
     System::Call(SYS_newfstatat, AT_FDCWD, path.c_str(), &here, 0);
     System::Call(SYS_newfstatat, AT_FDCWD, "/dev/shm", &shm, 0);
     return here.st_dev == shm.st_dev ? Kind::kUnfit : Kind::kMemory;
+  }
+
+  bool IsOwn() const {
+    struct stat found = {};
+    System::Call(SYS_newfstatat, AT_FDCWD, folder_.c_str(), &found, AT_SYMLINK_NOFOLLOW);
+    return S_ISDIR(found.st_mode) && (found.st_mode & (S_IRWXG | S_IRWXO)) == 0 &&
+           found.st_uid == System::Call(SYS_geteuid);
   }
 
   static bool Exists(const Path& path) {
@@ -182,6 +204,7 @@ class SpoolFinder {
   Path folder_;
   Path path_;
   FileName place_;
+  Text<32> key_;
   bool refused_ = false;
 };
 

@@ -1,6 +1,7 @@
 // The tensors inside PyTorch's cache. Its allocator tells the profiler of each one, whether or not
 // a profiler is running, through two functions of libc10.
 #include "interpose/facts/gpu.h"
+#include "interpose/heap/sampler.h"
 #include "interpose/hooks/wrapped.h"
 
 namespace gputrace::interpose {
@@ -45,6 +46,31 @@ using ReportOutOfMemory = void (*)(int64_t, size_t, size_t, Device);
   WRAP("", symbol, 0, {}, Pointer, trace, 0) EXPORT_UNVERSIONED(symbol)
 C10(_ZN3c1027reportMemoryUsageToProfilerEPvlmmNS_6DeviceE, ReportUsage, kReportUsage)
 C10(_ZN3c1027reportOutOfMemoryToProfilerElmmNS_6DeviceE, ReportOutOfMemory, kReportOutOfMemory)
+
+#if defined(__aarch64__)
+// Arm's wheels take CPU tensors from a mimalloc that is hidden in libc10. In a build that uses
+// posix_memalign, that hook has already counted the block.
+constinit Call allocate_on_host("c10::alloc_cpu", format::kHeap);
+constinit Call release_on_host("c10::free_cpu", format::kHeap);
+
+constexpr auto kAllocateOnHost = [](Call&, auto real, size_t size) {
+  const uint64_t before = thread_sampler.Progress();
+  void* block = real();
+  if (block != nullptr && thread_sampler.Progress() == before && ReachesSample(size))
+    Sample(allocate_on_host, block, size, nullptr);
+  return block;
+};
+
+constexpr auto kFreeOnHost = [](Call&, auto real, void* block) {
+  if (MayBeSampled(block)) ReleaseSample(release_on_host, block);
+  real();
+};
+
+using AllocateOnHost = void* (*)(size_t);
+using FreeOnHost = void (*)(void*);
+C10(_ZN3c109alloc_cpuEm, AllocateOnHost, kAllocateOnHost)
+C10(_ZN3c108free_cpuEPv, FreeOnHost, kFreeOnHost)
+#endif
 
 }  // namespace
 }  // namespace gputrace::interpose

@@ -101,9 +101,17 @@ struct Wrappers;
 
 template <Wrapped& kFunction, const auto& kTrace, int kAbsent, typename Result, typename... Args>
 struct Wrappers<kFunction, kTrace, kAbsent, Result (*)(Args...)> {
+  static Result Absent() {
+    if constexpr (std::is_pointer_v<Result>) {
+      return nullptr;
+    } else {
+      return static_cast<Result>(kAbsent);
+    }
+  }
+
   // A library that forwards to another under the same name, as libcudnn does, makes one call.
   [[gnu::noinline]] static Result Run(Args... args, void* address) {
-    if (address == nullptr) return static_cast<Result>(kAbsent);
+    if (address == nullptr) return Absent();
     const auto real = reinterpret_cast<Result (*)(Args...)>(address);
     if (thread_state.forwarding == &kFunction) return real(args...);
     const auto forward = [&] {

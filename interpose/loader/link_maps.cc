@@ -2,6 +2,8 @@
 
 #include <sys/auxv.h>
 
+#include <algorithm>
+#include <array>
 #include <atomic>
 #include <cstring>
 #include <ctime>
@@ -12,6 +14,7 @@ namespace gputrace::interpose {
 namespace {
 
 constexpr int kMaxSteps = 1 << 16;  // Ends a walk that a freed entry sent in circles.
+constexpr int kMostPagesBeforeTables = 4096;
 constexpr int kMaxPauses = 10'000;
 constexpr int kMaxPausesOfWalk = 500;
 constexpr timespec kPause = {.tv_nsec = 100'000};
@@ -37,6 +40,18 @@ const link_map* LastPermanent() {
 
 bool ReadableAt(const void* address, size_t size) {
   return Readable(reinterpret_cast<uintptr_t>(address), size);
+}
+
+// Linkers put these just after the headers, and patchelf moves only some. glibc has relocated them.
+uintptr_t FirstTable(const link_map& map) {
+  constexpr std::array<int64_t, 5> kTables = {DT_HASH, DT_GNU_HASH, DT_SYMTAB, DT_VERSYM, DT_RELA};
+  auto first = reinterpret_cast<uintptr_t>(map.l_ld);
+  for (const auto* entry = map.l_ld; ReadableAt(entry, sizeof *entry) && entry->d_tag != DT_NULL;
+       ++entry) {
+    if (std::ranges::count(kTables, entry->d_tag) != 0 && entry->d_un.d_ptr > map.l_addr)
+      first = std::min<uintptr_t>(first, entry->d_un.d_ptr);
+  }
+  return first;
 }
 
 // The count may have been reset since the caller added to it.
@@ -126,10 +141,20 @@ std::span<const ElfW(Phdr)> ProgramHeaders(const link_map& map) {
     headers = {reinterpret_cast<const ElfW(Phdr)*>(getauxval(AT_PHDR)), getauxval(AT_PHNUM)};
     if (describes_map(headers)) return headers;
   }
-  const auto* file = reinterpret_cast<const ElfW(Ehdr)*>(map.l_addr);
-  if (!ReadableAt(file, sizeof *file) || memcmp(file->e_ident, ELFMAG, SELFMAG) != 0) return {};
-  headers = {reinterpret_cast<const ElfW(Phdr)*>(map.l_addr + file->e_phoff), file->e_phnum};
-  return describes_map(headers) ? headers : std::span<const ElfW(Phdr)>();
+  const auto begins_at = [&](uintptr_t start) {
+    const auto* file = reinterpret_cast<const ElfW(Ehdr)*>(start);
+    if (!ReadableAt(file, sizeof *file) || memcmp(file->e_ident, ELFMAG, SELFMAG) != 0)
+      return false;
+    headers = {reinterpret_cast<const ElfW(Phdr)*>(start + file->e_phoff), file->e_phnum};
+    return describes_map(headers);
+  };
+  if (begins_at(map.l_addr)) return headers;
+  // It was linked for an address other than 0, as are PyTorch's libraries for Arm.
+  uintptr_t page = PageOf(FirstTable(map));
+  for (int i = 0; i < kMostPagesBeforeTables && page > map.l_addr; ++i, page -= PageSize()) {
+    if (begins_at(page)) return headers;
+  }
+  return {};
 }
 
 }  // namespace gputrace::interpose

@@ -67,7 +67,7 @@ Lane* Lane::BorrowAnother(uint32_t tid, uint32_t& hint) {
     uint32_t seized = kSeized;
     if (lanes_[i].owner_.compare_exchange_strong(seized, tid)) return &lanes_[hint = i];
   }
-  if (lanes_[hint].owner_.load() == tid) TakeBackOwn(tid, lanes_[hint]);
+  if (Lane& last = lanes_[hint]; last.owner_.load() == tid) TakeBackOwn(tid, last);
   const uint64_t deadline = Now() + kMaxWait;
   do {
     for (uint32_t i = 0; i < kLanes; ++i) {

@@ -44,8 +44,10 @@ class alignas(64) Lane {
 
   // Null, after a bounded wait, if all are taken. `hint` is the caller's last lane.
   static Lane* Borrow(uint32_t tid, uint32_t& hint) {
-    if (!LogStopped() && lanes_[hint].TryBorrow(tid)) [[likely]] {
-      return &lanes_[hint];
+    // Read once: a signal handler that finds the lane taken changes the hint.
+    Lane& last = lanes_[std::atomic_ref(hint).load(std::memory_order_relaxed)];
+    if (!LogStopped() && last.TryBorrow(tid)) [[likely]] {
+      return &last;
     }
     return BorrowAnother(tid, hint);
   }

@@ -18,7 +18,7 @@ namespace {
 constexpr std::string_view kPreload = "LD_PRELOAD";
 
 struct Changes {
-  std::array<Path, 6> entries;
+  std::array<Path, 7> entries;
   size_t count = 0;
 
   Path& Add(std::string_view name) { return entries[count++] << name << "="; }
@@ -113,6 +113,7 @@ void PublishEnvironment(bool traced) {
     changes.Add(format::kNamedVariable) << named.view();
   }
   if (!NewSeat().empty()) changes.Add(format::kSeatVariable) << NewSeat();
+  if (!SpoolKey().empty()) changes.Add(format::kSpooledVariable) << SpoolKey() << LogFolder();
   if (!traced && Setting(kWarnedVariable).empty()) changes.Add(kWarnedVariable) << "1";
   PublishPreload();
 }

@@ -56,6 +56,8 @@ long PrepareRunFolder(const format::FileHeader& header) {
   name_is_new = format::ChooseRunName(name, header, Setting);
   folder << "/" << name.view();
   if (folder.overflowed()) return -ENAMETOOLONG;
+  spooled = spool.Inherit(folder.view(), header);
+  if (spooled) return 0;
   if (const long result = MakeRunFolder(); result != 0) return result;
   format::KeepOutOfGit<SystemCalls>(RunsFolder(), !runs.empty(), made_runs_folder, parent);
   seating.Take(folder, header, name_is_new);
@@ -81,6 +83,8 @@ void FollowRun(Path& file) {
 }
 
 std::string_view NewSeat() { return seating.setting(); }
+
+std::string_view SpoolKey() { return spooled ? spool.key() : ""; }
 
 bool RunNameIsNew() { return name_is_new; }
 std::string_view LogFolder() { return spooled ? spool.folder() : folder.view(); }

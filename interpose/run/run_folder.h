@@ -26,6 +26,9 @@ void FollowRun(Path& file);
 // What GPUTRACE_SEAT must become for children. Empty if it is right as it is.
 std::string_view NewSeat();
 
+// What goes before LogFolder in GPUTRACE_SPOOLED. Empty without a spool.
+std::string_view SpoolKey();
+
 // For an attach, whose command has made the folder.
 void UseRunFolder(std::string_view absolute);
 

@@ -65,5 +65,27 @@ TEST_CASE("A thousand like ranks are one line, after the rank that holds them up
   CHECK(waits[1].detail == "all_reduce");
 }
 
+TEST_CASE("A launcher's helper that awaits its word is no deadlock, unless it is waited for") {
+  const format::Wait launcher_waits = GENERATE(format::Wait::kLock, format::Wait::kChild);
+  ScriptedRun run;
+  Script& monitor = run.Monitor();
+  run.Start(run.Fork(run.Start(10), 11));
+  run.Wait(20 * kSecond);
+  const auto stand = [&](uint32_t pid, format::Wait wait, uint32_t peer) {
+    std::string threads;
+    std::string peers;
+    AppendNumber(threads, pid);
+    if (wait != format::Wait::kLock) AppendNumber(peers, peer);
+    monitor.WriteAtOnce(format::Stall{.pid = pid, .age = 10 * kSecond, .listens = true});
+    monitor.WriteAtOnce(format::Standing{
+        .pid = pid, .threads = {threads}, .wait = wait, .still = 10 * kSecond, .peers = {peers}});
+  };
+  stand(10, launcher_waits, 11);
+  stand(11, format::Wait::kReading, 10);
+  run.Wait(kSecond);
+  for (const uint32_t pid : {10, 11}) monitor.Write(format::Ended{0, pid, 1, SIGTERM});
+  CHECK(KindsOf(ReportOf(run)) == (launcher_waits == format::Wait::kChild ? "error hang" : ""));
+}
+
 }  // namespace
 }  // namespace gputrace

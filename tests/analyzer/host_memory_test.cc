@@ -94,6 +94,19 @@ TEST_CASE("A trace that stops near the limit is a probable kill, unless there wa
   CHECK(Job(4000 * kMiB).Victims(false).empty());
 }
 
+TEST_CASE("A process that grew to the limit after its last reading was probably killed") {
+  const uint64_t gain = GENERATE(100, 390);
+  Job job;
+  job.Read(600);
+  job.run.Wait(3 * kSecond);
+  job.monitor.Write(
+      format::Sample{.pid = 12, .resident = (12 + gain) * kMiB, .anonymous = (12 + gain) * kMiB});
+  const Ledger ledger = job.run.Replay();
+  const std::vector<OomVerdict> verdicts = FindOomKills(ledger);
+  REQUIRE(verdicts.size() == (gain == 390 ? 1 : 0));
+  for (const OomVerdict& verdict : verdicts) CHECK(verdict.victims == Ids{2});
+}
+
 TEST_CASE("A kernel without proportional sizes still shows what a worker has copied") {
   ScriptedRun run;
   Script& monitor = run.Monitor();

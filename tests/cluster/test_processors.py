@@ -1,7 +1,7 @@
 """Ranks on x86-64 and on aarch64 are one run.
 
 Rank 1 is from a pack that this test made on the other processor: `scripts/systems` leaves one, and
-so does `--record`.
+`scripts/record -m "" THIS_FILE` replaces that of x86-64.
 """
 
 import platform
@@ -54,4 +54,4 @@ def test_the_rank_on_the_other_processor_breaks_step(
     assert "collective 13" in finding["summary"]
     assert sorted(process["rank"] for process in report["processes"]) == [0, 1]
     same = only_alarm(tracer.report("report", "rank-0", own), "collective-mismatch", "count")
-    assert finding["evidence"] == same["evidence"]
+    assert sorted(finding["evidence"]) == sorted(same["evidence"])

@@ -241,6 +241,40 @@ print('done')
     assert tracer.report("report", "server")["gaps"] == []
 
 
+@pytest.mark.parametrize("name", ["", "train"])
+def test_a_hung_server_holds_up_no_new_program(tracer, fuse, name):
+    script = "echo ready; read _; sh -c 'cat /dev/null'; echo done"
+    command = [
+        *fuse,
+        "env",
+        f"GPUTRACE_RUN={name}",
+        tracer.command,
+        "run",
+        "--",
+        "sh",
+        "-c",
+        script,
+    ]
+    with started(tracer, *command) as job:
+        server = int(job.stdout.readline())
+        assert job.stdout.readline() == "ready\n"
+        with stopped(server):
+            print(file=job.stdin, flush=True)
+            assert job.stdout.readline() == "done\n"
+        assert job.wait() == 0
+    report = tracer.report("report", "server")
+    assert ["cat", "/dev/null"] in [process["command"] for process in report["processes"]]
+    assert report["gaps"] == []
+
+
+def test_a_child_with_a_run_of_its_own_keeps_out_of_the_spool(tracer):
+    script = "GPUTRACE_RUN=inner GPUTRACE_MONITOR=off cat /dev/null; true"
+    with spooled(tracer, "run", "sh", "-c", script) as job:
+        assert job.wait() == 0
+    (process,) = tracer.report("report", tracer.folder / "inner")["processes"]
+    assert process["command"] == ["cat", "/dev/null"]
+
+
 @pytest.mark.full
 @pytest.mark.parametrize("name", ["", pytest.param("train", marks=pytest.mark.full)])
 def test_run_passes_on_the_status_though_the_server_never_answers(tracer, fuse, name):

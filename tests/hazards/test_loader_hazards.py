@@ -37,6 +37,21 @@ def test_a_library_in_anothers_place_is_blamed_by_its_own_name(any_jobs):
     assert any_jobs.calls()["open"] == 2 * len(names)
 
 
+def test_a_library_that_was_linked_for_another_address_than_0(any_jobs):
+    plugin = any_jobs.programs / "libdisplaced_plugin.so"
+    # Where that address is taken, as by Debian's Python, the library has a bias too.
+    in_python = f"import ctypes; ctypes.CDLL('{plugin}').Work()"
+    loader = any_jobs.programs / "reloads_plugins"
+    for job in [loader, plugin, plugin], [sys.executable, "-c", in_python]:
+        any_jobs.succeeds(*job)
+        modules = [
+            record["path"] for record in any_jobs.tracer.records() if record["type"] == "module"
+        ]
+        assert str(plugin) in modules
+        if job[0] == loader:
+            assert_opened_at({3: any_jobs.held()[0][3]}, "first", "libraries/first_plugin.c")
+
+
 def test_deep_binding_is_kept_and_what_it_hides_is_no_leak(any_jobs):
     library = any_jobs.programs / "libbound_deeply.so"
     assert any_jobs.unchanged("binds_deeply", library) == "library\n"
@@ -52,7 +67,7 @@ def test_python_on_another_allocator(any_jobs, allocator, order):
     found = subprocess.check_output(["cc", f"-print-file-name={allocator}"], text=True).strip()
     if found == allocator:
         pytest.skip(f"no {allocator}")
-    job = [sys.executable, "-S", "-c", PYTHON_JOB]
+    job = [sys.executable, "-S", "-Wignore::DeprecationWarning", "-c", PYTHON_JOB]
     alone = any_jobs.untraced(*job, LD_PRELOAD=found)
     assert (alone.returncode, alone.stderr) == (0, "")
     assert alone.stdout != GLIBC_ROUNDS_TO

@@ -37,7 +37,7 @@ def test_the_job_goes_on_and_so_does_recording(jobs, way):
 @pytest.mark.parametrize("size", [100, 4096, 10_000])
 def test_part_of_a_file_is_cut_off(jobs, size):
     command = f'truncate -s "<{size}" "$GPUTRACE_DIR"/*/*.gtrace'
-    assert_ended_well(jobs.traced("loses_its_trace", "plain", command))
+    assert_ended_well(jobs.traced("loses_its_trace", "for-pages", command))
     assert_resumed(jobs)
 
 

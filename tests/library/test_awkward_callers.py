@@ -1,5 +1,6 @@
 """Hooks work wherever they are called from, and the ledger stays right."""
 
+import platform
 import sysconfig
 from pathlib import Path
 
@@ -36,8 +37,11 @@ def test_before_constructors_and_after_destructors(jobs):
     assert [len(mappings) for mappings in jobs.held("oom")] == [2, 1, 2]
 
 
-def test_signal_handler_interrupts_hooks(jobs):
-    opens = int(jobs.succeeds("calls_in_handler"))
+@pytest.mark.parametrize(
+    "program", ["calls_in_handler", *["calls_at_every_step"] * (platform.machine() == "x86_64")]
+)
+def test_signal_handler_interrupts_hooks(jobs, program):
+    opens = int(jobs.succeeds(program))
     (fds,) = jobs.tracer.report("fds")["resources"]
     assert (fds["acquired"], fds["released"]) == (opens, opens)
     assert jobs.gaps() == []

@@ -74,7 +74,8 @@ def test_exports_only_hooks(tracer):
     glibc = set()
     for part in GLIBC_PARTS:
         glibc |= names(output("cc", f"-print-file-name={part}").strip(), "--defined-only")
-    exported = names(tracer.library, "--defined-only")
+    # The oldest glibc's start files export these from every library.
+    exported = names(tracer.library, "--defined-only") - {"_init", "_fini"}
     assert {"open", "mmap", "vfork", "cudnnCreate"} <= exported
     assert [name for name in exported - glibc if not VENDOR_FUNCTION.match(name)] == [
         "gputrace_annotate"

@@ -1,10 +1,11 @@
 """The ledger against /proc, over seeded random calls across threads, forks and execs."""
 
+import platform
 import re
+from mmap import PAGESIZE as PAGE
 
 import pytest
 
-PAGE = 4096
 QUICK_SEEDS = range(3)
 FULL_SEEDS = range(3, 60)
 
@@ -18,6 +19,7 @@ EXERCISED = """
     syscall(close_range) syscall(dup2) syscall(pipe2) syscall(recvmsg) syscall(signalfd)
     syscall(mmap) syscall(munmap) syscall(mremap)
 """
+NOT_ON_ARM = {"syscall(open)", "syscall(dup2)", "syscall(signalfd)"}
 
 
 def witnessed_images(folder):
@@ -70,7 +72,8 @@ def test_ledger_agrees_with_proc(jobs, isolated, tmp_path, seed):
     depth = 2 if seed % 10 == 9 else 1
     jobs.succeeds("random_calls", seed, depth, prefix=isolated)
     assert disagreements(jobs, tmp_path) == []
-    assert set(EXERCISED.split()) - jobs.calls().keys() == set()
+    missed = set(EXERCISED.split()) - jobs.calls().keys()
+    assert missed == (NOT_ON_ARM if platform.machine() == "aarch64" else set())
     assert jobs.gaps() == []
 
 

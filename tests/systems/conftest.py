@@ -33,3 +33,9 @@ def mounts_and_sockets(folder, names):
 @pytest.fixture
 def job(tracer):
     return Job(tracer)
+
+
+def pytest_runtest_logreport(report):
+    """A machine takes long to reach its summary."""
+    if report.failed:
+        print(f"\n{report.longreprtext}", flush=True)

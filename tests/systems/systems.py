@@ -5,10 +5,10 @@ import time
 
 from tracing import assert_culprit
 
-# Holds up to 200 MiB in blocks of the heap, and then ends well.
+# Holds up to 200 MiB in blocks of the heap, and then ends well. Untraced it need not take its time.
 LEAKS = """
 history = []
-for step in steps(400, 6):
+for step in steps(400, 30 * ("LD_PRELOAD" in os.environ)):
     history.append(b"x" * (500_000 + step))  # CULPRIT
 print("done")
 """
@@ -36,11 +36,11 @@ def shell(script, **options):
     return result.stdout.strip()
 
 
-def eventually(condition, seconds=300):
+def eventually(condition, seconds=300, pause=0.2):
     deadline = time.monotonic() + seconds
     while not (value := condition()):
         assert time.monotonic() < deadline, "it never came to that"
-        time.sleep(0.2)
+        time.sleep(pause)
     return value
 
 
@@ -49,9 +49,9 @@ def await_monitor(tracer):
     eventually(lambda: any(record["type"] == "monitor-end" for record in tracer.records()))
 
 
-def everything_in(finding):
-    """The finding, and those that it caused."""
-    return [finding, *(inner for effect in finding["effects"] for inner in everything_in(effect))]
+def await_finding(tracer, text):
+    """The monitor keeps to a share of the processor, so an emulated one is slow to notice."""
+    eventually(lambda: text in tracer.gputrace("report").stdout, pause=2)
 
 
 def assert_blames(finding, source, keeper):

@@ -39,7 +39,8 @@ class ProcessMemory : public MemorySource {
 std::vector<Region> RegionsOf(const std::vector<MappedRange>& ranges) {
   absl::flat_hash_set<std::string_view> with_code;
   for (const MappedRange& range : ranges) {
-    if (range.inode != 0 && range.access.ends_with("xp")) with_code.insert(range.path);
+    if ((range.inode != 0 || range.path == "[vdso]") && range.access.ends_with("xp"))
+      with_code.insert(range.path);
   }
   std::vector<Region> regions;
   for (const MappedRange& range : ranges) {

@@ -31,12 +31,15 @@ StacksView StacksOf(const Blame& blame, const std::map<ProcessId, Stall>& live, 
   std::map<std::string, std::vector<ProcessId>> gaps;
   for (ProcessId id = 0; id < ledger.processes.size(); ++id) {
     const Process& process = blame.process(id);
-    const Stall* stall = live.contains(id) ? &live.at(id)
-                         : recorded        ? LastStallOf(ledger, process)
-                                           : nullptr;
-    if (stall != nullptr && !stall->gap.empty()) gaps[stall->gap].push_back(id);
+    const Stall* now = live.contains(id) ? &live.at(id) : nullptr;
+    const Stall* last = recorded ? LastStallOf(ledger, process) : nullptr;
+    // Under Yama the monitor may read what this process may not.
+    const Stall* stall = now != nullptr && !now->threads.empty() ? now : last;
+    if (const Stall* latest = now != nullptr ? now : last;
+        latest != nullptr && !latest->gap.empty())
+      gaps[latest->gap].push_back(id);
     if (stall == nullptr || stall->threads.empty()) continue;
-    ProcessGroup group = {.seen = live.contains(id) ? std::nullopt : std::optional(stall->seen)};
+    ProcessGroup group = {.seen = stall == now ? std::nullopt : std::optional(stall->seen)};
     decltype(groups)::key_type likeness;
     for (const ThreadStack& thread : stall->threads) {
       const Stand& stand = stands.Of(id, thread);

@@ -15,9 +15,8 @@ long ptrace(enum __ptrace_request request, ...) {
   void* address = va_arg(rest, void*);
   void* data = va_arg(rest, void*);
   va_end(rest);
-  const int changes = request == PTRACE_SETREGS || request == PTRACE_SETSIGMASK ||
-                      request == PTRACE_SETREGSET || request == PTRACE_SYSCALL ||
-                      request == PTRACE_DETACH;
+  const int changes = request == PTRACE_SETSIGMASK || request == PTRACE_SETREGSET ||
+                      request == PTRACE_SYSCALL || request == PTRACE_DETACH;
   if (changes && ++count == strtol(getenv("SIGNAL_AT"), NULL, 10)) {
     const char* target = getenv("SIGNAL_TARGET");
     kill(target != NULL ? (pid_t)strtol(target, NULL, 10) : getpid(),

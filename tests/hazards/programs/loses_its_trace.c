@@ -164,7 +164,7 @@ int main(int argc, char** argv) {
   } else {
     Lose();
   }
-  Write(5000);
+  Write(strcmp(way, "for-pages") == 0 ? 2 * (int)kPage : 5000);
   close(early);
   if (strcmp(way, "own-handler") == 0) CHECK(signal(SIGBUS, SIG_DFL) == Never);
   CHECK(open("/dev/zero", O_RDONLY) >= 0);  // CULPRIT

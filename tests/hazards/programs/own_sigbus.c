@@ -35,6 +35,10 @@ static void Show(const char* when) {
   CHECK(sigaction(SIGBUS, NULL, &action) == 0);
   CHECK(syscall(SYS_rt_sigaction, SIGBUS, NULL, raw, 8) == 0);
   pthread_sigmask(SIG_BLOCK, NULL, &mask);
+#if defined(__aarch64__)
+  // Without SA_RESTORER, glibc passes whatever was on its stack.
+  if ((raw[1] & 0x04000000) == 0) action.sa_restorer = NULL, raw[2] = 0;
+#endif
   printf("%s: %s %x %lx %d, %s %lx %d %lx, mask %lx\n", when, Name(action.sa_handler),
          action.sa_flags, action.sa_mask.__val[0], action.sa_restorer != NULL,
          Name((void (*)(int))raw[0]), raw[1] & 0xffffffff, raw[2] != 0, raw[3], mask.__val[0]);

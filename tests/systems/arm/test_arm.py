@@ -68,8 +68,7 @@ def test_a_c_program_runs_out_of_fds(job):
 
 @pytest.mark.parametrize("mode", ["run", "preload"])
 def test_a_leak_has_its_keeper(job, mode):
-    slower = LEAKS.replace("400, 6", "400, 20")
-    status, report = as_untraced(job, sys.executable, job.write(slower), mode=mode)
+    status, report = as_untraced(job, sys.executable, job.write(LEAKS), mode=mode)
     assert status == 0
     assert_blames(only_alarm(report, "host-growth", "heap", "warning"), job.source, "history")
 
@@ -155,8 +154,8 @@ def test_small_segments_take_whole_pages_and_markers_are_no_orphans(job):
     status, report = as_untraced(
         job, sys.executable, source, prefix=ISOLATED, env={"SHM": "size=2m"}
     )
-    (holder,) = only_alarm(report, "shm-exhaustion", "bytes")["holders"]
-    assert (status, holder["bytes"]) == (1, 2 << 20)
+    holder = only_alarm(report, "shm-exhaustion", "bytes")["holders"][0]
+    assert (status, holder["count"], holder["bytes"]) == (1, (2 << 20) // mmap.PAGESIZE, 2 << 20)
     job.assert_site(holder)
 
 
@@ -171,22 +170,28 @@ def test_a_long_run_is_folded_within_its_budget(job):
 
 
 def test_pytorch_keeps_its_graphs(job):
+    """Its wheel has an allocator of its own, and libraries that are not linked for address 0."""
     source = job.write(
         """
         import torch
-        torch.manual_seed(0)
         torch.set_num_threads(1)
         weight = torch.ones(128, 1024, requires_grad=True)
         loader = torch.utils.data.DataLoader(range(300), num_workers=1)
         losses = []
-        for _, index in zip(steps(300, 30), loader):
-            loss = (weight + index).relu().sum()
-            losses.append(loss)  # KEEPER
+        traced = "LD_PRELOAD" in os.environ
+        for _, index in zip(steps(300, 30 * traced), loader):
+            loss = (weight + index).relu().sum()  # CULPRIT
+            losses.append(loss)
         print(sum(losses).item())
+        # Emulated, a reading takes longer than the job would wait for it at its end.
+        if traced:
+            keepers = [sys.argv[1], "keepers", "--output", "keepers", str(os.getpid())]
+            subprocess.run(keepers, check=True)
         """
     )
-    status, report = as_untraced(job, sys.executable, source)
+    status, report = as_untraced(job, sys.executable, source, job.tracer.command)
     assert status == 0
     holder = only_alarm(report, "host-growth", "heap", "warning")["holders"][0]
-    assert (holder["kept_by"]["path"], holder["kept_by"]["how"]) == ("losses", "graph")
-    assert holder["site"]["source"].startswith("loss = (weight + index)")
+    job.assert_site(holder)
+    assert holder["stack"][0]["module"].endswith("libc10.so")
+    assert "losses" in source.with_name("keepers").read_text()

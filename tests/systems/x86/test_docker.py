@@ -3,11 +3,10 @@
 import signal
 import subprocess
 import sys
-import time
 
 import pytest
 
-from systems import DEADLOCKS, LEAKS, assert_blames, assert_deadlock, shell
+from systems import DEADLOCKS, LEAKS, assert_blames, assert_deadlock, await_finding, shell
 from tracing import assert_culprit, only_alarm
 
 LARGE_BATCHES = """
@@ -78,7 +77,7 @@ def test_the_keeper_is_found(job):
 
 
 def test_its_memory_limit_kills_the_job(job):
-    ending = as_untraced(job, LEAKS.replace("400, 6", "4000, 60"), "run", "--memory=400m")
+    ending = as_untraced(job, LEAKS.replace("400, 30", "1200, 90"), "run", "--memory=400m")
     assert ending.returncode == 128 + signal.SIGKILL
     assert_blames(only_alarm(job.tracer.report(), "host-oom", "killed"), job.source, "history")
 
@@ -89,7 +88,8 @@ def test_a_stop_reaches_a_job_that_hangs(job):
         command = container(job, way, f"--name={way}")
         with subprocess.Popen(command, stdout=subprocess.PIPE) as running:
             running.stdout.readline()
-            time.sleep(7)
+            if way == "run":
+                await_finding(job.tracer, "Deadlock")
             shell(f"docker stop {way}")
         assert running.returncode == 7
     assert_deadlock(only_alarm(job.tracer.report(), "hang", "stalled"), job.source)

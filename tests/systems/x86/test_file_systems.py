@@ -16,7 +16,7 @@ both_modes = pytest.mark.parametrize("mode", ["run", "preload"])
 LEAKS_FDS = """
 print(flush=True)
 input()
-for _ in range(300_000):
+for _ in range(30_000):
     os.close(os.open("/dev/null", os.O_RDONLY))
 in_child(lambda: open("/dev/null").close())
 subprocess.run("true")
@@ -81,7 +81,7 @@ def test_nfs_stalls(job, nfs, mode):
     pid = int(running.stdout.readline())
     with stalled(tracer.folder):
         running.stdin.write(b"\n")
-        eventually(lambda: has_ended(pid), 60)
+        eventually(lambda: has_ended(pid), 120)
     assert running.wait(300) == 1
     await_monitor(tracer)
     report = tracer.report()

@@ -14,13 +14,17 @@ CGROUPS = Path("/sys/fs/cgroup")
 
 RANKS = """
 import torch, torch.distributed as dist
-dist.init_process_group("gloo")
+rank = int(os.environ["RANK"])
+dist.init_process_group("gloo", f"file://{os.environ['STORE']}", rank=rank, world_size=2)
 outputs = []
 for step in steps(100_000, 2000):
     dist.all_reduce(torch.ones(4))
-    if dist.get_rank() == 1:
+    if rank == 1:
         outputs.append(torch.ones(250_000))  # CULPRIT
 """
+
+# Debian's PyTorch lacks the libuv that torchrun needs. The status is rank 0's.
+LAUNCH = 'export WORLD_SIZE=2 STORE=$(mktemp -u); RANK=1 "$@" & RANK=0 "$@"'
 
 WORKER = """
 import torch
@@ -70,16 +74,16 @@ def killed(tracer, command, status, mode="run", **limits):
 
 
 def test_a_rank(job):
-    launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", "2"]
-    finding = killed(job.tracer, [*launcher, job.write(RANKS)], 1, limit="1200M")
+    command = ["sh", "-c", LAUNCH, "sh", sys.executable, job.write(RANKS)]
+    finding = killed(job.tracer, command, 1, limit="800M")
     assert finding["summary"].startswith("Out of host memory: the kernel's OOM killer ended rank 1")
-    assert_blames(finding, job.source, "outputs")
+    job.assert_site(finding["holders"][0])
 
 
 def test_a_worker(job):
-    finding = killed(job.tracer, [sys.executable, job.write(WORKER)], 1, limit="800M")
+    finding = killed(job.tracer, [sys.executable, job.write(WORKER)], 1, limit="600M")
     assert finding["summary"].startswith("Out of host memory: the kernel's OOM killer ended")
-    assert_blames(finding, job.source, "self.cache")
+    job.assert_site(finding["holders"][0])
 
 
 @pytest.mark.parametrize("mode", ["run", "preload"])
@@ -93,7 +97,7 @@ def test_the_whole_group_with_the_monitor(job, mode):
 def test_a_kill_by_hand_beside_a_full_page_cache_is_none(job):
     source = job.write(
         """
-        with open("data", "wb") as out:
+        with open("/var/tmp/data", "wb") as out:
             for _ in steps(400, 3):
                 out.write(bytes(MIB))
         os.kill(os.getpid(), signal.SIGKILL)

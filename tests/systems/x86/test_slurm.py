@@ -1,4 +1,4 @@
-"""A real Slurm on one node. Its limits are in minutes, so all the jobs are submitted at once."""
+"""A real Slurm on one node. It checks limits twice a minute, so the jobs all run at once."""
 
 import itertools
 import re
@@ -11,7 +11,15 @@ from pathlib import Path
 import pytest
 from jobs import Job
 
-from systems import DEADLOCKS, LEAKS, assert_blames, assert_deadlock, eventually, shell
+from systems import (
+    DEADLOCKS,
+    LEAKS,
+    assert_blames,
+    assert_deadlock,
+    await_finding,
+    eventually,
+    shell,
+)
 from tracing import Tracer, alarms, only_alarm
 
 # Notes each signal that reaches it. Python would run its handler once for two that come together.
@@ -25,17 +33,21 @@ signal.signal(signal.SIGTERM, lambda *_: ends.append(3))
 open(f"ready-{rank}", "w").close()
 while not ends:
     time.sleep(0.1)
-time.sleep(2)
+time.sleep(5)
 sys.exit(ends[0])
 """
 ONE_TASK_LEAKS = 'if os.environ["SLURM_PROCID"] == "0":\n    sys.exit()' + LEAKS
-# The job, and the options of sbatch.
+# The job, the options of sbatch, and what is done to it once it is ready.
+RUN_OUT = "scontrol update TimeLimit=1 JobId={}"
 CASES = {
-    "tasks": (ONE_TASK_LEAKS, "--ntasks=2"),
-    "limit": (NOTES_SIGNALS, "--ntasks=2 --time=1"),
-    "cancelled": (NOTES_SIGNALS, "--ntasks=2"),
-    "warned": (NOTES_SIGNALS, "--ntasks=2 --time=2 --signal=USR1@70"),
-    "hangs": (DEADLOCKS, "--ntasks=1 --time=1"),
+    "limit": (NOTES_SIGNALS, "--ntasks=2", RUN_OUT),
+    "cancelled": (NOTES_SIGNALS, "--ntasks=2", "scancel {}"),
+    "warned": (
+        NOTES_SIGNALS,
+        "--ntasks=2 --signal=USR1@1800",
+        "scontrol update TimeLimit=30 JobId={}",
+    ),
+    "hangs": (DEADLOCKS, "--ntasks=1", RUN_OUT),
 }
 WAYS = {
     "plain": "srun {job}",
@@ -65,21 +77,38 @@ class Submitted:
 
 
 @pytest.fixture(scope="module")
-def submitted(build_dir):
-    shell("systemctl restart munge slurmctld slurmd")
+def submit(build_dir):
+    # Slurm resolves no name on a machine that has only a loopback address.
+    shell(
+        """ip link add nowhere up type dummy && ip address add 192.0.2.1/24 dev nowhere
+        systemctl start munge slurmctld slurmd || { journalctl -n 30 >&2; false; }"""
+    )
     eventually(lambda: shell("sinfo --noheader --format=%T") == "idle")
     parts = {"command": build_dir / "bin/gputrace", "library": build_dir / "libexec/libgputrace.so"}
-    jobs = {}
-    for (case, (text, options)), (way, line) in itertools.product(CASES.items(), WAYS.items()):
+
+    def submit(case, way, text, options):
         folder = Path(tempfile.mkdtemp(dir="/left", prefix=f"slurm-{case}-{way}-"))
         job = Job(Tracer(*parts.values(), folder / "runs"))
-        script = line.format(job=f"{sys.executable} {job.write(text)}", **parts)
-        sbatch = f"sbatch --parsable {options} --wrap {shlex.quote(script)}"
-        jobs[case, way] = Submitted(job, shell(sbatch, cwd=folder, env=job.tracer.environment()))
-    for way in WAYS:
-        cancelled = jobs["cancelled", way]
-        eventually(lambda folder=cancelled.folder: len(list(folder.glob("ready-*"))) == 2)
-        shell(f"scancel {cancelled.number}")
+        script = WAYS[way].format(job=f"{sys.executable} {job.write(text)}", **parts)
+        sbatch = f"sbatch --parsable --time=120 {options} --wrap {shlex.quote(script)}"
+        return Submitted(job, shell(sbatch, cwd=folder, env=job.tracer.environment()))
+
+    return submit
+
+
+@pytest.fixture(scope="module")
+def submitted(submit):
+    jobs = {
+        (case, way): submit(case, way, *CASES[case][:2])
+        for case, way in itertools.product(CASES, WAYS)
+    }
+    for (case, way), one in jobs.items():
+        if case != "hangs":
+            eventually(lambda folder=one.folder: len(list(folder.glob("ready-*"))) == 2)
+        elif way != "plain":
+            await_finding(one.job.tracer, "Deadlock")
+    for (case, _), one in jobs.items():
+        shell(CASES[case][2].format(one.number))
     return jobs
 
 
@@ -91,10 +120,11 @@ def as_untraced(submitted, case, way):
 
 
 @traced_ways
-def test_two_tasks_are_one_run(submitted, way):
-    ending, report = as_untraced(submitted, "tasks", way)
+def test_two_tasks_are_one_run(submit, way):
+    both = {("tasks", how): submit("tasks", how, ONE_TASK_LEAKS, "-n2") for how in ("plain", way)}
+    ending, report = as_untraced(both, "tasks", way)
     assert ending == ("COMPLETED", "0:0", [])
-    job = submitted["tasks", way].job
+    job = both["tasks", way].job
     assert len([path for path in job.tracer.folder.iterdir() if path.is_dir()]) == 1
     finding = only_alarm(report, "host-growth", "heap", "warning")
     assert finding["ranks"] == [1]
@@ -103,12 +133,17 @@ def test_two_tasks_are_one_run(submitted, way):
 
 @traced_ways
 @pytest.mark.parametrize(
-    ("case", "state", "number"),
-    [("cancelled", "CANCELLED", 15), ("warned", "COMPLETED", 10), ("limit", "TIMEOUT", 15)],
+    ("case", "state", "numbers"),
+    # At its limit, Slurm itself ends the step and then the job.
+    [
+        ("cancelled", "CANCELLED", [15]),
+        ("warned", "COMPLETED", [10]),
+        ("limit", "TIMEOUT", [15, 15]),
+    ],
 )
-def test_a_signal_arrives_once(submitted, case, state, number, way):
+def test_each_signal_arrives_once(submitted, case, state, numbers, way):
     ending, report = as_untraced(submitted, case, way)
-    assert (ending[0], ending[2]) == (state, [[number]] * 2)
+    assert (ending[0], ending[2]) == (state, [numbers] * 2)
     assert alarms(report) == []
 
 

@@ -3,12 +3,11 @@
 import signal
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import pytest
 
-from systems import DEADLOCKS, LEAKS, assert_blames, assert_deadlock, await_monitor
+from systems import DEADLOCKS, LEAKS, assert_blames, assert_deadlock, await_finding, await_monitor
 from tracing import only_alarm
 
 USER = ["setpriv", "--reuid=1234", "--regid=1234", "--clear-groups"]
@@ -49,26 +48,21 @@ def test_the_keeper_in_a_worker_is_found(job, mode):
 
 
 @both_modes
-def test_a_hang_has_its_stacks(job, mode):
-    plain, report = run_as_user(job, "cancel_in(7)" + DEADLOCKS, mode)
-    assert plain.returncode == -signal.SIGTERM
-    assert_deadlock(only_alarm(report, "hang", "stalled"), job.source)
-
-
-@both_modes
-def test_stacks_from_another_shell(job, mode):
+def test_a_hang_has_its_stacks_in_another_shell_too(job, mode):
     tracer = job.tracer
     how = [tracer.command, "run"] if mode == "run" else ["env", f"LD_PRELOAD={tracer.library}"]
     command = [*USER, *how, sys.executable, job.write(DEADLOCKS)]
     with subprocess.Popen(command, env=tracer.environment(), stdout=subprocess.PIPE) as running:
         try:
             running.stdout.readline()
-            time.sleep(5)
+            await_finding(tracer, "Deadlock")
             result = tracer.call([*USER, tracer.command, "stacks"])
         finally:
             running.terminate()
-    assert result.returncode == 0, result.stderr
+    assert (result.returncode, running.returncode) == (0, -signal.SIGTERM), result.stderr
     assert "with second:" in result.stdout and "with first:" in result.stdout, result.stdout
+    await_monitor(tracer)
+    assert_deadlock(only_alarm(tracer.report(), "hang", "stalled"), job.source)
 
 
 def test_an_attach_is_refused_with_the_reason(job):

@@ -2,13 +2,15 @@
 
 #include <cstddef>
 
-extern "C" const char kStubStart[] asm("gputrace_stub_start");
-extern "C" const char kStubEnd[] asm("gputrace_stub_end");
+// Through the GOT, both labels would stand for the start of their section.
+extern "C" [[gnu::visibility("hidden")]] const char kStubStart[] asm("gputrace_stub_start");
+extern "C" [[gnu::visibility("hidden")]] const char kStubEnd[] asm("gputrace_stub_end");
 
 // It sleeps with ppoll, since nanosleep would spoil the restart of the thread's own call.
 asm(R"(
   .pushsection .rodata
   .p2align 2
+  .globl gputrace_stub_start, gputrace_stub_end
 gputrace_stub_start:
 .Lstub:
   mov x22, x30

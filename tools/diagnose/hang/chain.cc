@@ -129,6 +129,13 @@ void Chains::AddProcess(ProcessId id, bool certain, std::vector<Lead>& leads) {
   }
 }
 
+// As does the helper that srun leaves to clean up after it, whom nobody waits for.
+bool Chains::AwaitsWordFrom(ProcessId id, const Process& writer) {
+  const Stop stop = StopOf(id);
+  return stop.thread != nullptr && stands_.Of(id, *stop.thread).awaited == Awaited::kPipe &&
+         std::ranges::count(stop.thread->peers, writer.pid) != 0;
+}
+
 std::vector<Chains::Lead> Chains::LeadsOf(const Stop& stop, const Stand& stand) {
   const Process& process = blame_.process(stop.process);
   const ThreadStack& own = *stop.thread;
@@ -167,8 +174,10 @@ std::vector<Chains::Lead> Chains::LeadsOf(const Stop& stop, const Stand& stand) 
   const bool wraps = process.python_version == 0 && stop.thread == stop.stall->main() &&
                      stand.awaited != Awaited::kNothing && stand.awaited != Awaited::kSpin;
   if (stand.for_children || stand.awaited == Awaited::kChild || wraps) {
-    for (const ProcessId child : ChildrenOf(stop.process))
-      AddProcess(child, stand.awaited == Awaited::kChild || wraps, leads);
+    for (const ProcessId child : ChildrenOf(stop.process)) {
+      if (stand.for_children || stand.awaited == Awaited::kChild || !AwaitsWordFrom(child, process))
+        AddProcess(child, stand.awaited == Awaited::kChild || wraps, leads);
+    }
   }
   if (own.wait == format::Wait::kSharedLock && blame_.IsWorker(stop.process)) {
     const ProcessId parent = blame_.ledger().LastImage(*process.parent);

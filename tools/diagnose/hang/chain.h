@@ -72,6 +72,7 @@ class Chains {
   Chain Onward(const Stop& stop, const Stand& stand, bool needed);
   Chain ToOtherRanks(const Stop& stop);
   Chain EndAt(const Stop& stop, const Stand& stand, bool needed);
+  bool AwaitsWordFrom(ProcessId id, const Process& writer);
   std::vector<Lead> LeadsOf(const Stop& stop, const Stand& stand);
   void AddThreads(const Stop& beside, const Stand& waiter, std::vector<Lead>& leads);
   void AddProcess(ProcessId id, bool certain, std::vector<Lead>& leads);

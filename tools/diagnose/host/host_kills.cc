@@ -57,10 +57,14 @@ const MemoryScope* OwnCgroup(const Ledger& ledger, const Process& process) {
   return own;
 }
 
-double Fullness(const MemoryScope& scope, const MemoryMoment& moment) {
-  const uint64_t unseen = Less(moment.used, scope.used.At(moment.time - kUnseen));
+// A monitor that is short of time samples a process more often than its limits.
+double Fullness(const MemoryScope& scope, const MemoryMoment& moment, const Process& process) {
   const bool known = scope.used.points()[0].time <= moment.time - kUnseen;
-  return (static_cast<double>(moment.used) + static_cast<double>(known ? unseen : 0)) /
+  const uint64_t unseen = known ? Less(moment.used, scope.used.At(moment.time - kUnseen)) : 0;
+  const Series& own = process.memory.anonymous;
+  const uint64_t later =
+      &moment == &scope.last ? Less(own.At(process.ending.time), own.At(moment.time)) : 0;
+  return (static_cast<double>(moment.used) + static_cast<double>(std::max(unseen, later))) /
          (static_cast<double>(moment.limit) + static_cast<double>(moment.swap_left));
 }
 
@@ -104,7 +108,7 @@ OomVerdict Circumstances(const Ledger& ledger, ProcessId id) {
           std::ranges::count(moment.shares, id, &MemoryMoment::Share::process) == 0) {
         return;
       }
-      const double fullness = Fullness(scope, moment);
+      const double fullness = Fullness(scope, moment, process);
       if (fullness < fullest) return;
       fullest = fullness;
       verdict = {.scope = &scope,

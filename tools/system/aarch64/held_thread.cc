@@ -6,6 +6,7 @@
 #include <linux/futex.h>
 #include <sys/ptrace.h>
 #include <ucontext.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cstring>
@@ -24,6 +25,7 @@ constexpr uint64_t kInstructionSize = 4;
 constexpr size_t kCallNumber = 8;  // x8
 constexpr uint64_t kBranchType = 3 << 10;
 constexpr int kNoSyscall = -1;
+constexpr uint64_t kLongestWayBack = 200'000'000;
 constexpr size_t kVectorsSize = 32 * 16;  // Two status words follow them.
 
 // Sets of registers, from linux/elf.h.
@@ -227,7 +229,13 @@ void HeldThread::Resume() {
   const ProcStatus status(tid_);
   const uint64_t caught = SignalsIn(status, "SigCgt");
   const uint64_t come = SignalsIn(status, "SigPnd") | SignalsIn(status, "ShdPnd") | BitOf(signal());
-  if ((come & caught & ~mask_) == 0) return;
+  if ((come & caught & ~mask_) == 0) {
+    if (!FailsAfterStop(*syscall_) || ptrace(PTRACE_DETACH, tid_, 0, signal()) != 0) return;
+    // The next stop can take its EINTR back only if it finds the thread waiting.
+    const uint64_t until = MonotonicNow() + kLongestWayBack;
+    while (ProcStatus(tid_).state() == 'R' && MonotonicNow() < until) usleep(100);
+    return;
+  }
   if (returned_ && RunToSyscall(deadline) != Outcome::kDone) return;
   // Until it is inside its call. The kernel queues a signal again that has come to be blocked.
   uint64_t mask = mask_;
