@@ -65,6 +65,23 @@ TEST_CASE("A thousand like ranks are one line, after the rank that holds them up
   CHECK(waits[1].detail == "all_reduce");
 }
 
+TEST_CASE("A wait that a handler ends with its own status is a hang if the job was told to stop") {
+  const bool told = GENERATE(false, true);
+  ScriptedRun run;
+  Script& monitor = run.Monitor();
+  Script& job = run.Start(10);
+  job.Write(format::Python{0x030b0000, 1});
+  monitor.Write(format::HostMemory{.limit = 1 << 30});
+  run.Wait(20 * kSecond);
+  StandAt(monitor, 10, 12, "/usr/lib/python3.11/threading.py", "Condition.wait");
+  if (told) monitor.Write(format::ToldToStop{});
+  job.Exit(7);
+  const Ledger ledger = run.Replay();
+  StackNames names(ledger.stacks);
+  CHECK(KindsOf(BuildReport(ledger, names, Subject::kEverything, false)) ==
+        (told ? "error hang" : ""));
+}
+
 TEST_CASE("A launcher's helper that awaits its word is no deadlock, unless it is waited for") {
   const format::Wait launcher_waits = GENERATE(format::Wait::kLock, format::Wait::kChild);
   ScriptedRun run;

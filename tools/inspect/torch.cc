@@ -1,5 +1,7 @@
 #include "tools/inspect/torch.h"
 
+#include <pthread.h>
+
 #include <algorithm>
 #include <array>
 
@@ -22,8 +24,8 @@ constexpr uint64_t kElementCount = 96;
 constexpr uint64_t kScalarType = 104;
 constexpr uint64_t kTensorEnd = 120;
 
-// In a Node, from its sequence number.
-constexpr uint64_t kNextEdges = 72;
+// In a Node, from its sequence number. A mutex is larger on Arm.
+constexpr uint64_t kNextEdges = 4 * kWord + sizeof(pthread_mutex_t);
 // Its base ends with room for the metadata of two inputs, which is seldom all initialised.
 constexpr uint64_t kInlineInputs = 2;
 constexpr uint64_t kSmallestInputMetadata = 96;

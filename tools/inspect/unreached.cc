@@ -19,15 +19,16 @@ Address PreviousLink(Memory& memory, Address links) {
 
 // The youngest first. Patch releases have rearranged the collector, so they are known by shape: a
 // head's neighbours lead back to it. The youngest list's last member may change at any moment.
+// Debian's 3.13 aligns them to only four bytes.
 std::vector<Address> ListHeads(const Interpreter& python) {
   Memory& memory = python.memory();
   std::vector<Address> heads;
   for (int attempt = 0; attempt < kHeadAttempts && heads.size() < kCollectorLists; ++attempt) {
     if (attempt > 0) memory.Forget();
-    for (uint64_t offset = 0; offset < kCollectorListsWithin; offset += kWord) {
+    for (uint64_t offset = 0; offset < kCollectorListsWithin; offset += sizeof(uint32_t)) {
       const Address head = python.collector() + offset;
-      if (LooksLikePointer(NextLink(memory, head)) &&
-          PreviousLink(memory, NextLink(memory, head)) == head &&
+      const Address next = NextLink(memory, head);
+      if ((next == head || LooksLikePointer(next)) && PreviousLink(memory, next) == head &&
           std::ranges::count(heads, head) == 0) {
         heads.push_back(head);
       }

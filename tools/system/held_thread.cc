@@ -87,6 +87,7 @@ Outcome HeldThread::Await(uint64_t deadline) {
 Outcome HeldThread::Stop(uint64_t deadline) {
   if (ptrace(PTRACE_SEIZE, tid_, 0, PTRACE_O_TRACESYSGOOD) != 0)
     return errno == ESRCH ? Outcome::kGone : Outcome::kForbidden;
+  sleeps_before_ = ProcStatus(tid_).Number("voluntary_ctxt_switches");
   const auto before = BlockedCall::Of(tid_, tid_);
   ptrace(PTRACE_INTERRUPT, tid_, 0, 0);
   if (const Outcome outcome = Await(deadline); outcome != Outcome::kDone) return outcome;

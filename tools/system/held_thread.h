@@ -117,6 +117,7 @@ class HeldThread {
   std::optional<long> syscall_;
   bool blocked_ = false;
   bool borrowed_ = false;
+  uint64_t sleeps_before_ = 0;
   int stop_ = 0;
   KernelRegisters saved_ = {};
   KernelRegisters now_ = {};

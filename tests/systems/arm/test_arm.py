@@ -194,4 +194,5 @@ def test_pytorch_keeps_its_graphs(job):
     holder = only_alarm(report, "host-growth", "heap", "warning")["holders"][0]
     job.assert_site(holder)
     assert holder["stack"][0]["module"].endswith("libc10.so")
-    assert "losses" in source.with_name("keepers").read_text()
+    keepers = source.with_name("keepers").read_text()
+    assert keepers.split("\n\n")[1].startswith("losses") and "Gap" not in keepers

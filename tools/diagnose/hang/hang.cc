@@ -5,6 +5,7 @@
 #include "absl/strings/ascii.h"
 #include "tools/diagnose/diagnoses.h"
 #include "tools/diagnose/hang/facts.h"
+#include "tools/diagnose/host/host_kills.h"
 #include "tools/diagnose/job_end.h"
 #include "tools/ledger/launch.h"
 #include "tools/symbolize/ownership.h"
@@ -35,6 +36,8 @@ struct Victim {
 };
 
 bool WasInterrupted(const Blame& blame, ProcessId id) {
+  // A handler of SIGTERM may exit with any status.
+  if (WasToldToStop(blame.ledger(), id)) return true;
   for (std::optional<ProcessId> at = id; at; at = blame.process(*at).parent) {
     const Ending& ending = blame.process(blame.ledger().LastImage(*at)).ending;
     if (ending.how == How::kSignalled || ending.how == How::kVanished ||

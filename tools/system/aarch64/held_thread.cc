@@ -149,12 +149,13 @@ void HeldThread::Examine(const std::optional<BlockedCall>& before) {
       !FailsAfterStop(number))
     return;
 
-  // The result has taken the first argument's place. /proc shows that while a call is named.
-  WriteSet(kSyscallSet, BytesOf(static_cast<int>(number)));
-  const auto call = BlockedCall::Of(tid_, tid_);
-  WriteSet(kSyscallSet, BytesOf(kNoSyscall));
-  if (!call || call->arguments != before->arguments) return;
-  saved_.regs[0] = call->arguments[0];
+  // The result has taken the first argument's place, so it must still be the call that was seen.
+  // The stop is one sleep more.
+  if (!std::equal(before->arguments.begin() + 1, before->arguments.end(), saved_.regs + 1) ||
+      ProcStatus(tid_).Number("voluntary_ctxt_switches") > sleeps_before_ + 1) {
+    return;
+  }
+  saved_.regs[0] = before->arguments[0];
   saved_.pc -= kInstructionSize;
   blocked_ = SetRegisters(saved_);
 }
