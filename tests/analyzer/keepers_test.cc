@@ -1,4 +1,8 @@
 // From scripted looks to the keeper, the acquittal and the cure that a report gives.
+#ifdef GPUTRACE_CATCH2_V3
+#include <catch2/matchers/catch_matchers_string.hpp>
+#endif
+
 #include "absl/strings/str_join.h"
 #include "tests/analyzer/scripted_loop.h"
 #include "tools/diagnose/keepers/kept_by.h"
@@ -7,7 +11,11 @@
 namespace gputrace::looked_at {
 namespace {
 
+#ifdef GPUTRACE_CATCH2_V3
+auto Contains(const std::string& text) { return Catch::Matchers::ContainsSubstring(text); }
+#else
 using Catch::Contains;
+#endif
 using inspect::How;
 using inspect::Keeper;
 using scripted::kMega;

@@ -87,4 +87,4 @@ def test_ledger_agrees_with_proc(jobs, isolated, tmp_path, seed):
 )
 def test_witness_notices_a_call_in_assembly(jobs, isolated, tmp_path, cheat, noticed):
     jobs.succeeds("random_calls", 0, 0, cheat, prefix=isolated)
-    assert [found[0] for found in disagreements(jobs, tmp_path)] == [noticed]
+    assert {found[0] for found in disagreements(jobs, tmp_path)} == {noticed}

@@ -147,7 +147,7 @@ SafePoints::Frames SafePoints::Unwind(const HeldThread& thread) {
 }
 
 SafePoints::Owner SafePoints::OwnerOf(uint64_t address) const {
-  for (size_t i = 0; i < modules_.size(); ++i) {
+  for (size_t i = modules_.size(); i-- > 0;) {  // One may lie in a hole of the one before.
     if (modules_[i].Holds(address)) return owners_[i];
   }
   return Owner::kProgram;

@@ -90,7 +90,11 @@ std::vector<RemoteModule> ModulesOf(const File& memory, const std::vector<Mapped
   for (size_t i = 0; i < ranges.size(); ++i) {
     const MappedRange& range = ranges[i];
     if (range.offset != 0 || (range.inode == 0 && range.path != "[vdso]")) continue;
-    if (!modules.empty() && modules.back().Holds(range.start)) continue;
+    // The kernel leaves a hole in a loader that is aligned for larger pages, and the vDSO fits it.
+    if (!modules.empty() && modules.back().Holds(range.start) &&
+        modules.back().first().path == range.path) {
+      continue;
+    }
     // Reading a device's mapping could have effects, and one without code is of no interest.
     bool has_code = false;
     for (size_t next = i; next < ranges.size() && ranges[next].path == range.path; ++next)
