@@ -48,7 +48,7 @@ async def download(processor: str, prefix: Path, scratch: Path) -> None:
     channel = os.environ.get("CONDA_FORGE_URL") or "conda-forge"
     specs = [f"{package.name} =={package.version} {package.build}" for package in packages]
     found = await rattler.Gateway(scratch / "index").query(
-        [channel], list(folders), specs, recursive=False
+        [channel], [rattler.Subdir(name) for name in folders], specs, recursive=False
     )
     records = {f"{r.name.normalized}-{r.version}-{r.build}": r for part in found for r in part}
     missing = [package.stem() for package in packages if package.stem() not in records]
