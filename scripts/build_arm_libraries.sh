@@ -39,6 +39,7 @@ quietly cmake --build abseil --target install --parallel "$(nproc)"
 cp abseil-*/LICENSE "$licenses/libabseil-static"
 
 cp elfutils-*/COPYING-LGPLV3 "$licenses/elfutils"
+# shellcheck disable=SC2031 # No subshell changes it.
 cp elfutils_*.dsc elfutils_*.debian.tar.* "$root/scripts/build_arm_libraries.sh" \
   "$licenses/elfutils/recipe"
 cd elfutils-*/ || exit
