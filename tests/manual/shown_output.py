@@ -83,6 +83,7 @@ class Shell:
 
 def steady(text):
     """The words that every run has, however they are wrapped."""
+    text = re.sub(r"__init__\.py:\d+", "__init__.py", text)  # Each Python has its own.
     text = f" {' '.join(text.split())} "
     for pattern, replacement in VARIABLE:
         text = re.sub(pattern, replacement, text)

@@ -86,12 +86,14 @@ TEST_CASE("a callback from libc unwinds through it") {
   witness.CheckAgrees(6);
 }
 
+[[gnu::noinline]] void CaptureInLargeFrame() {
+  char bytes[200'000] = {};
+  Capture();
+  KeepFrame(bytes);
+}
+
 TEST_CASE("a frame too large for a short offset is passed") {
-  [] [[gnu::noinline]] () {
-    char bytes[200'000] = {};
-    Capture();
-    KeepFrame(bytes);
-  }();
+  CaptureInLargeFrame();
   witness.CheckAgrees(5);
 }
 

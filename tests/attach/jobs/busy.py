@@ -11,7 +11,10 @@ import subprocess
 import sys
 import threading
 import time
+import warnings
 import zlib
+
+warnings.filterwarnings("ignore", "This process .* is multi-threaded")
 
 stopping = False
 planted = 0
