@@ -9,7 +9,6 @@ import select
 import signal
 import subprocess
 import sys
-import time
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -39,14 +38,6 @@ def line_of(stream):
         assert letter, f"it ended after {line}"
         line += letter
     return line.decode().rstrip("\n")
-
-
-def eventually(condition):
-    deadline = time.monotonic() + DEADLINE
-    while not (result := condition()):
-        assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.005)
-    return result
 
 
 def status_of(pid, field):

@@ -8,7 +8,9 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from attaching import LIBC, eventually, maps_of, python, status_of
+from attaching import LIBC, maps_of, python, status_of
+
+from waiting import eventually
 
 NOBODY = 65534
 SHMGET = 29

@@ -6,9 +6,10 @@ import sys
 from pathlib import Path
 
 import pytest
-from attaching import DEADLINE, eventually, line_of, maps_of, python, status_of
+from attaching import DEADLINE, line_of, maps_of, python, status_of
 
 from tracing import alarms, only_alarm
+from waiting import eventually
 
 
 @pytest.fixture(params=[False, True], ids=["injected", "dormant"])

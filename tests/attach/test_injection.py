@@ -6,7 +6,9 @@ import signal
 from pathlib import Path
 
 import pytest
-from attaching import eventually, maps_of, status_of
+from attaching import maps_of, status_of
+
+from waiting import eventually
 
 # The number of restart_syscall, and the calls that go on in it. Arm's poll keeps its own time.
 RESTART_SYSCALL, RESTARTED = {

@@ -4,8 +4,10 @@ import os
 import signal
 
 import pytest
-from live_jobs import eventually, python, started
+from live_jobs import python, started
 from other_host import elsewhere
+
+from waiting import eventually
 
 MIB = 1 << 20
 

@@ -4,10 +4,11 @@ import os
 import sys
 
 import pytest
-from live_jobs import DEADLINE, EXHAUST, eventually, python, started
+from live_jobs import DEADLINE, EXHAUST, python, started
 from test_identity import ranks, runs, step, with_settings, worker
 
 from tracing import alarms
+from waiting import eventually
 
 NAMED = {"GPUTRACE_RUN": "train"}
 FAILS = python(EXHAUST)

@@ -8,10 +8,11 @@ import stat
 import sys
 
 import pytest
-from live_jobs import EXHAUST, eventually, has_ended, python, started
+from live_jobs import EXHAUST, python, started
 from other_host import elsewhere
 
 from tracing import Tracer, only_alarm
+from waiting import eventually, has_ended
 
 # Opens /dev/NAME for each line that it is given, and answers with where its trace file lies.
 STEERED = """

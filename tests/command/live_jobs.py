@@ -5,7 +5,6 @@ import os
 import signal
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 DEADLINE = 60
@@ -37,25 +36,6 @@ def started(tracer, *command, env=None, **options):
         finally:
             if job.poll() is None:
                 os.killpg(job.pid, signal.SIGKILL)
-
-
-def eventually(condition):
-    deadline = time.monotonic() + DEADLINE
-    while not (result := condition()):
-        assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.02)
-    return result
-
-
-def state_of(pid):
-    try:
-        return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0]
-    except (FileNotFoundError, ProcessLookupError):
-        return "X"
-
-
-def has_ended(pid):
-    return state_of(pid) in "XZ"
 
 
 def children_of(pid):

@@ -4,9 +4,10 @@ import json
 import sys
 
 import pytest
-from live_jobs import eventually, started
+from live_jobs import started
 
 import json_schema
+from waiting import eventually
 
 # It takes 45% of its room, and then no more until it is signalled or its input ends.
 LEAKS = """

@@ -7,9 +7,10 @@ import sys
 from pathlib import Path
 
 import pytest
-from live_jobs import EXHAUST, eventually, python, started
+from live_jobs import EXHAUST, python, started
 
 from tracing import ROOT
+from waiting import eventually
 
 HOLDS = """
 import os, resource

@@ -9,14 +9,13 @@ import pytest
 from live_jobs import (
     DEADLINE,
     EXHAUST,
-    eventually,
-    has_ended,
     monitors,
     of_type,
     python,
     started,
-    state_of,
 )
+
+from waiting import eventually, has_ended, state_of
 
 INLINE_OPENS = r"""
 #include <sys/syscall.h>

@@ -7,9 +7,10 @@ import shutil
 from pathlib import Path
 
 import pytest
-from live_jobs import EXHAUST, eventually, of_type, python
+from live_jobs import EXHAUST, of_type, python
 
 from tracing import only_alarm
+from waiting import eventually
 
 FAILED_RUN = Path(__file__).parent / "version_1"
 REPORTS = ["report", "leaks", "fds", "shm", "oom", "calls"]

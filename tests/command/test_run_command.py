@@ -5,7 +5,9 @@ import os
 import signal
 
 import pytest
-from live_jobs import DEADLINE, EXHAUST, eventually, has_ended, monitors, of_type, python, started
+from live_jobs import DEADLINE, EXHAUST, monitors, of_type, python, started
+
+from waiting import eventually, has_ended
 
 
 def under_run(tracer, *job, **options):

@@ -9,7 +9,9 @@ import termios
 from pathlib import Path
 
 import pytest
-from live_jobs import DEADLINE, children_of, eventually, has_ended, python, started, state_of
+from live_jobs import DEADLINE, children_of, python, started
+
+from waiting import eventually, has_ended, state_of
 
 # Signals are passed on in order and taken lowest first, so by the last one any repeat of another
 # has been printed.

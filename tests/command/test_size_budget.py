@@ -6,9 +6,10 @@ import signal
 import time
 
 import pytest
-from live_jobs import children_of, eventually, has_ended, monitors, python, started
+from live_jobs import children_of, monitors, python, started
 
 from tracing import alarms
+from waiting import eventually, has_ended
 
 MIB = 1 << 20
 BUDGET = {"GPUTRACE_MAX_SIZE": "1M"}

@@ -7,9 +7,10 @@ import subprocess
 import sys
 
 import pytest
-from live_jobs import eventually, of_type, python, started, state_of
+from live_jobs import of_type, python, started
 
 from folding import assert_folding_changes_nothing
+from waiting import eventually, state_of
 
 WORKERS = """
 import os, sys, threading, time

@@ -6,10 +6,11 @@ import signal
 import sys
 
 import pytest
-from live_jobs import eventually, started
+from live_jobs import started
 
 from json_schema import parse
 from tracing import assert_culprit
+from waiting import eventually
 
 JOB = """
 import os, resource, select, sys

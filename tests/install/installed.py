@@ -4,11 +4,11 @@ import json
 import os
 import shutil
 import sys
-import time
 from pathlib import Path
 
 from python_tools import run_notebook, run_pytest
 from tracing import EXAMPLES, Tracer, assert_culprit, only_alarm
+from waiting import await_monitor
 
 # What a job inherits, as the kernel sees it.
 INHERITANCE = (
@@ -23,13 +23,6 @@ def tracer_of(command, tmp_path):
     assert result.returncode == 0, result.stderr
     tracer.library = Path(result.stdout.strip())
     return tracer
-
-
-def await_monitor(tracer):
-    deadline = time.monotonic() + 60
-    while not any(record["type"] == "monitor-end" for record in tracer.records()):
-        assert time.monotonic() < deadline, "no monitor ran to its end"
-        time.sleep(0.05)
 
 
 def assert_diagnoses_the_example(command, prefix, tmp_path):

@@ -1,9 +1,9 @@
 """What the tests of whole systems share."""
 
 import subprocess
-import time
 
 from tracing import assert_culprit
+from waiting import eventually
 
 # Holds up to 200 MiB in blocks of the heap, and then ends well. Untraced it need not take its time.
 LEAKS = """
@@ -36,22 +36,9 @@ def shell(script, **options):
     return result.stdout.strip()
 
 
-def eventually(condition, seconds=300, pause=0.2):
-    deadline = time.monotonic() + seconds
-    while not (value := condition()):
-        assert time.monotonic() < deadline, "it never came to that"
-        time.sleep(pause)
-    return value
-
-
-def await_monitor(tracer):
-    """A detached one ends after its job."""
-    eventually(lambda: any(record["type"] == "monitor-end" for record in tracer.records()))
-
-
 def await_finding(tracer, text):
     """The monitor keeps to a share of the processor, so an emulated one is slow to notice."""
-    eventually(lambda: text in tracer.gputrace("report").stdout, pause=2)
+    eventually(lambda: text in tracer.gputrace("report").stdout, 300, pause=2)
 
 
 def assert_blames(finding, source, keeper):

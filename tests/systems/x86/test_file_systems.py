@@ -7,8 +7,9 @@ import tempfile
 
 import pytest
 
-from systems import await_monitor, eventually, shell
+from systems import shell
 from tracing import assert_culprit, only_alarm
+from waiting import await_monitor, eventually, has_ended
 
 both_modes = pytest.mark.parametrize("mode", ["run", "preload"])
 
@@ -65,12 +66,6 @@ def stalled(folder):
     (folder / "probe").rmdir()
 
 
-def has_ended(pid):
-    with contextlib.suppress(FileNotFoundError), open(f"/proc/{pid}/stat") as stat:
-        return stat.read().rpartition(")")[2].split()[0] == "Z"
-    return True
-
-
 @both_modes
 def test_nfs_stalls(job, nfs, mode):
     tracer, source = job.tracer, job.write(LEAKS_FDS.replace("flush", "os.getpid(), flush"))
@@ -81,7 +76,7 @@ def test_nfs_stalls(job, nfs, mode):
     pid = int(running.stdout.readline())
     with stalled(tracer.folder):
         running.stdin.write(b"\n")
-        eventually(lambda: has_ended(pid), 120)
+        eventually(lambda: has_ended(pid))
     assert running.wait(300) == 1
     await_monitor(tracer)
     report = tracer.report()

@@ -7,8 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from systems import assert_blames, await_monitor, eventually
+from systems import assert_blames
 from tracing import alarms, only_alarm
+from waiting import await_monitor, eventually
 
 CGROUPS = Path("/sys/fs/cgroup")
 
@@ -56,7 +57,7 @@ class Cgroup:
         self.enter = ["sh", "-c", 'echo $$ >"$0"/cgroup.procs && exec "$@"', self.path]
 
     def kills(self):
-        eventually(lambda: not (self.path / "cgroup.procs").read_text())
+        eventually(lambda: not (self.path / "cgroup.procs").read_text(), 300, pause=0.2)
         events = (self.path / "memory.events").read_text().splitlines()
         return int(dict(map(str.split, events))["oom_kill"])
 

@@ -17,10 +17,10 @@ from systems import (
     assert_blames,
     assert_deadlock,
     await_finding,
-    eventually,
     shell,
 )
 from tracing import Tracer, alarms, only_alarm
+from waiting import eventually
 
 # Notes each signal that reaches it. Python would run its handler once for two that come together.
 NOTES_SIGNALS = """
@@ -69,7 +69,7 @@ class Submitted:
 
     def ending(self):
         """Slurm's state of it, its status, and the signals that each task got."""
-        eventually(lambda: not shell(f"squeue --noheader --jobs {self.number}"))
+        eventually(lambda: not shell(f"squeue --noheader --jobs {self.number}"), 300, pause=0.2)
         shown = shell(f"scontrol show job {self.number}")
         state, status = (re.search(rf"\b{f}=(\S+)", shown)[1] for f in ("JobState", "ExitCode"))
         signals = [list(path.read_bytes()) for path in sorted(self.folder.glob("signals-*"))]
@@ -83,7 +83,7 @@ def submit(build_dir):
         """ip link add nowhere up type dummy && ip address add 192.0.2.1/24 dev nowhere
         systemctl start munge slurmctld slurmd || { journalctl -n 30 >&2; false; }"""
     )
-    eventually(lambda: shell("sinfo --noheader --format=%T") == "idle")
+    eventually(lambda: shell("sinfo --noheader --format=%T") == "idle", 300, pause=0.2)
     parts = {"command": build_dir / "bin/gputrace", "library": build_dir / "libexec/libgputrace.so"}
 
     def submit(case, way, text, options):
@@ -104,7 +104,7 @@ def submitted(submit):
     }
     for (case, way), one in jobs.items():
         if case != "hangs":
-            eventually(lambda folder=one.folder: len(list(folder.glob("ready-*"))) == 2)
+            eventually(lambda folder=one.folder: len(list(folder.glob("ready-*"))) == 2, 300, 0.2)
         elif way != "plain":
             await_finding(one.job.tracer, "Deadlock")
     for (case, _), one in jobs.items():

@@ -7,8 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from systems import DEADLOCKS, LEAKS, assert_blames, assert_deadlock, await_finding, await_monitor
+from systems import DEADLOCKS, LEAKS, assert_blames, assert_deadlock, await_finding
 from tracing import only_alarm
+from waiting import await_monitor
 
 USER = ["setpriv", "--reuid=1234", "--regid=1234", "--clear-groups"]
 both_modes = pytest.mark.parametrize("mode", ["run", "preload"])
