@@ -17,6 +17,13 @@ void RecordLimits(Recording& recording);
 // `result` is the child's pid, or negative with `error` set. `program` is what it will exec.
 void RecordSpawn(Call& call, long result, int error, const char* program = nullptr);
 
+// In the parent, once a child has stopped using this thread's variables.
+inline void EndSharing() {
+  --thread_state.sharing;
+  thread_state.child_is_sandboxed = false;
+  ForgetSignalState();  // The child may have noted its own mask there.
+}
+
 // Wraps a clone, which `real` makes, that runs no fork handlers. In the child it may not return.
 auto TraceClone(Call& call, unsigned long flags, auto real) {
   if (!MayBeTraced() || (flags & CLONE_THREAD) != 0) return real();
@@ -29,11 +36,7 @@ auto TraceClone(Call& call, unsigned long flags, auto real) {
   const auto result = real();
   if (!shares_memory) AfterFork();
   // Otherwise the child goes on using this thread's variables for as long as it lives.
-  if (shares_memory && ((flags & CLONE_VFORK) != 0 || result < 0)) {
-    --thread_state.sharing;
-    thread_state.child_is_sandboxed = false;
-    ForgetSignalState();
-  }
+  if (shares_memory && ((flags & CLONE_VFORK) != 0 || result < 0)) EndSharing();
   if (result != 0) RecordSpawn(call, result, errno);
   return result;
 }

@@ -35,8 +35,7 @@ class HeapFunction {
     return reinterpret_cast<Result (*)(Args...)>(real())(args...);
   }
 
-  // Counts the block that `allocate` returns. An allocator may build one function on another, and
-  // the inner hook has then counted it. `error` is for a function that leaves errno alone.
+  // Counts the block that `allocate` returns. `error` is for a function that leaves errno alone.
   [[gnu::always_inline]] void* Allocate(size_t size, auto allocate, const int* error = nullptr) {
     if (StandsAside()) [[unlikely]] {
       return allocate();
@@ -47,7 +46,7 @@ class HeapFunction {
       RecordOutcome(block != nullptr, size, error);
       if (block == nullptr) return nullptr;
     }
-    if (thread_sampler.Progress() == before && ReachesSample(size)) [[unlikely]] {
+    if (ReachesSample(size, before)) [[unlikely]] {
       Sample(samples_, block, size, __builtin_return_address(0));
     }
     return block;

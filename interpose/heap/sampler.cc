@@ -158,7 +158,7 @@ void Sample(Call& call, const void* block, size_t size, const void* caller) {
   if (!thread.drawn) {
     thread.drawn = true;
     thread.distance = Draw(thread);
-    if (!ReachesSample(size)) return;
+    if (!ReachesSample(size, thread.Progress())) return;
   }
   thread.distance = kNever;  // Asking Python for this thread's state can allocate its TLS.
   if (!IsLoader(caller)) RecordBlock(call, reinterpret_cast<uintptr_t>(block), size);

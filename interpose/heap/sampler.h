@@ -32,8 +32,10 @@ uint64_t HeapIntervalSetting();
 // Nothing is sampled before this, nor after it unless `frees_seen`. `sampler.allocator` must last.
 void StartSampling(const format::HeapSampler& sampler, bool frees_seen);
 
-// Whether an allocation of `size` needs `Sample`.
-inline bool ReachesSample(size_t size) {
+// Whether an allocation of `size` needs `Sample`. `before` is the thread's progress before the real
+// call: an allocator may build one function on another, and the inner hook has then counted it.
+inline bool ReachesSample(size_t size, uint64_t before) {
+  if (thread_sampler.Progress() != before) return false;
   if (size >= thread_sampler.distance) [[unlikely]] {
     return true;
   }

@@ -56,7 +56,7 @@ constinit Call release_on_host("c10::free_cpu", format::kHeap);
 constexpr auto kAllocateOnHost = [](Call&, auto real, size_t size) {
   const uint64_t before = thread_sampler.Progress();
   void* block = real();
-  if (block != nullptr && thread_sampler.Progress() == before && ReachesSample(size))
+  if (block != nullptr && ReachesSample(size, before))
     Sample(allocate_on_host, block, size, nullptr);
   return block;
 };

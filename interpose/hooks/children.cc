@@ -144,9 +144,7 @@ extern "C" int gputrace_after_vfork(int result, uintptr_t* return_slot) {
   *return_slot = returns[(thread_state.vfork_depth - 1) % returns.size()];
   if (result != 0) {
     --thread_state.vfork_depth;
-    --thread_state.sharing;
-    thread_state.child_is_sandboxed = false;
-    ForgetSignalState();  // The child may have noted its own mask there.
+    EndSharing();
     RecordSpawn(real_vfork, result, errno);
   }
   return result;

@@ -365,9 +365,10 @@ class Suspects {
       const auto found = std::ranges::find_if(among, fits);
       if (found != among.end() && (!first || *found < *first)) first = *found;
     };
-    if (!by_process_) search(all_);
     if (by_process_) {
       for (const ProcessId id : effect.processes) search(of_process_[id]);
+    } else {
+      search(all_);
     }
     return first;
   }

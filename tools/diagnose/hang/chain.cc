@@ -173,9 +173,10 @@ std::vector<Chains::Lead> Chains::LeadsOf(const Stop& stop, const Stand& stand) 
   // A shell, `timeout` or mpirun waits for its children in whatever way.
   const bool wraps = process.python_version == 0 && stop.thread == stop.stall->main() &&
                      stand.awaited != Awaited::kNothing && stand.awaited != Awaited::kSpin;
-  if (stand.for_children || stand.awaited == Awaited::kChild || wraps) {
+  const bool for_children = stand.for_children || stand.awaited == Awaited::kChild;
+  if (for_children || wraps) {
     for (const ProcessId child : ChildrenOf(stop.process)) {
-      if (stand.for_children || stand.awaited == Awaited::kChild || !AwaitsWordFrom(child, process))
+      if (for_children || !AwaitsWordFrom(child, process))
         AddProcess(child, stand.awaited == Awaited::kChild || wraps, leads);
     }
   }
