@@ -4,6 +4,7 @@
 
 #include "interpose/log/budget.h"
 #include "interpose/run/trouble.h"
+#include "interpose/system/patience.h"
 #include "interpose/system/rare_lock.h"
 
 namespace gputrace::interpose {
@@ -12,6 +13,7 @@ namespace {
 constexpr uint32_t kFirstSegmentSize = 1 << 10;
 constexpr uint32_t kFullSegmentSize = 64 << 10;
 constexpr uint64_t kMaxWait = 2 * kSecond;
+constexpr uint64_t kBetweenSweeps = 20 * kMillisecond;
 // A try for a window costs a thread. After this many losses in a row, only one in as many tries.
 constexpr uint32_t kLossesPerTry = 64;
 // Hooks nest when signal handlers do, and never this deep.
@@ -24,6 +26,7 @@ constexpr uint32_t kSeized = kSealer - 1;
 // Lanes or a window stayed busy for all of a wait. Waiting again would not help.
 std::atomic<bool> waited_in_vain;
 std::atomic<uint32_t> losses_in_a_row;
+std::atomic<uint64_t> next_sweep;
 std::atomic<uint32_t> seizer;  // A thread's id.
 
 RareLock log_lock;
@@ -58,6 +61,13 @@ bool Lane::IsAheadOfOthers() {
   return ahead;
 }
 
+uint64_t Lane::LatestWrite() {
+  uint64_t latest = 0;
+  for (const Lane& lane : UsedLanes())
+    latest = std::max(latest, lane.written_at_.load(std::memory_order_relaxed));
+  return latest;
+}
+
 Lane* Lane::BorrowAnother(uint32_t tid, uint32_t& hint) {
   if (LogStopped()) {
     log_file.CountLost();
@@ -68,7 +78,9 @@ Lane* Lane::BorrowAnother(uint32_t tid, uint32_t& hint) {
     if (lanes_[i].owner_.compare_exchange_strong(seized, tid)) return &lanes_[hint = i];
   }
   if (Lane& last = lanes_[hint]; last.owner_.load() == tid) TakeBackOwn(tid, last);
-  const uint64_t deadline = Now() + kMaxWait;
+  // With more busy threads than lanes, most lanes belong to threads that wait for a processor.
+  Patience patience(kMaxWait);
+  uint64_t seen = 0;
   do {
     for (uint32_t i = 0; i < kLanes; ++i) {
       uint32_t used = lanes_used_.load();
@@ -80,8 +92,9 @@ Lane* Lane::BorrowAnother(uint32_t tid, uint32_t& hint) {
     }
     if (seizer.load() != 0) return nullptr;  // The caller waits for the next log instead.
     TakeBackFromEnded();
-    Sys(SYS_sched_yield);
-  } while (!waited_in_vain.load() && Now() < deadline);
+    if (const uint64_t latest = LatestWrite(); std::exchange(seen, latest) != latest)
+      patience.Renew();
+  } while (!waited_in_vain.load() && patience.Nap());
   waited_in_vain.store(true);
   log_file.CountLost();
   Complain({"records are being lost: too many traced calls were left unfinished"});
@@ -111,7 +124,11 @@ void Lane::TakeBackOwn(uint32_t tid, Lane& last) {
   if (count >= kMostLanesOfThread) first->TakeBack(tid);
 }
 
+// It takes a system call for each lane, so of many waiters only one does it now and then.
 void Lane::TakeBackFromEnded() {
+  const uint64_t now = Now();
+  uint64_t due = next_sweep.load();
+  if (now < due || !next_sweep.compare_exchange_strong(due, now + kBetweenSweeps)) return;
   const SignalsBlocked blocked;
   for (Lane& lane : UsedLanes()) {
     const uint32_t owner = lane.owner_.load();
@@ -185,11 +202,8 @@ bool Lane::Advance(size_t size) {
   Progress progress = worth_trying ? TryAdvance(least) : Progress::kRefused;
   for (; progress == Progress::kNoRoomYet; progress = TryAdvance(least)) WaitForRoom();
   // At the limits there is no room for a new window until the last writer has left the old one.
-  for (const uint64_t deadline = Now() + kMaxWait;
-       progress == Progress::kWindowBusy && !waited_in_vain.load();) {
-    if (Now() > deadline) waited_in_vain.store(true);
-    const timespec pause = {.tv_nsec = 200'000};
-    Sys(SYS_nanosleep, &pause, nullptr);
+  for (Patience patience(kMaxWait); progress == Progress::kWindowBusy && !waited_in_vain.load();) {
+    if (!patience.Nap()) waited_in_vain.store(true);
     progress = TryAdvance(least);
   }
   if (progress == Progress::kDone) {
@@ -252,13 +266,11 @@ bool Lane::AnyHeldBy(uint32_t tid) {
 bool Lane::SeizeAll(uint32_t tid) {
   seizer.store(tid);
   lanes_used_.store(kLanes);
-  const uint64_t deadline = Now() + kMaxWait;
+  Patience patience(kMaxWait);
   for (Lane& lane : lanes_) {
     while (!lane.orphaned_ && !lane.TryBorrow(kSeized)) {
-      if (Now() > deadline) return false;
       TakeBackFromEnded();
-      timespec pause = {.tv_nsec = 100'000};
-      Sys(SYS_ppoll, nullptr, 0, &pause, nullptr, 0);
+      if (!patience.Nap()) return false;
     }
   }
   return true;

@@ -42,7 +42,7 @@ class alignas(64) Lane {
  public:
   static constexpr uint32_t kLanes = 256;
 
-  // Null, after a bounded wait, if all are taken. `hint` is the caller's last lane.
+  // Null if all stay taken while nothing is written. `hint` is the caller's last lane.
   static Lane* Borrow(uint32_t tid, uint32_t& hint) {
     // Read once: a signal handler that finds the lane taken changes the hint.
     Lane& last = lanes_[std::atomic_ref(hint).load(std::memory_order_relaxed)];
@@ -111,6 +111,7 @@ class alignas(64) Lane {
   static std::atomic<uint32_t> lanes_used_;  // So that the pages of the rest are never touched.
 
   static std::span<Lane> UsedLanes();
+  static uint64_t LatestWrite();
   [[gnu::cold]] static Lane* BorrowAnother(uint32_t tid, uint32_t& hint);
   bool TryBorrow(uint32_t tid) {
     uint32_t free = 0;

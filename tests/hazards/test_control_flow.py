@@ -32,6 +32,15 @@ def test_ten_thousand_short_threads(any_jobs):
     assert sum(path.stat().st_size for path in any_jobs.tracer.folder.glob("*/*")) < THREADS * 1024
 
 
+@pytest.mark.parametrize(
+    "program", ["stopped_without_a_lane", pytest.param("crowded_threads", marks=pytest.mark.full)]
+)
+def test_threads_that_wait_for_a_lane_lose_nothing(jobs, program):
+    threads = int(jobs.succeeds(program, GPUTRACE_HEAP="all"))
+    assert jobs.gaps() == []
+    assert jobs.calls()["thread-exit"] == threads
+
+
 @pytest.mark.parametrize("way", ["longjmp", "pthread_exit"])
 def test_signal_handler_never_returns_to_the_hook(jobs, way):
     assert jobs.unchanged("jumps_out_of_hooks", way) == "done\n"
