@@ -395,11 +395,8 @@ void Apply(const Blame& blame, const Link& link, std::vector<Finding>& findings)
     findings[*cause].effects.push_back(std::move(effect));
     taken[index] = true;
   }
-  std::vector<Finding> left;
-  for (size_t index = 0; index < findings.size(); ++index) {
-    if (!taken[index]) left.push_back(std::move(findings[index]));
-  }
-  findings = std::move(left);
+  std::erase_if(findings,
+                [&](const Finding& finding) { return taken[&finding - findings.data()]; });
 }
 
 // Whatever the cause of a later refusal, it is of the shortage that the first one met.
