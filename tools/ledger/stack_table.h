@@ -1,6 +1,7 @@
 // Every distinct stack of a run, stored once however many processes share it.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <map>
 #include <set>
@@ -9,13 +10,14 @@
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
+#include "tools/ledger/nearby_hash.h"
 
 namespace gputrace {
 
 using StackId = uint32_t;  // 0 is the unknown stack.
 
 // Gives equal values equal ids. Id 0 is the default value.
-template <typename Value>
+template <typename Value, typename Hash = absl::Hash<decltype(Value().Tie())>>
 class Interned {
  public:
   Interned() { Add({}); }
@@ -30,7 +32,7 @@ class Interned {
   Value& operator[](uint32_t id) { return values_[id]; }
 
  private:
-  absl::flat_hash_map<decltype(Value().Tie()), uint32_t> ids_;
+  absl::flat_hash_map<decltype(Value().Tie()), uint32_t, Hash> ids_;
   std::vector<Value> values_;
 };
 
@@ -69,37 +71,44 @@ struct FrameLink {
   auto Tie() const { return std::tuple(caller, code, at, entry); }
 };
 
-// As Interned. Most frames call only one place, which is then found beside them with no hashing.
+// As Interned. Most frames call only a few places, which are then found from them with no hashing.
 class FrameTree {
  public:
   uint32_t Add(const FrameLink& link) {
     if (link.Tie() == FrameLink().Tie()) return 0;
-    const uint32_t first = link.caller < nodes_.size() ? nodes_[link.caller].first_callee : kNone;
     const auto id = static_cast<uint32_t>(nodes_.size());
-    if (first == 0) {
-      nodes_[link.caller].first_callee = id;
-    } else if (first != kNone && nodes_[first].link.Tie() == link.Tie()) {
-      return first;
+    const bool placed = link.caller < id;
+    uint32_t* next = placed ? &nodes_[link.caller].first_callee : nullptr;
+    for (int listed = 1; next != nullptr && *next != 0; ++listed) {
+      Node& callee = nodes_[*next];
+      if (callee.link.Tie() == link.Tie()) return *next;
+      next = listed < kMostListed ? &callee.next_callee : nullptr;
+    }
+    if (next != nullptr) {
+      *next = id;
     } else if (const auto [entry, added] = others_.try_emplace(link.Tie(), id); !added) {
       return entry->second;
     }
-    nodes_.push_back({link});
+    nodes_.push_back({.link = link, .depth = placed ? DepthOf(link.caller) + 1 : 1});
     return id;
   }
   size_t size() const { return nodes_.size(); }
+  uint32_t DepthOf(uint32_t id) const { return nodes_[id].depth; }
   const FrameLink& operator[](uint32_t id) const { return nodes_[id].link; }
   FrameLink& operator[](uint32_t id) { return nodes_[id].link; }
 
  private:
-  static constexpr uint32_t kNone = UINT32_MAX;
+  static constexpr int kMostListed = 3;
 
   struct Node {
-    FrameLink link;
+    [[no_unique_address]] FrameLink link;
+    uint32_t depth = 0;
     uint32_t first_callee = 0;
+    uint32_t next_callee = 0;  // Of its caller.
   };
 
   std::vector<Node> nodes_ = std::vector<Node>(1);
-  absl::flat_hash_map<decltype(FrameLink().Tie()), uint32_t> others_;
+  absl::flat_hash_map<decltype(FrameLink().Tie()), uint32_t, NearbyHash> others_;
 };
 
 struct StackParts {
@@ -107,7 +116,11 @@ struct StackParts {
   uint32_t native = 0;
   StackId thread_start = 0;
   bool inferred = false;  // `thread_start` is the backward() that this thread was working for.
-  auto Tie() const { return std::tuple(python, native, thread_start, inferred); }
+  // The first part counts up with whichever kind of frames is many.
+  auto Tie() const {
+    return std::tuple(std::max(python, native), std::min(python, native), python < native,
+                      thread_start, inferred);
+  }
 };
 
 // What tells whether a source file is still the one that ran.
@@ -145,7 +158,7 @@ struct StackTable {
   Interned<PythonFunction> functions;
   FrameTree python_frames;
   FrameTree native_frames;
-  Interned<StackParts> stacks;
+  Interned<StackParts, NearbyHash> stacks;
   SourceEvidence sources;
 };
 

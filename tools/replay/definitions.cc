@@ -29,14 +29,14 @@ CallInfo& Definitions::FindCall(uint64_t id) {
 void Definitions::Add(const format::Module& module) {
   const uint32_t library = table_.libraries.Add(
       {std::string(module.path), std::string(module.build_id.bytes), std::string(module.target)});
-  modules_[module.id] = library;
+  modules_.Set(module.id, library);
   if (std::ranges::find(process_.libraries, library) == process_.libraries.end()) {
     process_.libraries.push_back(library);
   }
 }
 
 void Definitions::Add(const format::Export& function) {
-  if (const uint32_t library = Find(modules_, function.module))
+  if (const uint32_t library = modules_.Find(function.module))
     table_.libraries[library].exports[function.start] = {function.size, std::string(function.name)};
 }
 
@@ -48,11 +48,10 @@ void Definitions::Add(const format::Code& code) {
 }
 
 void Definitions::Add(const format::Frames& frames) {
-  IdMap& ids = frames.python != 0 ? python_frames_ : native_frames_;
-  uint32_t link = Find(ids, frames.parent);
+  Ids& ids = frames.python != 0 ? python_frames_ : native_frames_;
+  uint32_t link = ids.Find(frames.parent);
   const auto& links = frames.python != 0 ? table_.python_frames : table_.native_frames;
-  uint32_t depth = 0;
-  for (uint32_t id = link; id != 0; id = links[id].caller) ++depth;
+  uint32_t depth = links.DepthOf(link);
   std::string_view rest = frames.frames.bytes;
   for (uint64_t code = 0, at = 0; format::TakeVarint(rest, code) && format::TakeVarint(rest, at);) {
     if (++depth > kDeepestStack) {
@@ -60,7 +59,7 @@ void Definitions::Add(const format::Frames& frames) {
       return;
     }
     if (frames.python == 0) {
-      link = table_.native_frames.Add({link, Find(modules_, code), at});
+      link = table_.native_frames.Add({link, modules_.Find(code), at});
     } else if (const auto found = codes_.find(code); found != codes_.end()) {
       const CodeInfo& info = found->second;
       auto line = static_cast<uint32_t>(at / 2);
@@ -73,7 +72,7 @@ void Definitions::Add(const format::Frames& frames) {
       link = table_.python_frames.Add({link, info.function, line, at % 2 != 0});
     }
   }
-  ids[frames.id] = link;
+  ids.Set(frames.id, link);
 }
 
 void Definitions::Add(const format::Stack& stack) {
@@ -84,16 +83,15 @@ void Definitions::Add(const format::Stack& stack) {
     process_.damaged_bytes += kRefusedRecordSize;
     return;
   }
-  stacks_[stack.id] =
-      table_.stacks.Add({Find(python_frames_, stack.python), Find(native_frames_, stack.native),
-                         Stack(stack.thread_start)});
-  quick_stacks_.Remember(stack.id, stacks_[stack.id]);
+  stacks_.Set(stack.id,
+              table_.stacks.Add({python_frames_.Find(stack.python),
+                                 native_frames_.Find(stack.native), Stack(stack.thread_start)}));
 }
 
 void Definitions::Add(const format::Python& python) {
   process_.python_version = static_cast<uint32_t>(python.version);
   process_.python_supported = python.supported != 0;
-  if (const uint32_t library = Find(modules_, python.module)) {
+  if (const uint32_t library = modules_.Find(python.module)) {
     table_.libraries[library].interpreter = true;
   }
 }
@@ -118,8 +116,8 @@ void Definitions::Transfer(Archive& a) {
   a.Each(codes_, [&](uint64_t& id, CodeInfo& code) {
     a(id, Ref(Archive::kFunctions, code.function), code.first_line, code.line_table);
   });
-  a(Ref(Archive::kLibraries, modules_), Ref(Archive::kPythonFrames, python_frames_),
-    Ref(Archive::kNativeFrames, native_frames_), StackRef(stacks_));
+  a(Ref(Archive::kLibraries, modules_.all), Ref(Archive::kPythonFrames, python_frames_.all),
+    Ref(Archive::kNativeFrames, native_frames_.all), StackRef(stacks_.all));
 }
 
 }  // namespace gputrace

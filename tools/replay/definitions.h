@@ -5,6 +5,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/node_hash_map.h"
+#include "tools/ledger/nearby_hash.h"
 #include "tools/ledger/resource.h"
 #include "tools/replay/by_id.h"
 #include "tools/replay/saved/ledger.h"
@@ -32,7 +33,7 @@ struct CallInfo {
 // An id that was never defined, as after damage, stands for the unknown stack or call.
 class Definitions {
  public:
-  using IdMap = absl::flat_hash_map<uint64_t, uint32_t>;
+  using IdMap = absl::flat_hash_map<uint64_t, uint32_t, NearbyHash>;
 
   Definitions(StackTable& table, Process& process) : table_(table), process_(process) {}
 
@@ -53,11 +54,8 @@ class Definitions {
     CallInfo& call = Call(id);
     return &call == &unknown_call_ && key.value < format::kSmallKeys ? unknown_fd_call_ : call;
   }
-  StackId Stack(uint64_t id) const {
-    const StackId known = quick_stacks_.Find(id);
-    return known != 0 ? known : Find(stacks_, id);
-  }
-  const IdMap& stacks() const { return stacks_; }
+  StackId Stack(uint64_t id) const { return stacks_.Find(id); }
+  const IdMap& stacks() const { return stacks_.all; }
 
   void AddCallCounts(CallCounts& counts) const;
   void ForgetCalls();
@@ -71,11 +69,23 @@ class Definitions {
     std::string line_table;
   };
 
+  // From the file's ids to the ledger's.
+  struct Ids {
+    uint32_t Find(uint64_t id) const {
+      const uint32_t known = quick.Find(id);
+      return known != 0 ? known : FindInAll(id);
+    }
+    [[gnu::noinline]] uint32_t FindInAll(uint64_t id) const {
+      const auto found = all.find(id);
+      return found != all.end() ? found->second : 0;
+    }
+    void Set(uint64_t id, uint32_t value) { quick.Remember(id, all[id] = value); }
+
+    IdMap all;
+    ById<uint32_t> quick;
+  };
+
   [[gnu::noinline]] CallInfo& FindCall(uint64_t id);
-  [[gnu::noinline]] static uint32_t Find(const IdMap& ids, uint64_t id) {
-    const auto found = ids.find(id);
-    return found != ids.end() ? found->second : 0;
-  }
 
   StackTable& table_;
   Process& process_;
@@ -83,12 +93,11 @@ class Definitions {
   CallInfo unknown_call_;
   CallInfo unknown_fd_call_ = {"a call", format::kFd};
   absl::flat_hash_map<uint64_t, CodeInfo> codes_;
-  IdMap modules_;
-  IdMap python_frames_;
-  IdMap native_frames_;
-  IdMap stacks_;
+  Ids modules_;
+  Ids python_frames_;
+  Ids native_frames_;
+  Ids stacks_;
   ById<CallInfo*> quick_calls_;
-  ById<StackId> quick_stacks_;
 };
 
 }  // namespace gputrace

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
+#include "tools/ledger/nearby_hash.h"
 #include "tools/replay/context.h"
 
 namespace gputrace {
@@ -45,7 +46,7 @@ class HeapBlocks {
 
   // Blocks that are neighbours tend to come and go together, and so are neighbours in the table
   // too. That takes the place from all but a hash's low seven bits.
-  struct NearbyHash {
+  struct AddressHash {
     size_t operator()(uint64_t address) const {
       const uint64_t page = absl::Hash<uint64_t>()(address >> 12);
       return (page + (address >> 5)) << 7 | (page + (address >> 4) * 37) % 128;
@@ -70,8 +71,8 @@ class HeapBlocks {
   Process& process_;
   Account* account_ = nullptr;  // Made on first use.
   uint64_t level_ = 0;
-  absl::flat_hash_map<uint64_t, Block, NearbyHash> blocks_;
-  absl::flat_hash_map<StackId, uint32_t> source_ids_;
+  absl::flat_hash_map<uint64_t, Block, AddressHash> blocks_;
+  absl::flat_hash_map<StackId, uint32_t, NearbyHash> source_ids_;
   std::vector<Source> sources_;  // Parallel to the ledger's.
   // By thread, the block that its realloc has just released. That is plotted with the thread's next
   // record, or a buffer that only ever grows would seem to be emptied each time.
