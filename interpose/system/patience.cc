@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <atomic>
-#include <cerrno>
 #include <ctime>
 
 #include "interpose/system/clock.h"
@@ -15,13 +14,11 @@ namespace {
 
 constexpr uint64_t kBetweenTurns = 100'000;
 constexpr uint64_t kLongestNap = kSecond / 2;
-constexpr uint64_t kLeastCounted = 1000;
 
 std::atomic<uint64_t> last_turn;
 
 // How long it is until this waiter's.
-uint64_t TakeTurn() {
-  const uint64_t now = Now();
+uint64_t TakeTurn(uint64_t now) {
   uint64_t last = last_turn.load();
   uint64_t turn = 0;
   do {
@@ -33,13 +30,13 @@ uint64_t TakeTurn() {
 }  // namespace
 
 bool Patience::Nap() {
-  if (slept_ >= bound_) return false;
-  const uint64_t nap = TakeTurn();
-  // The kernel leaves what remains here, if a signal comes. Not nanosleep, which would spoil the
-  // restart of a call that `gputrace attach` interrupted.
-  timespec rest = {.tv_nsec = static_cast<long>(nap)};
-  const bool interrupted = Sys(SYS_ppoll, nullptr, 0, &rest, nullptr, 0) == -EINTR;
-  slept_ += interrupted ? std::max(nap - rest.tv_nsec, kLeastCounted) : nap;
+  if (waited_ >= bound_) return false;
+  const uint64_t start = Now();
+  const uint64_t nap = TakeTurn(start);
+  // Not nanosleep, which would spoil the restart of a call that `gputrace attach` interrupted.
+  timespec pause = {.tv_nsec = static_cast<long>(nap)};
+  Sys(SYS_ppoll, nullptr, 0, &pause, nullptr, 0);
+  waited_ += std::min(Now() - start, 2 * nap);
   return true;
 }
 

@@ -5,8 +5,8 @@
 
 namespace gputrace::interpose {
 
-// The process's waiters wake in turn, or a crowd of them would keep that thread from running. Only
-// naps count against the bound: while the waiter is stopped or kept from running, so may it be.
+// The process's waiters wake in turn, or a crowd of them would keep that thread from running. A nap
+// counts for at most twice its length: what stops or delays the waiter holds the other up too.
 class Patience {
  public:
   explicit Patience(uint64_t bound) : bound_(bound) {}
@@ -15,11 +15,11 @@ class Patience {
   bool Nap();
 
   // For when the other has been seen to get on.
-  void Renew() { slept_ = 0; }
+  void Renew() { waited_ = 0; }
 
  private:
   uint64_t bound_;
-  uint64_t slept_ = 0;
+  uint64_t waited_ = 0;
 };
 
 }  // namespace gputrace::interpose
