@@ -42,15 +42,16 @@ def read(setup):
     return usage_of(setup.command, "report", setup.folder / "run")
 
 
+def costs(setup, shape):
+    """The CPU time and the memory of the job, the size of its trace, and those two of a report."""
+    job, report = record(setup, **shape)[1], read(setup)
+    size = sum(path.stat().st_size for path in (setup.folder / "run").glob("*.gtrace"))
+    return cpu_time(job), job.ru_maxrss, size, cpu_time(report), report.ru_maxrss
+
+
 def growth(setup, small, grown):
-    """For the job and its report, how many times the CPU time and the memory."""
     large = small | {name: 10 * small[name] for name in grown}
-    usages = [(record(setup, **shape)[1], read(setup)) for shape in (small, large)]
-    return [
-        ratio
-        for less, more in zip(*usages)
-        for ratio in (cpu_time(more) / cpu_time(less), more.ru_maxrss / less.ru_maxrss)
-    ]
+    return [more / less for less, more in zip(costs(setup, small), costs(setup, large))]
 
 
 with bench(__doc__, rounds=5) as setup:
@@ -76,4 +77,5 @@ with bench(__doc__, rounds=5) as setup:
             rounds = [growth(setup, small, grown) for _ in range(setup.rounds)]
             figures = [estimate(column, 1) + "x" for column in zip(*rounds)]
             tell(f"Ten times the {name}: the job's time, memory", ", ".join(figures[:2]))
-            tell("  the report's", ", ".join(figures[2:]))
+            tell("  its trace's size", figures[2])
+            tell("  the report's time, memory", ", ".join(figures[3:]))

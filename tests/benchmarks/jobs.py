@@ -5,6 +5,7 @@ machine. The traced one's CPU time includes its monitor's, and so with live anal
 verdict with symbols.
 """
 
+import functools
 import os
 import re
 import subprocess
@@ -18,35 +19,44 @@ from harness import HERE, adopt_monitors, bench, cpu_time, estimate, finish, tel
 TRAINING_SECONDS = 30
 
 
-def side_by_side(setup, arguments, number, settings):
+def under_gputrace(setup, job, run, **settings):
+    return [sys.executable, *job], setup.environment(True, run, OMP_NUM_THREADS="1", **settings)
+
+
+def under_memray(setup, job, run):
+    (setup.folder / run).mkdir()
+    memray = ["-m", "memray", "run", "--quiet", "--native", "--follow-fork"]
+    command = [sys.executable, *memray, "-o", setup.folder / run / "job", *job]
+    return command, setup.environment(False, OMP_NUM_THREADS="1")
+
+
+def side_by_side(setup, job, number, tracer):
     """The traced job's CPU time and its monitor's over the untraced one, that, and each output."""
     cores = sorted(os.sched_getaffinity(os.getppid()))
     os.sched_setaffinity(0, {cores[number % len(cores)]})
     adopt_monitors()
-    outputs = {traced: tempfile.TemporaryFile() for traced in (False, True)}
+    ways = {
+        False: ([sys.executable, *job], setup.environment(False, OMP_NUM_THREADS="1")),
+        True: tracer(setup, job, f"run-{number}"),
+    }
+    outputs = {traced: tempfile.TemporaryFile() for traced in ways}
     jobs = {
-        traced: subprocess.Popen(
-            [sys.executable, *arguments],
-            env=setup.environment(traced, run=f"run-{number}", OMP_NUM_THREADS="1", **settings),
-            stdout=outputs[traced],
-        )
+        traced: subprocess.Popen(ways[traced][0], env=ways[traced][1], stdout=outputs[traced])
         for traced in ([False, True] if number % 2 else [True, False])
     }
     seconds = {traced: cpu_time(finish(job)) for traced, job in jobs.items()}
-    monitor = cpu_time(os.wait3(0)[2])
+    monitor = 0 if tracer is under_memray else cpu_time(os.wait3(0)[2])
     printed = [os.pread(output.fileno(), 1 << 24, 0) for output in outputs.values()]
     return seconds[True] / seconds[False], monitor / seconds[False], seconds[False], printed
 
 
-def rounds_of(setup, arguments, rounds, first=0, **settings):
+def rounds_of(setup, job, rounds, first=0, tracer=under_gputrace):
     cores = len(os.sched_getaffinity(0))
     results = []
     with ProcessPoolExecutor(cores) as pool:
         for start in range(first, first + rounds, cores):
             numbers = range(start, min(start + cores, first + rounds))
-            futures = [
-                pool.submit(side_by_side, setup, arguments, number, settings) for number in numbers
-            ]
+            futures = [pool.submit(side_by_side, setup, job, number, tracer) for number in numbers]
             results += [future.result() for future in futures]
     return results
 
@@ -90,16 +100,11 @@ def tell_of_memory(outputs):
     tell("  MiB more of other libraries' files", estimate(more, 1))
 
 
-def memray_file(setup, job):
-    """The bytes that memray leaves of the same job with its workers, compressed."""
-    folder = setup.folder / "memray"
-    folder.mkdir()
-    memray = ["-m", "memray", "run", "--quiet", "--native", "--follow-fork", "-o", folder / "job"]
-    environment = setup.environment(False, OMP_NUM_THREADS="1")
-    subprocess.run(
-        [sys.executable, *memray, *job], env=environment, check=True, capture_output=True
-    )
-    return sum(path.stat().st_size for path in folder.iterdir())
+def tell_of_memray(setup, job, rounds, first):
+    """Returns the bytes that it leaves of the job with its workers, compressed."""
+    results = rounds_of(setup, job, rounds, first, under_memray)
+    tell("  under `memray --native`", estimate([ratio for ratio, *_ in results]) + "x")
+    return sum(path.stat().st_size for path in (setup.folder / f"run-{first}").iterdir())
 
 
 def tell_of_trace(setup, runs, peer):
@@ -124,16 +129,17 @@ def main():
         if setup.wants("import"):
             job, rounds = ["-c", "import torch"], 2 * setup.rounds
             tell_of_time("import torch", rounds_of(setup, job, rounds, 1000))
-            tell_of_time(
-                "Without live analysis", rounds_of(setup, job, rounds, 2000, GPUTRACE_METRICS="")
-            )
+            tell_of_memray(setup, job, setup.rounds, 3000)
+            quieter = functools.partial(under_gputrace, GPUTRACE_METRICS="")
+            tell_of_time("Without live analysis", rounds_of(setup, job, rounds, 2000, quieter))
         if setup.wants("training"):
             job = [HERE / "train.py", str(epochs_for(setup, TRAINING_SECONDS))]
             results = rounds_of(setup, job, setup.rounds)
             tell_of_time(f"CPU training, {results[0][2]:.0f} s", results)
+            peer = tell_of_memray(setup, job, setup.rounds, 4000)
             tell_of_memory([outputs for *_, outputs in results])
             runs = [setup.folder / f"run-{n}" for n in range(setup.rounds)]
-            tell_of_trace(setup, runs, memray_file(setup, job))
+            tell_of_trace(setup, runs, peer)
 
 
 if __name__ == "__main__":

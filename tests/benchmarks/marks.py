@@ -45,7 +45,9 @@ def footprint(build, folder, steps):
     gputrace = build / "bin/gputrace"
     env = {**os.environ, "LD_PRELOAD": str(build / "lib/libgputrace.so"), "GPUTRACE_DIR": folder}
     job = [build / "tests/benchmarks/bench_marks", str(steps)]
-    subprocess.run(job, env={**env, "GPUTRACE_MAX_SIZE": "off"}, check=True, capture_output=True)
+    # A monitor's readings fill their share of a checkpoint by the clock, whatever the marks.
+    env |= {"GPUTRACE_MAX_SIZE": "off", "GPUTRACE_MONITOR": "off"}
+    subprocess.run(job, env=env, check=True, capture_output=True)
     output, memory = measure([gputrace, "report", "--format", "json", folder])
     (finding,) = json.loads(output)["findings"]
     apart = 1 / finding["growth_per"][0]["amount"]
